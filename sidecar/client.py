@@ -1,0 +1,271 @@
+"""The call site that cannot throw.
+
+    client = Client("http://127.0.0.1:8787")
+    queue = client.decide("queue", ticket, own_answer=by_keywords(ticket)).answer
+
+The public names are `Client`, `AsyncClient` and `Result`.
+"""
+
+import asyncio
+import json
+import logging
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote, urlsplit
+
+import aiohttp
+
+__all__ = ["AsyncClient", "Client", "Result"]
+
+_logger = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+_WARN_EVERY_S = 60.0
+_LARGEST_REPLY = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Result:
+    #: The oracle's answer if `source` is "oracle"; otherwise the very object that was passed as `own_answer`.
+    answer: Any
+    source: Literal["oracle", "own"]
+    #: The sidecar's reason or, when it gave none, one that starts with `sidecar_`.
+    reason: str
+    #: None when the sidecar gave none.
+    consult_id: str | None = None
+
+
+class _Failed(Exception):
+    """Its arguments are the reason and what happened."""
+
+
+class AsyncClient:
+    """`timeout` is in seconds and covers a whole call. Keep it above the decision's deadline."""
+
+    def __init__(self, url: str, *, timeout: float = 3.0, token: str | None = None) -> None:
+        address = urlsplit(url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise ValueError(f"url must be the sidecar's address, such as http://127.0.0.1:8787, not {url!r}")
+        if not 0 < timeout < math.inf:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        self._url = url.rstrip("/")
+        self._timeout = timeout
+        self._headers = {"Content-Type": "application/json", **({"Sidecar-Token": token.strip()} if token else {})}
+        # A session works only on the loop that made it.
+        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        self._warned_at: dict[str, float] = {}
+
+    async def decide(
+        self,
+        decision: str,
+        input: Any,
+        *,
+        own_answer: Any,
+        key: str | None = None,
+        own_version: str | None = None,
+        criteria: Any = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Never raises, except that cancellation passes through. `headers` can carry `traceparent`, for example."""
+        body = {"input": input, "own_answer": own_answer} | _given(key=key, own_version=own_version, criteria=criteria)
+        try:
+            reply = await self._post(f"/v1/decide/{quote(str(decision), safe='')}", body, 200, headers)
+            match reply:
+                case {"source": "oracle", "reason": "applied", "consult_id": str(id), "answer": str() | int() as said}:
+                    return Result(said, "oracle", "applied", id)
+                case {"source": "own", "reason": str(reason), "consult_id": str(id)} if reason != "applied":
+                    return Result(own_answer, "own", reason, id)
+            raise _Failed("sidecar_malformed", "the reply is not a decision")
+        except _Failed as failed:
+            return self._fall_back(own_answer, *failed.args)
+
+    async def outcome(
+        self,
+        consult_id: str | None = None,
+        *,
+        grader: str,
+        truth: Any = None,
+        correct: bool | None = None,
+        key: str | None = None,
+        decision: str | None = None,
+        oracle: str | None = None,
+        question: str | None = None,
+    ) -> bool:
+        """Report an outcome, and say whether it was stored. Never raises: on False, a warning names the cause."""
+        about = _given(consult_id=consult_id, key=key, decision=decision, oracle=oracle, question=question)
+        try:
+            await self._post("/v1/outcomes", about | _given(grader=grader, truth=truth, correct=correct), 202)
+        except _Failed as failed:
+            self._warn("an outcome was not stored", *failed.args)
+            return False
+        return True
+
+    async def close(self) -> None:
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _post(self, path: str, body: Any, expected: int, headers: Mapping[str, str] | None = None) -> Any:
+        try:
+            data = json.dumps(body, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+        except Exception as error:
+            raise _Failed("sidecar_unsendable", f"the request cannot be written as JSON: {error!r}") from None
+        received = bytearray()
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._session().post(
+                    self._url + path, data=data, headers={**self._headers, **(headers or {})}, allow_redirects=False
+                ) as response,
+            ):
+                while len(received) <= _LARGEST_REPLY and (chunk := await response.content.readany()):
+                    received += chunk
+            if response.status == expected:
+                return json.loads(received)
+        except TimeoutError:
+            raise _Failed("sidecar_timeout", f"no reply within {self._timeout:g} s") from None
+        except (aiohttp.ClientConnectionError, OSError) as error:
+            raise _Failed("sidecar_unreachable", str(error)) from None
+        except Exception as error:
+            raise _Failed("sidecar_malformed", type(error).__name__) from None
+        raise _Failed("sidecar_rejected", f"HTTP {response.status}: {bytes(received[:300])!r}")
+
+    def _session(self) -> aiohttp.ClientSession:
+        loop = asyncio.get_running_loop()
+        if loop not in self._sessions:
+            self._sessions = {other: session for other, session in self._sessions.items() if not other.is_closed()}
+            self._sessions[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None),
+            )
+        return self._sessions[loop]
+
+    def _fall_back(self, own_answer: Any, reason: str, detail: str) -> Result:
+        self._warn("using the own answer", reason, detail)
+        return Result(own_answer, "own", reason)
+
+    def _warn(self, consequence: str, reason: str, detail: str) -> None:
+        now, kind = time.monotonic(), consequence + reason
+        if now - self._warned_at.get(kind, -math.inf) >= _WARN_EVERY_S:
+            self._warned_at[kind] = now
+            _logger.warning("%s (%s): %s; not repeated for %d s", consequence, reason, detail, _WARN_EVERY_S)
+
+
+class Client:
+    """The blocking twin of `AsyncClient`. One instance may be shared between threads, and survives a fork.
+
+    Calls run on a background event loop, because a socket's own timeout bounds neither a name look-up nor a reply that
+    comes a byte at a time.
+    """
+
+    def __init__(self, url: str, *, timeout: float = 3.0, token: str | None = None) -> None:
+        self._inner = AsyncClient(url, timeout=timeout, token=token)
+        # By process id, since a thread does not survive a fork.
+        self._workers: dict[int, _Worker] = {}
+        weakref.finalize(self, _stop, self._workers, self._inner)
+
+    def decide(
+        self,
+        decision: str,
+        input: Any,
+        *,
+        own_answer: Any,
+        key: str | None = None,
+        own_version: str | None = None,
+        criteria: Any = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Never raises. `headers` can carry `traceparent`, for example."""
+        more: dict[str, Any] = {"key": key, "own_version": own_version, "criteria": criteria, "headers": headers}
+        try:
+            return self._wait(self._inner.decide(decision, input, own_answer=own_answer, **more))
+        except _Failed as failed:
+            return self._inner._fall_back(own_answer, *failed.args)
+
+    def outcome(
+        self,
+        consult_id: str | None = None,
+        *,
+        grader: str,
+        truth: Any = None,
+        correct: bool | None = None,
+        key: str | None = None,
+        decision: str | None = None,
+        oracle: str | None = None,
+        question: str | None = None,
+    ) -> bool:
+        """Report an outcome, and say whether it was stored. Never raises: on False, a warning names the cause."""
+        about = {"key": key, "decision": decision, "oracle": oracle, "question": question}
+        try:
+            return self._wait(self._inner.outcome(consult_id, grader=grader, truth=truth, correct=correct, **about))
+        except _Failed as failed:
+            self._inner._warn("an outcome was not stored", *failed.args)
+            return False
+
+    def close(self) -> None:
+        _stop(self._workers, self._inner)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
+        try:
+            worker = self._workers.get(os.getpid()) or self._workers.setdefault(os.getpid(), _Worker())
+            return asyncio.run_coroutine_threadsafe(call, worker.loop()).result(self._inner._timeout + 0.05)
+        except TimeoutError:
+            raise _Failed("sidecar_timeout", f"no reply within {self._inner._timeout:g} s") from None
+        except Exception as error:
+            raise _Failed("sidecar_unsendable", repr(error)) from None
+
+
+class _Worker:
+    """An event loop on a thread, started when it is first needed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(target=self._run, args=(loop,), name="sidecar-client", daemon=True)
+                self._thread.start()
+                self._loop = loop
+            return self._loop
+
+    def stop(self, client: AsyncClient) -> None:
+        if (loop := self._loop) is not None:
+            closing = asyncio.run_coroutine_threadsafe(client.close(), loop)
+            closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+            if self._thread is not threading.current_thread():
+                self._thread.join(1)
+
+    @staticmethod
+    def _run(loop: asyncio.AbstractEventLoop) -> None:
+        loop.run_forever()
+        loop.close()
+
+
+def _stop(workers: dict[int, _Worker], client: AsyncClient) -> None:
+    if worker := workers.pop(os.getpid(), None):
+        worker.stop(client)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

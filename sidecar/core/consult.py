@@ -1,0 +1,98 @@
+"""One consult, as a frozen value. The log, the metrics, the trace and the reply are separate readers of it."""
+
+import os
+from typing import Literal
+
+import msgspec
+
+from sidecar.core.answer import OracleAnswer
+from sidecar.core.gate import Gate, Mode
+from sidecar.core.question import Question
+from sidecar.core.reasons import Reason
+
+Route = Literal["decide", "proxy"]
+
+
+def new_id(now: float) -> str:
+    """32 hex digits that sort by time and are unique across replicas."""
+    return f"{int(now * 1000):012x}{os.urandom(10).hex()}"
+
+
+class Asked(msgspec.Struct, frozen=True):
+    """A question as one request puts it."""
+
+    id: str
+    question: Question
+    fingerprint: str
+    #: Raw JSON. None when a drop-in caller sent none, which is not the same as `null`, an abstention.
+    own_answer: bytes | None = None
+
+
+class Usage(msgspec.Struct, frozen=True):
+    input_tokens: int
+    output_tokens: int
+
+
+class Leg(msgspec.Struct, frozen=True, kw_only=True):
+    """What came of asking one oracle."""
+
+    oracle: str
+    reason: Reason
+    asked: tuple[Asked, ...] = ()
+    #: For each question asked, its answer or why it has none. Empty when the whole call failed.
+    answers: tuple[OracleAnswer | Reason, ...] = ()
+    detail: str | None = None
+    status: int | None = None
+    requested_model: str | None = None
+    model: str | None = None
+    #: The reply named no model, so `model` is the one requested.
+    model_assumed: bool = False
+    attempts: int = 0
+    elapsed_s: float = 0.0
+    usage: Usage | None = None
+    gate: Gate | None = None
+    #: Why the gate does not fit this reply.
+    misfit: str | None = None
+
+    @property
+    def was_served(self) -> bool:
+        """A model took the request, whether or not what it said was of use."""
+        return self.reason is Reason.ANSWERED or self.reason is Reason.REFUSED or self.model is not None
+
+    @property
+    def answer(self) -> OracleAnswer | None:
+        """The answer to the first question, which on the decide route is the only one."""
+        return self.answers[0] if self.answers and isinstance(self.answers[0], OracleAnswer) else None
+
+
+class Consult(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    #: When the request arrived, in Unix seconds.
+    ts: float
+    route: Route
+    reason: Reason
+    #: The oracle whose leg gave the reason; when none was asked, the first that would have been.
+    oracle: str
+    legs: tuple[Leg, ...] = ()
+    elapsed_s: float = 0.0
+    key: str | None = None
+    own_version: str | None = None
+    #: The caller's W3C trace context, if it was valid.
+    traceparent: str | None = None
+    #: Raw JSON, like `criteria`, `own_answer` and `emitted`.
+    input: bytes = b"null"
+
+    # The decide route only.
+    decision: str | None = None
+    mode: Mode | None = None
+    criteria: bytes | None = None
+    own_answer: bytes | None = None
+    emitted: bytes | None = None
+
+    # The drop-in route only: the HTTP status that the caller got, and a hash of any files sent with the input.
+    status: int | None = None
+    attachments: str | None = None
+
+    @property
+    def source(self) -> Literal["oracle", "own"]:
+        return "oracle" if self.reason is Reason.APPLIED else "own"

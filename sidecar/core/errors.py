@@ -1,0 +1,21 @@
+"""Faults that end a command with a message rather than a traceback, and the exit codes."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    YES = 0
+    NO = 1
+    BAD_INPUT = 2
+    DEFERRED = 3
+
+
+class BadInput(Exception):
+    """Bad usage or input. The message names the cause and, where there is one, the fix."""
+
+
+class MissingExtra(BadInput):
+    def __init__(self, needed_for: str, extra: str) -> None:
+        super().__init__(
+            f"{needed_for} needs the '{extra}' extra. In a clone of oracle-sidecar, run: pip install \".[{extra}]\""
+        )

@@ -1,0 +1,65 @@
+"""The gate file, format version 1: a measured gate with the evidence for it."""
+
+from typing import Annotated, Self
+
+import msgspec
+
+from sidecar.core.answer import Scalar
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate, Operator
+from sidecar.core.text import decode_text
+
+VERSION = 1
+
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class GateFile(msgspec.Struct, frozen=True, kw_only=True):
+    v: int = VERSION
+    # The group that was graded. Rows from a user's own file name only a model.
+    oracle: str | None
+    decision: str | None
+    question: str | None
+    model: _Text
+    fingerprint: str | None
+    own_version: str | None
+
+    scalar: Scalar
+    operator: Operator
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    #: "free_interval", or "max_harm" with the share that was accepted.
+    rule: _Text
+    max_harm: float | None = None
+    counts: dict[str, int]
+    grader: _Text
+    date: _Text
+    rows_hash: _Text
+    reason: _Text
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            fields = msgspec.json.decode(decode_text(data))
+            version = fields.get("v") if isinstance(fields, dict) else None
+            if version != VERSION:
+                raise BadInput(f"not a gate file of format version {VERSION} (its 'v' is {version!r})")
+            return msgspec.convert(fields, cls)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise BadInput(f"not a gate file: {error}") from None
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
+
+    @property
+    def gate(self) -> Gate:
+        return Gate(
+            scalar=self.scalar,
+            operator=self.operator,
+            threshold=self.threshold,
+            reason=self.reason,
+            measured=True,
+            models=(self.model,),
+            oracle=self.oracle,
+            fingerprint=self.fingerprint,
+            own_version=self.own_version,
+        )

@@ -1,0 +1,54 @@
+"""An outside grader's word on a consult."""
+
+from typing import Any, Self
+
+import msgspec
+
+from sidecar.core import jsontext
+from sidecar.core.text import printable
+
+#: The longest key, id or name that a caller may send.
+MAX_NAME = 512
+
+_NAMES = ("consult_id", "key", "decision", "oracle", "question", "grader")
+
+
+def read_name(field: str, value: Any) -> str | None:
+    """A caller's key or name as text. Whole numbers are taken too, since ids often are numbers."""
+    if type(value) is int:
+        return str(value)
+    if value is not None and not (isinstance(value, str) and value.strip() and len(value) <= MAX_NAME):
+        raise ValueError(f"'{field}' must be text of 1 to {MAX_NAME} characters")
+    return value
+
+
+class Outcome(msgspec.Struct, frozen=True, kw_only=True):
+    consult_id: str | None = None
+    key: str | None = None
+    decision: str | None = None
+    oracle: str | None = None
+    question: str | None = None
+    grader: str
+    #: Raw JSON, never `null`.
+    truth: bytes | None = None
+    #: About the answer that was emitted.
+    correct: bool | None = None
+
+    @classmethod
+    def decode(cls, text: bytes) -> Self:
+        """Read one JSON object, or raise ValueError naming the field at fault."""
+        raw = {name: value for name, value in jsontext.members(text).items() if value != b"null"}
+        if unknown := [name for name in raw if name not in cls.__struct_fields__]:
+            raise ValueError(
+                f"unknown field '{printable(unknown[0])}'; the fields are {', '.join(cls.__struct_fields__)}"
+            )
+        names: dict[str, Any] = {name: read_name(name, jsontext.parse(raw[name])) for name in _NAMES if name in raw}
+        if "consult_id" not in names and not ("key" in names and ("decision" in names or "oracle" in names)):
+            raise ValueError("give 'consult_id', or 'key' with 'decision' or 'oracle'")
+        if "grader" not in names:
+            raise ValueError("give 'grader': who or what judged this")
+        if "truth" not in raw and "correct" not in raw:
+            raise ValueError("give 'truth' (the right answer, not null) or 'correct' (true or false)")
+        if raw.get("correct", b"true") not in (b"true", b"false"):
+            raise ValueError("'correct' must be true or false")
+        return cls(**names, truth=raw.get("truth"), correct=raw["correct"] == b"true" if "correct" in raw else None)

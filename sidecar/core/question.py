@@ -1,0 +1,73 @@
+"""What an oracle is asked."""
+
+import hashlib
+from typing import Any, Literal, Self
+
+import msgspec
+import orjson
+
+QuestionType = Literal["choice", "yes_no", "score"]
+
+#: A choice's option, a yes or no, or the index of a score's level.
+Option = str | bool | int
+
+
+class Question(msgspec.Struct, frozen=True):
+    type: QuestionType
+    instructions: Any
+    #: choice: option to description. score: the levels, lowest first. yes_no: what true and false mean, or None.
+    criteria: Any
+    #: The answers on offer, in order. Empty when they are not known, and then any answer is taken.
+    options: tuple[Option, ...]
+
+    @classmethod
+    def of(cls, type: QuestionType, instructions: Any, criteria: Any) -> Self:
+        """Build a question, or raise ValueError saying what `criteria` should have been."""
+        options: tuple[Option, ...]
+        if type == "choice":
+            if not isinstance(criteria, dict) or not criteria:
+                raise ValueError("a choice needs criteria that map each option to its description")
+            options = tuple(criteria)
+        elif type == "score":
+            if not isinstance(criteria, list) or not criteria:
+                raise ValueError("a score needs criteria that list its levels, lowest first")
+            options = tuple(range(len(criteria)))
+        else:
+            if criteria is not None and not (isinstance(criteria, dict) and criteria.keys() <= {"true", "false"}):
+                raise ValueError("the criteria of a yes_no question may only describe 'true' and 'false'")
+            options = (True, False)
+        return cls(type, instructions, criteria, options)
+
+    def offers(self, answer: object) -> bool:
+        if not self.options:
+            return isinstance(answer, str | int)
+        if isinstance(answer, str):
+            return answer in self.options
+        return any(same_answer(answer, option) for option in self.options)
+
+    def describe(self, option: Option) -> Any:
+        if self.type == "yes_no":
+            return (self.criteria or {}).get(label(option))
+        return self.criteria[option]
+
+    def fingerprint(self, protocol: str, template: str | None = None, *, with_criteria: bool = True) -> str:
+        """Names this exact wording and option order. A gate holds only for the fingerprint that was measured."""
+        criteria = self.criteria if with_criteria else "request"
+        if isinstance(criteria, dict):
+            criteria = list(criteria.items())
+        text = orjson.dumps([protocol, template, self.type, self.instructions, criteria])
+        return "v1:" + hashlib.sha256(text).hexdigest()
+
+
+def same_answer(a: object, b: object) -> bool:
+    """Equality as typed JSON: `true` is not `1` and `"1"` is not `1`, but `1.0` is."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same_answer, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same_answer(value, b[name]) for name, value in a.items())
+    return isinstance(a, bool) == isinstance(b, bool) and a == b
+
+
+def label(option: Option) -> str:
+    """An option as a JSON object's key."""
+    return option if isinstance(option, str) else str(option).lower()

@@ -1,0 +1,90 @@
+"""Hugging Face style classifiers, which answer with a list of `label` and `score`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from sidecar.core import jsontext
+from sidecar.core.answer import OracleAnswer, Scalar, Unusable
+from sidecar.core.consult import Asked
+from sidecar.core.question import Option, Question, label
+from sidecar.protocols.base import ONLY_QUESTION, OPEN_QUESTION, WRONG_SHAPE, Incoming, Protocol, prose
+
+
+class Classifier(Protocol):
+    name = "classifier"
+    takes = ("zero_shot",)
+    other_paths = ("predict",)
+    probe = (Protocol.probe[0], OPEN_QUESTION)
+
+    def scalars(self, question: Question) -> tuple[Scalar, ...]:
+        return ("top_probability", "margin")
+
+    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
+        body: dict[str, Any] = {"inputs": orjson.Fragment(jsontext.as_text(input))}
+        if self.options.zero_shot:
+            body["parameters"] = {"candidate_labels": [_candidate(question, option) for option in question.options]}
+        return orjson.dumps(body)
+
+    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+        input = members.get("inputs", b"null")
+        if input.startswith(b"["):
+            return Incoming(input, {}, opaque=True)
+        try:
+            parameters = jsontext.parse(members["parameters"])
+            labels = parameters["candidate_labels"]
+            criteria = dict.fromkeys(map(str.strip, labels.split(",") if isinstance(labels, str) else labels))
+            question = Question.of("choice", parameters.get("hypothesis_template"), criteria)
+        except WRONG_SHAPE:
+            question = OPEN_QUESTION
+        return Incoming(input, {ONLY_QUESTION: question})
+
+    def holds_answers(self, reply: Any) -> bool:
+        return bool(_scores(reply))
+
+    def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
+        question, scores = asked.question, _scores(reply)
+        if not question.options:
+            return OracleAnswer.ranked(question, scores)
+        options = {name: _option(question, name) for name in scores}
+        if options[max(scores, key=scores.__getitem__)] is None:
+            raise Unusable("the likeliest label is not an offered option")
+        shares = {label(option): scores[name] for name, option in options.items() if option is not None}
+        answer = OracleAnswer.ranked(question, shares)
+        if question.type == "yes_no":
+            return OracleAnswer.yes_no(shares["true"] if "true" in shares else 1 - shares["false"])
+        return answer
+
+    def write_reply(self, answers: Sequence[tuple[Asked, OracleAnswer]], model: str | None) -> Any:
+        listed = []
+        for asked, answer in answers:
+            names = {label(option): _candidate(asked.question, option) for option in asked.question.options}
+            for name, score in sorted((answer.distribution or {}).items(), key=lambda entry: -entry[1]):
+                listed.append({"label": names.get(name, name), "score": score})
+        return listed
+
+
+def _candidate(question: Question, option: Option) -> str:
+    if question.type == "choice":
+        return label(option)
+    return prose(question.describe(option)) or ("yes" if option else "no")
+
+
+def _option(question: Question, name: str) -> Option | None:
+    """A model's label names an option by the option itself or by its description, in any case."""
+    if name in question.options:
+        return name
+    for option in question.options:
+        spellings = (label(option), _candidate(question, option), prose(question.describe(option)))
+        if name.casefold() in map(str.casefold, spellings):
+            return option
+    return None
+
+
+def _scores(reply: Any) -> dict[str, Any]:
+    if isinstance(reply, list) and isinstance(reply[0], list):
+        reply = reply[0]
+    if isinstance(reply, dict) and "labels" in reply:
+        return dict(zip(map(label, reply["labels"]), reply["scores"], strict=True))
+    return {label(entry["label"]): entry["score"] for entry in ([reply] if isinstance(reply, dict) else reply)}

@@ -1,0 +1,118 @@
+"""Any JSON API: a request template, and JMESPath to find the answer in the reply."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jmespath
+import msgspec
+import orjson
+
+from sidecar.core import jsontext
+from sidecar.core.answer import OracleAnswer, Scalar, Unusable
+from sidecar.core.consult import Asked
+from sidecar.core.question import Question, label
+from sidecar.protocols.base import ONLY_QUESTION, OPEN_QUESTION, Incoming, Options, Protocol, prose
+
+_SLOT = re.compile(r"\$(input|model|instructions|criteria|options)\b")
+
+
+class JsonApi(Protocol):
+    name = "json"
+    takes = ("template", "read")
+    probe = (Question.of("choice", "Is this a greeting?", {"yes": "It is", "no": "It is not"}), OPEN_QUESTION)
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if options.template is None or "$input" not in orjson.dumps(options.template).decode():
+            raise ValueError('the json protocol needs a template that holds "$input"')
+        if not (options.read.score or options.read.probabilities):
+            raise ValueError("the json protocol needs read.score or read.probabilities")
+        self._paths = {}
+        for name, expression in msgspec.structs.asdict(options.read).items():
+            try:
+                if expression:
+                    self._paths[name] = jmespath.compile(expression)
+            except ValueError as error:
+                raise ValueError(f"read.{name} is not JMESPath: {error}") from None
+
+    def scalars(self, question: Question) -> tuple[Scalar, ...]:
+        has: dict[Scalar, bool] = {
+            "top_probability": True,
+            "margin": question.type == "yes_no" or "probabilities" in self._paths,
+            "confidence": "confidence" in self._paths,
+        }
+        return tuple(scalar for scalar, present in has.items() if present)
+
+    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
+        values = {
+            "model": model,
+            "instructions": question.instructions,
+            "criteria": question.criteria,
+            "options": question.options,
+        }
+
+        def text(slot: re.Match[str]) -> str:
+            return prose(jsontext.parse(jsontext.as_text(input)) if slot[1] == "input" else values[slot[1]])
+
+        def fill(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {name: fill(value) for name, value in part.items()}
+            if isinstance(part, list):
+                return [fill(value) for value in part]
+            if isinstance(part, str) and (slot := _SLOT.fullmatch(part)):
+                return orjson.Fragment(input) if slot[1] == "input" else values[slot[1]]
+            return _SLOT.sub(text, part) if isinstance(part, str) else part
+
+        return orjson.dumps(fill(self.options.template))
+
+    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+        return Incoming(jsontext.join(members), {ONLY_QUESTION: OPEN_QUESTION})
+
+    def read_model(self, reply: Any) -> Any:
+        return self._find("model", reply)
+
+    def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
+        question = asked.question
+        answer, score = self._find("answer", reply), self._find("score", reply)
+        probabilities, confidence = self._find("probabilities", reply), self._find("confidence", reply)
+        if isinstance(probabilities, list):
+            names = map(label, question.options or range(len(probabilities)))
+            probabilities = dict(zip(names, probabilities, strict=True))
+        if probabilities is None and "answer" in self._paths:
+            scored = OracleAnswer.chosen(question, answer, {label(answer): score}, confidence)
+        elif probabilities is None:
+            if question.options and question.type != "yes_no":
+                raise Unusable("without read.answer, read.score can only answer a yes_no question")
+            return OracleAnswer.yes_no(score, confidence)
+        elif question.type == "choice" and "answer" in self._paths:
+            scored = OracleAnswer.chosen(question, answer, probabilities, confidence)
+        else:
+            scored = OracleAnswer.ranked(question, probabilities, confidence)
+        if question.type != "yes_no":
+            return scored
+        top = scored.top_probability or 0.0
+        return OracleAnswer.yes_no(top if scored.value else 1 - top, confidence)
+
+    def write_reply(self, answers: Sequence[tuple[Asked, OracleAnswer]], model: str | None) -> Any:
+        """Only paths that are plain field names, such as `result.label`, can be written back."""
+        reply: dict[str, Any] = {}
+        for _, answer in answers:
+            values = {
+                "answer": answer.value,
+                "score": answer.top_probability if "answer" in self._paths else (answer.distribution or {}).get("true"),
+                "model": model,
+                "probabilities": answer.distribution,
+                "confidence": answer.confidence,
+            }
+            for name, path in self._paths.items():
+                if re.fullmatch(r"\w+(\.\w+)*", path.expression):
+                    *parents, leaf = path.expression.split(".")
+                    node = reply
+                    for parent in parents:
+                        node = node.setdefault(parent, {})
+                    node[leaf] = values[name]
+        return reply
+
+    def _find(self, name: str, reply: Any) -> Any:
+        return self._paths[name].search(reply) if name in self._paths else None

@@ -1,0 +1,52 @@
+"""What vendors say about the future: when a model will be retired, and when to try again."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+# OpenAI, Anthropic, OpenRouter and Mistral, in that order.
+_DATE_FIELDS = ("shutdown_date", "retires_at", "expiration_date", "deprecation")
+
+
+def in_reply(headers: Mapping[str, str], reply: Any) -> float | None:
+    """From the Sunset header, Gemini's `modelStatus` or, failing those, the Deprecation header."""
+    status = reply.get("modelStatus") if isinstance(reply, dict) else None
+    in_body = status.get("retirementTime") if isinstance(status, dict) else None
+    return _moment(headers.get("Sunset")) or _moment(in_body) or _moment(headers.get("Deprecation"))
+
+
+def in_listing(listing: Any, names: tuple[str, ...], now: float) -> float | None:
+    """From a list of models, or one model's entry. Absence from a list proves nothing."""
+    entries = listing.get("data") or listing.get("models") or [listing] if isinstance(listing, dict) else listing
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and (entry.get("id") in names or entry.get("name") in names):
+            for moment in filter(None, (_moment(entry.get(field)) for field in _DATE_FIELDS)):
+                # A date that has passed while the model is still active was put off.
+                if moment > now or entry.get("lifecycle") != "active":
+                    return moment
+    return None
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float:
+    """Seconds to wait; 0 if the vendor does not say."""
+    for name, unit in (("retry-after-ms", 0.001), ("Retry-After", 1)):
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    return max((_moment(headers.get("Retry-After")) or now) - now, 0)
+
+
+def _moment(value: Any) -> float | None:
+    """Unix seconds from `@seconds`, seconds, an ISO date or an HTTP date."""
+    if type(value) not in (str, int):
+        return None
+    text = str(value).strip().removeprefix("@")
+    for parse in (lambda t: datetime.fromtimestamp(int(t), UTC), datetime.fromisoformat, parsedate_to_datetime):
+        try:
+            moment = parse(text)
+            seconds: float = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, OverflowError, OSError):
+            continue
+        return seconds if seconds > 0 else None
+    return None

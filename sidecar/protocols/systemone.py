@@ -1,0 +1,73 @@
+"""TypeSafe's System One API, and the other hosts of it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from sidecar.core import jsontext
+from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
+from sidecar.core.consult import Asked
+from sidecar.core.question import Question, QuestionType
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, request_body
+
+_TYPES: dict[str, QuestionType] = {"noul": "yes_no", "choice": "choice", "score": "score"}
+_WIRE_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
+
+
+class SystemOne(Protocol):
+    name = "systemone"
+    endpoint = "systemone"
+    aliases = ("jev-latest", "jev-preview")
+
+    def scalars(self, question: Question) -> tuple[Scalar, ...]:
+        return ("top_probability", "margin") if question.type == "yes_no" else SCALARS
+
+    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
+        wire = {"type": _WIRE_TYPES[question.type], "instructions": question.instructions}
+        if question.criteria is not None:
+            wire["criteria"] = question.criteria
+        return request_body(model, {"state": orjson.Fragment(input), "questions": {id: wire}})
+
+    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+        sent = jsontext.parse(members.get("questions", b"{}"))
+        questions = {}
+        for id, wire in sent.items() if isinstance(sent, dict) else ():
+            with suppress(*WRONG_SHAPE):
+                questions[id] = Question.of(_TYPES[wire["type"]], wire.get("instructions"), wire.get("criteria"))
+        return Incoming(members.get("state", b"null"), questions, opaque=not questions or len(questions) < len(sent))
+
+    def unwrap(self, reply: Any) -> Any:
+        # Cloudflare wraps the reply.
+        return reply["result"] if isinstance(reply, dict) and "result" in reply and "answers" not in reply else reply
+
+    def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
+        question, wire = asked.question, reply["answers"][asked.id]
+        type = wire.get("type", _WIRE_TYPES[question.type])
+        if type in ("refusal", "unsupported"):
+            raise Refused
+        if type != _WIRE_TYPES[question.type]:
+            raise Unusable("the answer is of another type than the question")
+        if question.type == "yes_no":
+            return OracleAnswer.yes_no(wire["noul"])
+        if question.type == "choice":
+            return OracleAnswer.chosen(question, wire["choice"], wire.get("probabilities"), wire.get("confidence"))
+        return OracleAnswer.ranked(question, wire["probabilities"], wire.get("confidence"))
+
+    def write_reply(self, answers: Sequence[tuple[Asked, OracleAnswer]], model: str | None) -> Any:
+        return {
+            "model": model or "",
+            "answers": {asked.id: _write(asked.question, answer) for asked, answer in answers},
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+
+
+def _write(question: Question, answer: OracleAnswer) -> dict[str, Any]:
+    if question.type == "yes_no":
+        return {"type": "noul", "noul": answer.probability_of_yes}
+    scores = {"confidence": answer.confidence, "probabilities": answer.distribution}
+    if question.type == "choice":
+        return {"type": "choice", "choice": answer.value, **scores}
+    legend = {str(level): text for level, text in enumerate(question.criteria)}
+    return {"type": "score", "score": answer.mean_level, "legend": legend, **scores}
