@@ -1,0 +1,42 @@
+"""The `sidecar` command. Each subcommand is the `run` function of one thin module, imported only when it is used."""
+
+import os
+import sys
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from sidecar import __version__
+from sidecar.core.errors import BadInput, Exit
+
+COMMANDS = {
+    "serve": "Run the sidecar.",
+    "doctor": "Check the configuration and the environment.",
+    "log": "Read the log.",
+    "demo": "Walk through the whole idea with a real local oracle.",
+}
+
+
+def main() -> NoReturn:
+    app = App(
+        name="sidecar",
+        help="Stands between an application and a decision oracle.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"sidecar.cli.{name}:run", name=name, help=summary, sort_key=order)
+    try:
+        code = app(exit_on_error=False) or Exit.YES
+        sys.stdout.flush()
+    except CycloptsError:
+        code = Exit.BAD_INPUT
+    except BadInput as error:
+        print(f"sidecar: {error}", file=sys.stderr)
+        code = Exit.BAD_INPUT
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Keep Python's last flush from complaining.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = Exit.YES
+    sys.exit(int(code))

@@ -1,0 +1,55 @@
+"""What several commands share."""
+
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from sidecar.config.loader import DEFAULT_PATH, Loader
+from sidecar.config.schema import Log
+from sidecar.core.errors import BadInput
+
+
+def loader_for(config: Path | None, overrides: dict[str, Any] | None = None) -> Loader:
+    if config is None and not DEFAULT_PATH.exists():
+        raise BadInput(f"there is no {DEFAULT_PATH} here; name the configuration with --config")
+    return Loader(config or DEFAULT_PATH, os.environ, overrides or {})
+
+
+def loader_for_serving(
+    config: Path | None, url: str | None, protocol: str | None, pin: str | None, overrides: dict[str, Any]
+) -> Loader:
+    """From a file, or from `--url` alone."""
+    if url is None:
+        if protocol is not None or pin is not None:
+            raise BadInput("--protocol and --pin go with --url; in a file, they are keys of [oracles.NAME]")
+        if config is None and not DEFAULT_PATH.exists():
+            raise BadInput(f"there is no {DEFAULT_PATH} here; give --config FILE, or --url URL for one oracle")
+        return loader_for(config, overrides)
+    if config is not None:
+        raise BadInput("give --config or --url, not both")
+    oracle = {name: value for name, value in (("url", url), ("protocol", protocol), ("pin", pin)) if value is not None}
+    return Loader(None, os.environ, {"oracles": {"default": oracle}, **overrides})
+
+
+def log_sources(named: tuple[str, ...], config: Path | None) -> tuple[str, ...]:
+    """The logs that were named, or else the configuration's."""
+    if named:
+        return named
+    if config is None and not DEFAULT_PATH.exists():
+        return (Log().dir,)
+    return (str(loader_for(config).load().log.directory),)
+
+
+def log_to_stderr(level: int = logging.INFO) -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(format="%(asctime)sZ %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
+    logging.getLogger("sidecar").setLevel(level)
+    # aiohttp logs a traceback for each request that is not HTTP, and quotes the line, which may hold a key.
+    logging.getLogger("aiohttp.server").addFilter(_is_not_bad_http)
+
+
+def _is_not_bad_http(record: logging.LogRecord) -> bool:
+    kind = record.exc_info[0] if record.exc_info else None
+    return kind is None or kind.__module__ != "aiohttp.http_exceptions"

@@ -1,0 +1,121 @@
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from sidecar.cli.common import log_sources
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.reasons import Reason
+from sidecar.core.text import printable
+from sidecar.log import following, reading, segments
+from sidecar.log.selection import Selection
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_ROW = "{:<19}  {:<32}  {:<7}  {:<14}  {:<15}  {:<14}  {:<14}  {:>5}  {:>7}"
+
+
+def run(
+    *sources: str,
+    config: Path | None = None,
+    json: bool = False,
+    id: str | None = None,
+    key: str | None = None,
+    decision: str | None = None,
+    oracle: str | None = None,
+    reason: Annotated[list[str] | None, Parameter(negative_iterable=())] = None,
+    type: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    follow: bool = False,
+) -> Exit:
+    """Read the log, oldest first.
+
+    Args:
+        sources: Log directories, segments or s3:// addresses. Default: the configuration's log.dir.
+        config: The configuration file. Default: sidecar.toml.
+        json: Print each record as it is stored, one a line.
+        id: One record, and the outcomes that name it.
+        key: Only records with this key.
+        decision: Only this decision.
+        oracle: Only this oracle.
+        reason: Only this reason. May be repeated.
+        type: Only consult, outcome or probe records.
+        since: From this time: 2026-12-25T09:00 (UTC unless it has an offset), or 15m, 2h, 7d ago.
+        until: Before this time.
+        follow: Keep printing records as they are written.
+    """
+    if unknown := [name for name in reason or () if name not in set(Reason)]:
+        raise BadInput(f"--reason {unknown[0]!r} is not a reason; they are {', '.join(Reason)}")
+    if type not in (None, "consult", "outcome", "probe"):
+        raise BadInput("--type must be consult, outcome or probe")
+    selection = Selection(
+        id, key, decision, oracle, frozenset(reason or ()), type, _moment("--since", since), _moment("--until", until)
+    )
+    sources, skipped = log_sources(sources, config), reading.Skipped()
+    if follow:
+        with suppress(KeyboardInterrupt):
+            _print(filter(selection.matches, following.follow(sources, skipped)), json, flush=True)
+        return Exit.YES
+    with segments.gathered(sources) as paths:
+        count = _print(filter(selection.matches, reading.read(paths, skipped)), json)
+    if skipped.torn:
+        print(f"sidecar: skipped {skipped.torn} torn or foreign lines", file=sys.stderr)
+    if not count:
+        print(f"sidecar: no matching record in {', '.join(sources)}", file=sys.stderr)
+    return Exit.NO if id and not count else Exit.YES
+
+
+def _print(records: Iterable[reading.Record], json: bool, *, flush: bool = False) -> int:
+    count = 0
+    for count, record in enumerate(records, 1):
+        if json:
+            sys.stdout.buffer.write(record.line + b"\n")
+        else:
+            if count == 1:
+                print(_ROW.format("time (UTC)", "id", "type", "name", "reason", "own", "oracle/truth", "score", "ms"))
+            print(_row(record).rstrip())
+        if flush:
+            sys.stdout.flush()
+    return count
+
+
+def _row(record: reading.Record) -> str:
+    fields = record.fields()
+    legs = [leg for leg in fields.get("legs") or () if leg["oracle"] == fields["oracle"]]
+    question: dict[str, Any] = next(iter(legs[0]["questions"] if legs else ()), {})
+    own, said = question.get("own_answer", fields.get("own_answer")), question.get("oracle_answer")
+    name, reason = fields.get("decision") or fields.get("oracle"), fields.get("reason")
+    if record.type == "outcome":
+        said, name = fields.get("truth"), fields.get("key") or fields.get("consult_id")
+        reason = {True: "correct", False: "not correct", None: ""}[fields.get("correct")]
+    score, elapsed_ms = question.get("top_probability"), fields.get("elapsed_ms")
+    return _ROW.format(
+        f"{record.ts.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+        printable(record.id),
+        printable(record.type),
+        *map(_cell, (name, reason, own, said)),
+        "" if score is None else f"{score:.3f}",
+        "" if elapsed_ms is None else f"{elapsed_ms:.1f}",
+    )
+
+
+def _cell(value: Any) -> str:
+    return printable("" if value is None else value if isinstance(value, str) else dumps(value, ensure_ascii=False), 32)
+
+
+def _moment(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: float(found[1])})
+        moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise BadInput(f"{flag} must be like 2026-12-25, 2026-12-25T09:00 or 15m, not {text!r}") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Any
+
+from sidecar.cli.common import loader_for_serving, log_to_stderr
+from sidecar.serving import server
+
+
+def run(
+    *,
+    config: Path | None = None,
+    url: str | None = None,
+    protocol: str | None = None,
+    pin: str | None = None,
+    listen: str | None = None,
+    log_dir: Path | None = None,
+) -> None:
+    """Run the sidecar.
+
+    Args:
+        config: The configuration file. Default: sidecar.toml.
+        url: With no file, serve one oracle named `default` at this address.
+        protocol: With --url: systemone (the default), openai-decisions, openai-chat or classifier.
+        pin: With --url: the exact model version to ask for.
+        listen: host:port, in place of the configuration's. Port 0 takes a free one.
+        log_dir: The log's directory, in place of the configuration's.
+    """
+    overrides: dict[str, Any] = {} if listen is None else {"listen": listen}
+    if log_dir is not None:
+        overrides["log"] = {"dir": str(log_dir.absolute())}
+    loader = loader_for_serving(config, url, protocol, pin, overrides)
+    log_to_stderr()
+    server.run(server.serve(loader, loader.load))

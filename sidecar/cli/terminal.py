@@ -1,0 +1,28 @@
+"""Terminal output in which users' text stays text: no markup is read, and control characters are spelled out."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from sidecar.core.text import printable
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    plain = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    # A pipe has no width, and a wrapped id cannot be found with grep.
+    if not plain.is_terminal:
+        plain.width = 400
+    return plain
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[int] = ()) -> Table:
+    right = set(numbers)
+    columns = [Column(h, justify="right" if i in right else "left", overflow="fold") for i, h in enumerate(headings)]
+    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(printable(str(cell), 300) for cell in row))
+    return grid

@@ -1,0 +1,124 @@
+"""One `[decisions.NAME]` table, checked, with its gates."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jmespath
+from jmespath.functions import Functions
+from jmespath.parser import ParsedResult
+
+from sidecar.config import schema
+from sidecar.config.context import Context
+from sidecar.config.settings import DecisionSettings, OracleSettings
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
+from sidecar.core.gate_file import GateFile
+from sidecar.core.question import Question
+
+_LONGEST_DEADLINE_S = 600
+
+
+def build_decision(
+    name: str, table: schema.Decision, oracles: Mapping[str, OracleSettings], context: Context
+) -> DecisionSettings | None:
+    key, fault = f"decisions.{name}", context.checker.fault
+    context.check_name(key, name)
+    if table.mode == "enforce" and table.precondition is None:
+        fault(f"{key}.precondition", 'enforce mode needs one; to consult on every request, write "`true`"')
+    if len(set(table.oracles)) < len(table.oracles):
+        fault(f"{key}.oracles", "names an oracle twice")
+    for oracle in table.gates.keys() - set(table.oracles):
+        fault(f"{key}.gates.{oracle}", "is not one of this decision's oracles")
+    precondition = _precondition(f"{key}.precondition", table.precondition, context)
+    question = _question(f"{key}.question", table.question, context)
+    if unknown := [oracle for oracle in table.oracles if oracle not in oracles]:
+        fault(f"{key}.oracles", f"there is no oracle {unknown[0]!r}; there are: {', '.join(oracles)}")
+    if unknown or question is None:
+        return None
+
+    asked = [oracles[oracle] for oracle in table.oracles]
+    by_request = table.question.criteria == "request"
+    gates = {
+        oracle.name: _gate(f"{key}.gates.{oracle.name}", table.gates[oracle.name], oracle, question, context)
+        for oracle in asked
+        if oracle.name in table.gates
+    }
+    total_s = min(sum(oracle.deadline_s for oracle in asked), _LONGEST_DEADLINE_S)
+    return DecisionSettings(
+        name=name,
+        mode=table.mode,
+        precondition=precondition,
+        oracles=table.oracles,
+        question=question,
+        criteria_by_request=by_request,
+        deadline_s=table.deadline_ms / 1000 if table.deadline_ms else total_s,
+        fingerprints={
+            o.name: question.fingerprint(o.protocol.name, o.protocol.template, with_criteria=not by_request)
+            for o in asked
+        },
+        gates={oracle: gate for oracle, gate in gates.items() if gate},
+        gate_files={oracle: context.path(gate) for oracle, gate in table.gates.items() if isinstance(gate, str)},
+    )
+
+
+def _question(key: str, table: schema.Question, context: Context) -> Question | None:
+    try:
+        if table.criteria != "request":
+            return Question.of(table.type, table.instructions, table.criteria)
+        if table.type == "yes_no":
+            raise ValueError('criteria = "request" is for choice and score questions')
+        return Question(table.type, table.instructions, None, ())
+    except ValueError as error:
+        context.checker.fault(f"{key}.criteria", str(error))
+        return None
+
+
+def _precondition(key: str, expression: str | None, context: Context) -> ParsedResult | None:
+    if expression is None:
+        return None
+    try:
+        compiled = jmespath.compile(expression)
+    except (ValueError, RecursionError) as error:
+        context.checker.fault(key, f"not JMESPath: {str(error).splitlines()[0]}")
+        return None
+    # JMESPath itself finds these only while it evaluates, and then every consult would fail its precondition.
+    for node in _nodes(compiled.parsed):
+        if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:
+            context.checker.fault(key, f"JMESPath has no function {node['value']}()")
+    if expression.strip() == "true":
+        context.checker.fault(key, 'in JMESPath, true is the name of a field; write "`true`"')
+    return compiled
+
+
+def _nodes(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
+
+
+def _gate(
+    key: str, written: str | schema.Gate, oracle: OracleSettings, question: Question, context: Context
+) -> Gate | None:
+    if isinstance(written, str):
+        path = context.watched(written)
+        try:
+            gate = GateFile.decode(path.read_bytes()).gate
+        except (OSError, BadInput) as error:
+            context.checker.fault(key, f"{path}: {getattr(error, 'strerror', error)}")
+            return None
+    else:
+        gate = Gate(
+            scalar=written.scalar,
+            operator=written.operator,
+            threshold=written.threshold,
+            reason=written.reason,
+            measured=False,
+            models=oracle.pinned_models,
+        )
+    if gate.scalar not in (scalars := oracle.protocol.scalars(question)):
+        kind = f"a {question.type} question over {oracle.protocol.name}"
+        context.checker.fault(key, f"{kind} has no {gate.scalar}; it has {' and '.join(scalars)}")
+    if gate.operator == ">" and gate.threshold == 1:
+        context.checker.fault(key, "no score is above 1, so this gate could never fire")
+    return gate

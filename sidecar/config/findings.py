@@ -1,0 +1,65 @@
+"""What is wrong, or worth a second look, in settings that are valid enough to start with."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from sidecar.config.settings import DecisionSettings, OracleSettings, Settings, is_loopback
+from sidecar.core.errors import MissingExtra
+
+
+class Finding(NamedTuple):
+    #: `failed` and `deferred` come from probes: the oracle said no, or could not be asked.
+    level: Literal["ok", "warning", "fault", "failed", "deferred"]
+    text: str
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    if settings.disabled:
+        yield Finding("warning", "the kill switch is on, so no oracle will be asked")
+    nearest = next(path for path in (settings.log.directory, *settings.log.directory.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        yield Finding("fault", f"log.dir: {nearest} is not a directory that this user can write to")
+    if settings.log.archive and not find_spec("boto3"):
+        yield Finding("fault", str(MissingExtra("log.archive", "s3")))
+    for oracle in settings.oracles.values():
+        yield from _oracle(oracle)
+    for decision in settings.decisions.values():
+        yield from _decision(decision, settings)
+
+
+def _oracle(oracle: OracleSettings) -> Iterator[Finding]:
+    where = f"oracle {oracle.name}"
+    if oracle.key_fault:
+        yield Finding("fault", f"{where} would answer 'unconfigured': {oracle.key_fault}")
+    if oracle.command:
+        program = oracle.command[0]
+        if not shutil.which(
+            oracle.directory / program if "/" in program else program, path=oracle.environment.get("PATH")
+        ):
+            yield Finding("fault", f"{where}: cannot find the program {program!r}, or it is not executable")
+    if oracle.pin_floats:
+        said = f"{oracle.pin} is a floating alias" if oracle.pin else "there is no pin"
+        yield Finding("warning", f"{where}: {said}, so the model can change without a word")
+    address = urlsplit(oracle.url or "")
+    if oracle.holds_key and address.scheme == "http" and not is_loopback(address.hostname or ""):
+        yield Finding("warning", f"{where}: the key will cross the network unencrypted")
+
+
+def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Finding]:
+    for name in decision.oracles:
+        where, gate = f"decision {decision.name}, oracle {name}", decision.gates.get(name)
+        if gate is None:
+            if decision.mode == "enforce":
+                yield Finding("warning", f"{where}: there is no gate, so this oracle never overrides")
+        elif misfit := decision.foreseen_misfit(settings.oracles[name]):
+            yield Finding("fault", f"{where}: the gate would never apply: {misfit}")
+        elif not gate.measured:
+            yield Finding("warning", f"{where}: the gate is hand-written, not measured")
+        elif gate.fingerprint is None:
+            yield Finding("warning", f"{where}: the gate names no question, so it will not notice a change of wording")
+        else:
+            yield Finding("ok", f"{where}: measured gate, {gate.scalar} {gate.operator} {gate.threshold}")

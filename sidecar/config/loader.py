@@ -1,0 +1,107 @@
+"""Loading the configuration, at start-up and again whenever its files change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sidecar.config import schema
+from sidecar.config.context import Context, Stamp, stamp
+from sidecar.config.decisions import build_decision
+from sidecar.config.oracles import build_oracle
+from sidecar.config.settings import Address, LogSettings, Settings, is_loopback
+from sidecar.config.tables import Checker, read_toml
+from sidecar.core.privacy import Privacy
+
+DEFAULT_PATH = Path("sidecar.toml")
+KILL_SWITCH = "SIDECAR_DISABLED"
+
+
+@dataclass
+class Loader:
+    #: None when the command line says it all.
+    path: Path | None
+    environment: Mapping[str, str]
+    #: Keys from the command line, laid over the file's.
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    #: What the last load read, whether or not it succeeded.
+    files: dict[Path, Stamp] = field(default_factory=dict, init=False)
+    written: schema.File = field(default_factory=schema.File, init=False)
+    origins: dict[str, list[str]] = field(default_factory=dict, init=False)
+
+    def load(self) -> Settings:
+        """Raises BadInput, listing every fault that was found."""
+        checker = Checker(self.environment, schema.FREE_TEXT)
+        # Not resolved: Kubernetes swaps the directory that a mounted file links to.
+        context = Context(self.path.absolute().parent if self.path else Path.cwd(), self.environment, checker)
+        self.files, self.origins = context.files, checker.origins
+        table = read_toml(context.watched(str(self.path.absolute()))) if self.path else {}
+        source = str(self.path or "the command line")
+        file = self.written = checker.read(_overlay(table, self.overrides), schema.File, source)
+
+        if not file.oracles:
+            checker.fault("oracles", "there must be at least one [oracles.NAME] table")
+        if self.environment.get(KILL_SWITCH, "0") not in ("0", "1"):
+            checker.fault(KILL_SWITCH, f"must be 1, 0 or unset, not {self.environment[KILL_SWITCH]!r}")
+        listen, token = _address("listen", file.listen, checker), _token(file, context)
+        admin_listen = _address("admin_listen", file.admin_listen, checker) if file.admin_listen else None
+        if not (is_loopback(listen.host) or file.token_env or file.allow_anonymous):
+            checker.fault("listen", "an address beyond loopback needs token_env, or allow_anonymous = true")
+        oracles = {name: oracle for name in file.oracles if (oracle := build_oracle(name, file, context))}
+        if len(oracles) < len(file.oracles):
+            checker.raise_faults(source)
+        decisions = {name: build_decision(name, table, oracles, context) for name, table in file.decisions.items()}
+        checker.raise_faults(source)
+
+        return Settings(
+            listen=listen,
+            admin_listen=admin_listen,
+            token=token,
+            allow_anonymous=file.allow_anonymous,
+            max_body_bytes=int(file.max_body_mb * 2**20),
+            disabled=self.environment.get(KILL_SWITCH) == "1",
+            log=_log(file.log, context),
+            oracles=oracles,
+            decisions={name: decision for name, decision in decisions.items() if decision},
+        )
+
+    def stamps_now(self) -> dict[Path, Stamp]:
+        return {path: stamp(path) for path in self.files}
+
+
+def _overlay(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(table)
+    for name, value in overrides.items():
+        nested = isinstance(value, dict) and isinstance(table.get(name), dict)
+        merged[name] = _overlay(table[name], value) if nested else value
+    return merged
+
+
+def _address(key: str, text: str, checker: Checker) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        checker.fault(key, str(error))
+        return Address("localhost", 0)
+
+
+def _token(file: schema.File, context: Context) -> str | None:
+    if file.token_env is None:
+        return None
+    token, fault = context.secret_from_variable(file.token_env)
+    if fault:
+        context.checker.fault("token_env", fault)
+    return token
+
+
+def _log(table: schema.Log, context: Context) -> LogSettings:
+    return LogSettings(
+        directory=context.path(table.dir),
+        privacy=Privacy(table.inputs, table.mask),
+        segment_bytes=table.segment_mb * 2**20,
+        # What is not sealed is not archived, and dies with the disk.
+        segment_age_s=table.segment_age_s or (300 if table.archive else 3600),
+        keep_days=table.keep_days,
+        archive=table.archive,
+    )

@@ -1,0 +1,146 @@
+"""One `[oracles.NAME]` table, checked."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from urllib.parse import SplitResult, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import msgspec
+
+from sidecar.config import schema
+from sidecar.config.context import Context
+from sidecar.config.settings import OracleSettings, is_loopback
+from sidecar.protocols import PROTOCOLS
+from sidecar.protocols.base import Options, Protocol
+from sidecar.protocols.errors import ErrorPattern
+
+
+def build_oracle(name: str, file: schema.File, context: Context) -> OracleSettings | None:
+    table, key, fault = file.oracles[name], f"oracles.{name}", context.checker.fault
+    context.check_name(key, name)
+    if bool(table.url) == bool(table.command):
+        fault(key, "give either url or command")
+    if table.api_key_env and table.api_key_file:
+        fault(key, "give api_key_env or api_key_file, not both")
+    if table.command and table.api_key_file:
+        fault(f"{key}.api_key_file", "a command reads its own key file")
+    if table.resolves_to and not table.pin:
+        fault(f"{key}.resolves_to", "needs a pin")
+    url = _url(key, table, context)
+    tls, errors = _tls(key, table, context), _errors(key, table, context)
+    if (protocol := _protocol(key, table, context)) is None:
+        return None
+
+    secret = key_fault = None
+    if table.api_key_env:
+        secret, key_fault = context.secret_from_variable(table.api_key_env)
+    elif table.api_key_file:
+        secret, key_fault = context.secret_from_file(table.api_key_file)
+    holds_key = bool(table.api_key_env or table.api_key_file)
+    probe = holds_key if table.probe is None else table.probe
+    if table.probe_idle_s and not probe:
+        fault(f"{key}.probe_idle_s", "needs probes; set probe = true")
+
+    # OpenAI's base URL includes the API's version, and TypeSafe's does not.
+    version = "" if url and re.search(r"/v\d[^/]*(/|$)", url.path) else "/v1"
+    secrets = {file.token_env, *(other.api_key_env for other in file.oracles.values())} - {table.api_key_env}
+    return OracleSettings(
+        name=name,
+        protocol=protocol,
+        url=table.url,
+        command=table.command,
+        directory=context.directory,
+        environment={k: v for k, v in context.environment.items() if k not in secrets} if table.command else {},
+        path=table.path or (f"{version}/{protocol.endpoint}" if protocol.endpoint else ""),
+        models_path=f"{version}/models" if protocol.names_model and url else None,
+        pin=table.pin,
+        resolves_to=table.resolves_to,
+        replaces=protocol.aliases if table.replaces is None else table.replaces,
+        holds_key=holds_key,
+        key=secret,
+        key_fault=key_fault,
+        key_header=table.api_key_header,
+        headers=table.headers,
+        tls=tls,
+        proxy=url and _proxy(url, context.environment),
+        deadline_s=table.deadline_ms / 1000,
+        breaker=table.breaker,
+        retries=table.retries,
+        max_in_flight=table.max_in_flight or (8 if table.command else 256),
+        max_reply_bytes=int(file.max_body_mb * 2**20),
+        probe=probe,
+        probe_idle_s=table.probe_idle_s,
+        sentinel_status=table.sentinel_status or file.sentinel_status,
+        errors=errors,
+    )
+
+
+def _protocol(key: str, table: schema.Oracle, context: Context) -> Protocol | None:
+    fault = context.checker.fault
+    if (kind := PROTOCOLS.get(table.protocol)) is None:
+        fault(f"{key}.protocol", f"must be one of {', '.join(PROTOCOLS)}, not {table.protocol!r}")
+        return None
+    given = {name: getattr(table, name) for name in Options.__struct_fields__}
+    for name, value in given.items():
+        if name not in kind.takes and value != getattr(Options(), name):
+            fault(f"{key}.{name}", f"means nothing to the {kind.name} protocol")
+    try:
+        return kind(Options(**given))
+    except (ValueError, TypeError) as error:
+        fault(key, str(error))
+        return None
+
+
+def _url(key: str, table: schema.Oracle, context: Context) -> SplitResult | None:
+    if table.url is None:
+        return None
+    try:
+        url = urlsplit(table.url)
+        valid = url.scheme in ("http", "https") and url.port != 0 and not re.search(r"[\s#\\]", table.url)
+        valid = valid and bool(re.fullmatch(r"[\w.:-]+", (url.hostname or "").encode("idna").decode()))
+    except ValueError:
+        valid = False
+    if not valid:
+        context.checker.fault(f"{key}.url", "must be an address such as https://api.example.com")
+    elif url.username is not None:
+        context.checker.fault(f"{key}.url", "must not hold a credential; use api_key_env")
+    else:
+        return url
+    return None
+
+
+def _proxy(url: SplitResult, environment: Mapping[str, str]) -> str | None:
+    """Resolved once, since aiohttp's own look-up costs more than the rest of a consult."""
+
+    def setting(name: str) -> str:
+        return environment.get(name) or environment.get(name.upper(), "")
+
+    proxy = setting(f"{url.scheme}_proxy")
+    local = url.scheme == "http" and is_loopback(url.hostname or "")
+    if not proxy or local or proxy_bypass_environment(url.netloc, {"no": setting("no_proxy")}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _tls(key: str, table: schema.Oracle, context: Context) -> ssl.SSLContext | None:
+    if table.ca_file is None:
+        return None
+    path = context.watched(table.ca_file)
+    try:
+        return ssl.create_default_context(cafile=path)
+    except OSError as error:
+        context.checker.fault(f"{key}.ca_file", f"cannot read certificates from {path}: {error.strerror}")
+        return None
+
+
+def _errors(key: str, table: schema.Oracle, context: Context) -> tuple[ErrorPattern, ...]:
+    patterns = []
+    for entry in table.errors:
+        if not (entry.status or entry.code or entry.message):
+            context.checker.fault(f"{key}.errors", "a pattern needs status, code or message")
+        try:
+            patterns.append(ErrorPattern.of(**msgspec.structs.asdict(entry)))
+        except re.error as error:
+            context.checker.fault(f"{key}.errors", f"{error.pattern!r} is not a regular expression: {error}")
+    return tuple(patterns)

@@ -1,0 +1,106 @@
+"""The configuration file's keys, with their defaults and accept rules. docs/configuration.md explains them."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from sidecar.core.answer import Scalar
+from sidecar.core.gate import Mode, Operator
+from sidecar.core.question import QuestionType
+from sidecar.protocols.base import Paths
+
+#: Keys whose text is the user's own, so that what looks like a placeholder may be meant.
+FREE_TEXT = frozenset({"layer", "reason", "precondition", "template", "prompt", "command", "read", "errors"})
+
+Model = Annotated[str, Meta(pattern=r"^[\w@][\w.:/@+=-]{0,199}\Z", description="a model's name")]
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z", description="the name of an environment variable")]
+Header = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+\Z", description="the name of an HTTP header")]
+HeaderValue = Annotated[str, Meta(pattern=r"^[ -~]+\Z", description="printable ASCII")]
+Milliseconds = Annotated[float, Meta(ge=1, le=600_000)]
+SentinelStatus = Literal[424, 200]
+
+
+class Log(Struct, frozen=True):
+    dir: str = "consults"
+    inputs: Literal["full", "hash"] = "full"
+    mask: tuple[Annotated[str, Meta(pattern="^/", description="a JSON Pointer, such as /email")], ...] = ()
+    segment_mb: Annotated[float, Meta(ge=0.001, le=1024)] = 64
+    segment_age_s: Annotated[float, Meta(ge=1, le=7 * 86400)] | None = None
+    keep_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
+    archive: Annotated[str, Meta(pattern=r"^s3://[\w.-]+(/\S*)?\Z", description="s3://bucket/prefix")] | None = None
+
+
+class Breaker(Struct, frozen=True):
+    failures: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 5
+    cooldown_s: Annotated[float, Meta(gt=0, le=86400)] = 10
+
+
+class ErrorPattern(Struct, frozen=True):
+    reason: Literal[
+        "upstream_error", "overloaded", "rate_limited", "auth", "quota", "pin_retired", "bad_request", "refused"
+    ]
+    status: tuple[Annotated[int, Meta(ge=200, le=599)], ...] = ()
+    code: str | None = None
+    message: str | None = None
+
+
+class Oracle(Struct, frozen=True):
+    protocol: str = "systemone"
+    url: str | None = None
+    command: tuple[str, ...] | None = None
+    path: Annotated[str, Meta(pattern=r"^(/[\w@:-][\w@:.-]*)+\Z", description="a path, such as /predict")] | None = None
+    pin: Model | None = None
+    resolves_to: tuple[Model, ...] = ()
+    replaces: tuple[Model, ...] | None = None
+    api_key_env: Variable | None = None
+    api_key_file: str | None = None
+    api_key_header: Header = "Authorization"
+    headers: dict[Header, HeaderValue] = {}
+    ca_file: str | None = None
+    deadline_ms: Milliseconds = 2000
+    breaker: Breaker = Breaker()
+    retries: Annotated[int, Meta(ge=0, le=10)] = 0
+    max_in_flight: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    probe: bool | None = None
+    probe_idle_s: Annotated[float, Meta(ge=0, le=30 * 86400)] = 0
+    sentinel_status: SentinelStatus | None = None
+    errors: tuple[ErrorPattern, ...] = ()
+    template: dict[str, Any] | None = None
+    prompt: str | None = None
+    zero_shot: bool = True
+    read: Paths = Paths()
+
+
+class Question(Struct, frozen=True):
+    type: QuestionType
+    instructions: Annotated[str, Meta(min_length=1, description="text")] | dict[str, Any] | list[Any]
+    criteria: Literal["request"] | dict[str, Any] | list[Any] | None = None
+
+
+class Gate(Struct, frozen=True):
+    threshold: Annotated[float, Meta(ge=0, le=1)]
+    reason: Annotated[str, Meta(pattern=r"\S", description="why this threshold is safe")]
+    scalar: Scalar = "top_probability"
+    operator: Operator = ">="
+
+
+class Decision(Struct, frozen=True):
+    oracles: Annotated[tuple[str, ...], Meta(min_length=1)]
+    question: Question
+    layer: str | None = None
+    precondition: str | None = None
+    mode: Mode = "shadow"
+    deadline_ms: Milliseconds | None = None
+    gates: dict[str, str | Gate] = {}
+
+
+class File(Struct, frozen=True):
+    listen: str = "127.0.0.1:8787"
+    admin_listen: str | None = None
+    token_env: Variable | None = None
+    allow_anonymous: bool = False
+    max_body_mb: Annotated[float, Meta(ge=0.001, le=1024)] = 16
+    sentinel_status: SentinelStatus = 424
+    log: Log = Log()
+    oracles: dict[str, Oracle] = {}
+    decisions: dict[str, Decision] = {}

@@ -1,0 +1,156 @@
+"""Validated settings: what the rest of the program reads. Nothing here can still be wrong."""
+
+import ipaddress
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from jmespath.parser import ParsedResult
+
+from sidecar.config import schema
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate, Identity, Mode
+from sidecar.core.privacy import Privacy
+from sidecar.core.question import Question
+from sidecar.protocols.base import Protocol
+from sidecar.protocols.errors import ErrorPattern
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
+        if not found or int(found[3]) > 65535:
+            raise ValueError(f"must be host:port, such as 127.0.0.1:8787, not {text!r}")
+        return cls(found[1] or found[2], int(found[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OracleSettings:
+    name: str
+    protocol: Protocol
+    url: str | None
+    command: tuple[str, ...] | None
+    #: A command's working directory and environment.
+    directory: Path
+    environment: Mapping[str, str] = field(repr=False)
+    #: The path below `url` that questions are posted to, and the one that lists models.
+    path: str
+    models_path: str | None
+    pin: str | None
+    resolves_to: tuple[str, ...]
+    replaces: tuple[str, ...]
+    holds_key: bool
+    key: str | None = field(repr=False)
+    #: Why a key that should be held is not.
+    key_fault: str | None
+    key_header: str
+    headers: Mapping[str, str] = field(repr=False)
+    tls: ssl.SSLContext | None
+    proxy: str | None = field(repr=False)
+    deadline_s: float
+    breaker: schema.Breaker
+    retries: int
+    max_in_flight: int
+    max_reply_bytes: int
+    probe: bool
+    probe_idle_s: float
+    sentinel_status: int
+    errors: tuple[ErrorPattern, ...]
+
+    @cached_property
+    def pinned_models(self) -> tuple[str, ...]:
+        """The names under which the pin may answer."""
+        return (self.pin, *self.resolves_to) if self.pin else ()
+
+    def is_pin(self, requested_model: str | None) -> bool:
+        """Does a call for this model bear on the pin's gauges? With no pin, every call does."""
+        return self.pin is None or requested_model == self.pin
+
+    @property
+    def pin_floats(self) -> bool:
+        """There is no pin, or it is an alias, so the settings do not say which model will answer."""
+        return not self.pin or (self.pin in self.protocol.aliases and not self.resolves_to)
+
+    @property
+    def model(self) -> str | None:
+        """The model that the sidecar's own requests ask for."""
+        return self.pin or next(iter(self.protocol.aliases), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionSettings:
+    name: str
+    mode: Mode
+    precondition: ParsedResult | None
+    oracles: tuple[str, ...]
+    #: With `criteria_by_request`, its criteria are only a stand-in.
+    question: Question
+    criteria_by_request: bool
+    deadline_s: float
+    #: By oracle.
+    fingerprints: Mapping[str, str]
+    gates: Mapping[str, Gate]
+    gate_files: Mapping[str, Path]
+
+    def foreseen_misfit(self, oracle: OracleSettings) -> str | None:
+        """Why this oracle's gate will not fit, as far as that is known before any reply."""
+        if (gate := self.gates.get(oracle.name)) is None:
+            return None
+        if not gate.models:
+            return "a hand-written gate fits only the pin, and this oracle has none"
+        expected = oracle.pin_floats or not set(gate.models).isdisjoint(oracle.pinned_models)
+        model = gate.models[0] if expected else oracle.pin
+        return gate.misfit(Identity(oracle.name, model, self.fingerprints[oracle.name], gate.own_version))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSettings:
+    directory: Path
+    privacy: Privacy
+    segment_bytes: float
+    segment_age_s: float
+    keep_days: float | None
+    archive: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    listen: Address
+    admin_listen: Address | None
+    token: str | None = field(repr=False)
+    allow_anonymous: bool
+    max_body_bytes: int
+    disabled: bool
+    log: LogSettings
+    oracles: Mapping[str, OracleSettings]
+    decisions: Mapping[str, DecisionSettings]
+
+    def decision(self, name: str) -> DecisionSettings:
+        if name not in self.decisions:
+            raise BadInput(f"there is no decision {name!r}; there are: {', '.join(self.decisions) or 'none'}")
+        return self.decisions[name]
+
+    def expected_models(self, oracle: OracleSettings) -> tuple[str, ...]:
+        """A reply from any other model is drift: the pinned ones or, without a firm pin, the measured ones."""
+        if not oracle.pin_floats:
+            return oracle.pinned_models
+        gates = (decision.gates.get(oracle.name) for decision in self.decisions.values())
+        return tuple(model for gate in gates if gate and gate.measured for model in gate.models) or oracle.pinned_models

@@ -1,0 +1,1 @@
+"""Writing, sealing, shipping and reading the log's segments."""

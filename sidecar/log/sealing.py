@@ -1,0 +1,54 @@
+"""Compressing segments that nobody writes any more, and deleting old ones."""
+
+import fcntl
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from sidecar.core.zstd import zstd
+from sidecar.log import segments
+
+_ABANDONED_EMPTY_S = 60
+
+
+def seal_finished(directory: Path, now: float) -> None:
+    """Seal every segment whose lock is free: this process's finished ones, and those of processes that died."""
+    for path in segments.own(directory, segments.OPEN):
+        with suppress(FileNotFoundError), path.open("rb") as source:
+            try:
+                fcntl.flock(source, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                continue
+            status = os.fstat(source.fileno())
+            # A writer creates its file an instant before it locks it.
+            if not status.st_nlink or (not status.st_size and now - status.st_mtime < _ABANDONED_EMPTY_S):
+                continue
+            if status.st_size:
+                _compress(source, segments.sealed_path(path))
+            path.unlink()
+
+
+def delete_old(directory: Path, before: float, *, must_be_archived: bool) -> None:
+    for path in segments.own(directory, segments.SEALED):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime >= before:
+                continue
+            if not must_be_archived or segments.receipt_path(path).exists():
+                path.unlink()
+                segments.receipt_path(path).unlink()
+
+
+def _compress(source: BinaryIO, target: Path) -> None:
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        with open(partial, "wb", opener=segments.private) as file:
+            with zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1}) as compressed:
+                shutil.copyfileobj(source, compressed, 2**20)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    segments.sync_directory(target.parent)

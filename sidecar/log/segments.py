@@ -1,0 +1,118 @@
+"""Segment files: their names, finding them, and reading their lines."""
+
+import gzip
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sidecar.core.errors import BadInput
+from sidecar.core.zstd import zstd
+
+OPEN = ".jsonl"
+SEALED = ".jsonl.zst"
+_SUFFIXES = (OPEN, SEALED, ".jsonl.gz")
+#: What reading damaged compressed data raises.
+DAMAGE = (EOFError, zstd.ZstdError, gzip.BadGzipFile, zlib.error)
+_OWN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12}\.jsonl")
+
+
+def new_name(now: float) -> str:
+    """Sorts by time, and is unique without any agreement between writers."""
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1e6):06d}Z-{os.urandom(6).hex()}{OPEN}"
+
+
+def sealed_path(path: Path) -> Path:
+    return path.with_name(path.name + ".zst")
+
+
+def receipt_path(sealed: Path) -> Path:
+    return sealed.with_name(f".{sealed.name}.archived")
+
+
+def own(directory: Path, suffix: str) -> list[Path]:
+    """The segments that a sidecar named, oldest first. Upkeep touches no other file."""
+    return [directory / name for name in sorted(_names(directory)) if name.endswith(suffix) and _OWN_NAME.match(name)]
+
+
+def unarchived(directory: Path) -> list[Path]:
+    names = set(_names(directory))
+    return [path for path in own(directory, SEALED) if receipt_path(path).name not in names]
+
+
+def _names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An opener for files that only their user may read."""
+    return os.open(path, flags, 0o600)
+
+
+def sync_directory(directory: Path) -> None:
+    """Make a new file's name as durable as its content."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def find(source: Path) -> list[Path]:
+    """The segments at or below `source`, by name. One that is being sealed is listed once."""
+    if source.is_file():
+        return [source]
+    if not source.is_dir():
+        raise BadInput(f"{source}: no such file or directory")
+    if not os.access(source, os.R_OK | os.X_OK):
+        raise BadInput(f"{source}: permission denied; a log is private to the user that wrote it")
+    found = {path for path in source.rglob("*.jsonl*") if path.name.endswith(_SUFFIXES) and not path.is_dir()}
+    return sorted((path for path in found if sealed_path(path) not in found), key=lambda path: (path.name, path))
+
+
+@contextmanager
+def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
+    """The segments of directories, files and s3:// addresses, as local files that last as long as the block."""
+    with TemporaryDirectory(prefix="sidecar-log-") as scratch:
+        paths: list[Path] = []
+        for number, source in enumerate(sources):
+            if source.startswith("s3://"):
+                from sidecar.log.bucket import Bucket
+
+                paths += Bucket(source).download(Path(scratch, str(number)), _SUFFIXES)
+            else:
+                paths += find(Path(source))
+        yield list({path.resolve(): path for path in paths}.values())
+
+
+def open_segment(path: Path) -> BufferedIOBase:
+    """Open a segment for reading, even one that was sealed after it was listed."""
+    try:
+        if path.suffix == ".zst":
+            return zstd.ZstdFile(path)
+        if path.suffix == ".gz":
+            return gzip.GzipFile(path)
+        return path.open("rb")
+    except FileNotFoundError:
+        if path.suffix == OPEN:
+            return open_segment(sealed_path(path))
+        raise BadInput(f"{path}: removed while it was being read") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+
+
+def lines(path: Path) -> Iterable[bytes]:
+    """A segment's lines. Where compressed data is cut off, the rest is given as one torn line."""
+    with open_segment(path) as file:
+        try:
+            yield from file
+        except DAMAGE:
+            yield b"{"

@@ -1,0 +1,1 @@
+"""Calling one oracle: transports, deadline, breaker and pin watch. Every failure leaves here as a reason."""

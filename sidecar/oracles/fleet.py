@@ -1,0 +1,28 @@
+"""The configured oracles, each with its transport."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from sidecar.config.settings import OracleSettings, Settings
+from sidecar.oracles.command import CommandTransport
+from sidecar.oracles.http import Connections, HttpTransport
+from sidecar.oracles.oracle import Oracle
+from sidecar.oracles.transport import Transport
+
+Transports = Callable[[OracleSettings], Transport]
+
+
+@asynccontextmanager
+async def live_transports() -> AsyncIterator[Transports]:
+    connections = Connections()
+    try:
+        yield lambda oracle: CommandTransport(oracle) if oracle.command else HttpTransport(oracle, connections)
+    finally:
+        await connections.close()
+
+
+def build_oracles(settings: Settings, transports: Transports) -> dict[str, Oracle]:
+    return {
+        name: Oracle(oracle, transports(oracle), settings.expected_models(oracle))
+        for name, oracle in settings.oracles.items()
+    }

@@ -1,0 +1,57 @@
+"""The narrow interface that HTTP, command and recorded oracles share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import msgspec
+
+from sidecar.core.answer import OracleAnswer
+from sidecar.core.consult import Asked
+from sidecar.core.reasons import Reason
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    method: str = "POST"
+    #: Below the oracle's `url`.
+    path: str
+    query: str = ""
+    headers: Headers = (("Content-Type", "application/json"),)
+    #: The caller's own credential headers, which go out only when the oracle holds no key.
+    credentials: Headers = ()
+    body: bytes = b""
+
+    # What the body asks.
+    model: str | None = None
+    input: bytes = b"null"
+    asked: tuple[Asked, ...] = ()
+    opaque: bool = False
+
+    @property
+    def is_question(self) -> bool:
+        """Listing the models says nothing about whether the oracle can answer."""
+        return self.method == "POST"
+
+
+class Reply(msgspec.Struct, frozen=True):
+    #: 0 for an error that came without a status.
+    status: int
+    #: Decompressed.
+    body: bytes
+    headers: Mapping[str, str] = {}
+    #: From a recording: the model and the answers as they were first read.
+    recorded: tuple[str | None, tuple[OracleAnswer, ...]] | None = None
+
+
+class Failure(Exception):
+    """No reply came."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Transport(Protocol):
+    async def send(self, call: Call) -> Reply:
+        """Raises Failure. The deadline arrives as cancellation, which must release everything."""

@@ -1,0 +1,39 @@
+"""Requests that are no consult: the caller's mistake, answered with a 4xx that names it."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    NOT_JSON = "not_json"
+    TOO_DEEP = "too_deep"
+    INVALID_REQUEST = "invalid_request"
+    BAD_ENCODING = "bad_encoding"
+    UNAUTHORIZED = "unauthorized"
+    CROSS_ORIGIN = "cross_origin"
+    UNKNOWN_NAME = "unknown_name"
+    UNKNOWN_ROUTE = "unknown_route"
+    WRONG_METHOD = "wrong_method"
+    TOO_SLOW = "too_slow"
+    TOO_LARGE = "too_large"
+    UNKNOWN_ENCODING = "unknown_encoding"
+
+
+_STATUS = {
+    Cause.UNAUTHORIZED: 401,
+    Cause.CROSS_ORIGIN: 403,
+    Cause.UNKNOWN_NAME: 404,
+    Cause.UNKNOWN_ROUTE: 404,
+    Cause.WRONG_METHOD: 405,
+    Cause.TOO_SLOW: 408,
+    Cause.TOO_LARGE: 413,
+    Cause.UNKNOWN_ENCODING: 415,
+}
+
+
+class Rejected(Exception):
+    def __init__(self, cause: Cause, message: str, allow: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.status = _STATUS.get(cause, 400)
+        #: The methods that the route does take.
+        self.allow = allow

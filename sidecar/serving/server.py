@@ -1,0 +1,136 @@
+"""The process's life: bind, serve, reload, and drain on a signal."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from sidecar.config.loader import Loader
+from sidecar.config.settings import Address, Settings
+from sidecar.core.consult import Consult
+from sidecar.core.errors import BadInput, MissingExtra
+from sidecar.log.store import LogStore
+from sidecar.oracles.fleet import Transports, live_transports
+from sidecar.serving.app import build_app
+from sidecar.serving.gauges import Gauges
+from sidecar.serving.reload import keep_reloading
+from sidecar.serving.service import Service
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Longer than any deadline, which is what really bounds the drain.
+_DRAIN_LIMIT_S = 660
+_BACKLOG = 4096
+
+
+@dataclass(frozen=True)
+class Running:
+    service: Service
+    url: str
+    admin_url: str | None
+
+
+@asynccontextmanager
+async def running(
+    settings: Settings, transports: Transports | None = None, environment: Mapping[str, str] | None = None
+) -> AsyncIterator[Running]:
+    """A sidecar that listens for as long as the block lasts, and then drains."""
+    async with AsyncExitStack() as stack:
+        readers = _tracing(environment or {}, stack)
+        log = LogStore(settings.log).__enter__()
+        stack.push_async_callback(asyncio.to_thread, log.__exit__)
+        transports = transports or await stack.enter_async_context(live_transports())
+        service = Service(settings, transports, log, readers)
+        service.metrics.registry.register(Gauges(service))
+
+        # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.
+        admin_url = None
+        if settings.admin_listen:
+            admin_url = await _listen(build_app(service, admin_only=True), settings.admin_listen, stack)
+        stack.push_async_callback(service.close)
+        url = await _listen(build_app(service), settings.listen, stack)
+        stack.callback(setattr, service, "draining", True)
+        yield Running(service, url, admin_url)
+
+
+async def serve(loader: Loader, load: Callable[[], Settings], transports: Transports | None = None) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    stop, reload = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload)):
+        loop.add_signal_handler(number, event.set)
+    settings = load()
+    async with running(settings, transports, loader.environment) as sidecar:
+        _tune_process()
+        reloading = asyncio.create_task(keep_reloading(sidecar.service, loader, reload, load))
+        logger.info("listening on %s", sidecar.url)
+        if sidecar.admin_url:
+            logger.info("metrics and health also on %s", sidecar.admin_url)
+        for name in settings.oracles:
+            logger.info("oracle %s: base URL %s/proxy/%s", name, sidecar.url, name)
+        for name, decision in settings.decisions.items():
+            logger.info("decision %s (%s): POST %s/v1/decide/%s", name, decision.mode, sidecar.url, name)
+        if settings.disabled:
+            logger.warning("the kill switch is on, so no oracle will be asked")
+        await stop.wait()
+        logger.info("draining")
+        reloading.cancel()
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine, on uvloop where that is installed."""
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        return asyncio.run(main)
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(main)
+
+
+async def _listen(app: web.Application, address: Address, stack: AsyncExitStack) -> str:
+    # Bodies are inflated by our own code, which stops at the limit.
+    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_LIMIT_S)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, address.host, address.port, backlog=_BACKLOG).start()
+    except OSError as error:
+        raise BadInput(f"cannot listen on {address}: {error.strerror}") from None
+    return f"http://{Address(address.host, runner.addresses[0][1])}"
+
+
+def _tracing(environment: Mapping[str, str], stack: AsyncExitStack) -> list[Callable[[Consult], None]]:
+    if not (environment.get("OTEL_EXPORTER_OTLP_ENDPOINT") or environment.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
+        return []
+    try:
+        from sidecar.serving.tracing import Tracing
+    except ImportError:
+        # The variable may be set for the whole pod, so its presence is no reason to stop.
+        logger.warning("%s", MissingExtra("Sending spans", "otel"))
+        return []
+    tracing = Tracing()
+    stack.push_async_callback(asyncio.to_thread, tracing.close)
+    return [tracing.add]
+
+
+def _tune_process() -> None:
+    # Start-up's objects live for ever, and collecting among them would pause every consult in a burst.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    # A thread that works on a large body should hand the interpreter back quickly.
+    sys.setswitchinterval(0.001)
+    # A consult in flight holds two sockets, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

@@ -1,0 +1,52 @@
+"""`/status`: the state behind the gauges, for a person with curl."""
+
+from typing import Any
+
+from sidecar import __version__
+from sidecar.core.records import timestamp
+from sidecar.oracles.oracle import Oracle
+from sidecar.serving.service import Service
+
+
+def status(service: Service) -> dict[str, Any]:
+    settings = service.pipeline.settings
+    return {
+        "version": __version__,
+        "disabled": settings.disabled,
+        "reload_error": service.reload_error,
+        "log": {"failing": service.log.writer.failing, "archive_backlog": service.log.backlog[0]},
+        "oracles": {name: _oracle(oracle) for name, oracle in service.pipeline.oracles.items()},
+        "decisions": {
+            name: {
+                "mode": decision.mode,
+                "oracles": decision.oracles,
+                "fingerprints": decision.fingerprints,
+                "gates": {
+                    oracle: {
+                        "scalar": gate.scalar,
+                        "operator": gate.operator,
+                        "threshold": gate.threshold,
+                        "measured": gate.measured,
+                        "reason": gate.reason,
+                        "misfit": service.misfits[oracle, name],
+                    }
+                    for oracle, gate in decision.gates.items()
+                },
+            }
+            for name, decision in settings.decisions.items()
+        },
+    }
+
+
+def _oracle(oracle: Oracle) -> dict[str, Any]:
+    settings, watch = oracle.settings, oracle.state.watch
+    return {
+        "protocol": settings.protocol.name,
+        "pin": settings.pin,
+        "pin_retired": watch.pin_retired,
+        "retires_at": watch.retires_at and timestamp(watch.retires_at),
+        "model_drift": watch.drift,
+        "credential_fault": settings.key_fault or watch.key_fault,
+        "breaker": oracle.state.breaker.state,
+        "in_flight": oracle.state.in_flight,
+    }

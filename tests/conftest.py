@@ -1,0 +1,58 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings
+
+import tests.support.guard.sitecustomize  # noqa: F401
+from tests.support.harness import start_sidecar
+from tests.support.oracle import FakeOracle
+from tests.support.processes import Processes
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_AMBIENT = ("AWS_", "OPENAI_", "TYPESAFE_", "OTEL_", "SIDECAR_")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_ambient_credentials_or_proxies():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(_AMBIENT) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def oracle(stack):
+    return await stack.enter_async_context(FakeOracle())
+
+
+@pytest.fixture
+async def backup(stack):
+    return await stack.enter_async_context(FakeOracle())
+
+
+@pytest.fixture
+def start(stack, oracle, tmp_path):
+    """Start a sidecar in this process, with oracle `jev` and decision `queue`; arguments are laid over those."""
+
+    async def start(**changes):
+        return await start_sidecar(stack, tmp_path, oracle.url, **changes)
+
+    return start
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as processes:
+        yield processes

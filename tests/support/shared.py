@@ -1,0 +1,29 @@
+"""Things that are not part of the project: outside data, and programs that may not be installed."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT.parent / "shared" / "data"
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"the outside data file ../shared/data/{name} is not here")
+    return DATA / name
+
+
+def find_program(*names):
+    search = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools" / "bin"), "/usr/sbin"])
+    return next(filter(None, (shutil.which(name, path=search) for name in names)), None)
+
+
+def program(*names):
+    """The first of these programs that is installed. Without one a test skips, except in CI."""
+    if found := find_program(*names):
+        return found
+    give_up = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+    return give_up(f"{names[0]} is not installed; .ci/install installs it")
