@@ -13,6 +13,13 @@ COMMANDS = {
     "serve": "Run the sidecar.",
     "doctor": "Check the configuration and the environment.",
     "log": "Read the log.",
+    "outcomes": "Add a file of outcomes to the log.",
+    "grade": "Say whether the oracle should override, and at what threshold.",
+    "backfill": "Send recorded inputs through the live oracle into a log.",
+    "compare": "Pair two models or wordings on the same cases.",
+    "record": "Freeze graded consults as a fixture.",
+    "check": "Replay a fixture offline against the configuration.",
+    "audit": "Test the judge itself, live.",
     "demo": "Walk through the whole idea with a real local oracle.",
 }
 

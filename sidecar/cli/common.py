@@ -3,18 +3,24 @@
 import logging
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sidecar.config.loader import DEFAULT_PATH, Loader
 from sidecar.config.schema import Log
+from sidecar.config.settings import LogSettings
 from sidecar.core.errors import BadInput
+from sidecar.log import segments
 
 
-def loader_for(config: Path | None, overrides: dict[str, Any] | None = None) -> Loader:
+def loader_for(config: Path | None, fixture: Path | None = None) -> Loader:
+    """For commands that take no requests. A fixture's directory may hold its own configuration."""
+    if config is None and fixture and (fixture / DEFAULT_PATH).exists():
+        config = fixture / DEFAULT_PATH
     if config is None and not DEFAULT_PATH.exists():
         raise BadInput(f"there is no {DEFAULT_PATH} here; name the configuration with --config")
-    return Loader(config or DEFAULT_PATH, os.environ, overrides or {})
+    return Loader(config or DEFAULT_PATH, os.environ, serving=False)
 
 
 def loader_for_serving(
@@ -26,7 +32,7 @@ def loader_for_serving(
             raise BadInput("--protocol and --pin go with --url; in a file, they are keys of [oracles.NAME]")
         if config is None and not DEFAULT_PATH.exists():
             raise BadInput(f"there is no {DEFAULT_PATH} here; give --config FILE, or --url URL for one oracle")
-        return loader_for(config, overrides)
+        return Loader(config or DEFAULT_PATH, os.environ, overrides)
     if config is not None:
         raise BadInput("give --config or --url, not both")
     oracle = {name: value for name, value in (("url", url), ("protocol", protocol), ("pin", pin)) if value is not None}
@@ -35,11 +41,27 @@ def loader_for_serving(
 
 def log_sources(named: tuple[str, ...], config: Path | None) -> tuple[str, ...]:
     """The logs that were named, or else the configuration's."""
-    if named:
-        return named
-    if config is None and not DEFAULT_PATH.exists():
-        return (Log().dir,)
-    return (str(loader_for(config).load().log.directory),)
+    return named or (str(log_settings(config).directory),)
+
+
+def log_settings(config: Path | None, directory: Path | None = None) -> LogSettings:
+    """The configuration's log, or the default one; another directory is not archived."""
+    if directory is None and (config or DEFAULT_PATH.exists()):
+        return loader_for(config).load_log()
+    return LogSettings(directory=directory or Path(Log().dir))
+
+
+def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Whole or not at all, since a running sidecar may be watching the file."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with open(partial, "wb", opener=segments.private if private else None) as file:
+            file.write(content)
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def log_to_stderr(level: int = logging.INFO) -> None:

@@ -3,7 +3,7 @@ import logging
 from pathlib import Path
 
 from sidecar.cli.common import loader_for_serving
-from sidecar.cli.terminal import console, table
+from sidecar.cli.terminal import console, say, table
 from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core.errors import Exit
@@ -35,7 +35,7 @@ def run(
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         findings += asyncio.run(probe_all(settings))
     for finding in findings:
-        console().print(f"{finding.level}: {finding.text}", style=_STYLES[finding.level], soft_wrap=True)
+        say(f"{finding.level}: {finding.text}", style=_STYLES[finding.level])
     return _conclude(findings)
 
 
@@ -47,5 +47,5 @@ def _conclude(findings: list[Finding]) -> Exit:
     for level, code in (("fault", Exit.BAD_INPUT), ("failed", Exit.NO), ("deferred", Exit.DEFERRED)):
         if level in levels:
             return code
-    console().print("No faults.")
+    say("No faults.")
     return Exit.YES

@@ -1,22 +1,20 @@
-import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
+from sidecar.cli import extras
 from sidecar.cli.common import log_sources
+from sidecar.cli.options import moment
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.log import following, reading, segments
 from sidecar.log.selection import Selection
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _ROW = "{:<19}  {:<32}  {:<7}  {:<14}  {:<15}  {:<14}  {:<14}  {:>5}  {:>7}"
 
 
@@ -28,11 +26,12 @@ def run(
     key: str | None = None,
     decision: str | None = None,
     oracle: str | None = None,
-    reason: Annotated[list[str] | None, Parameter(negative_iterable=())] = None,
+    reason: list[str] | None = None,
     type: str | None = None,
     since: str | None = None,
     until: str | None = None,
     follow: bool = False,
+    parquet: Path | None = None,
 ) -> Exit:
     """Read the log, oldest first.
 
@@ -49,26 +48,39 @@ def run(
         since: From this time: 2026-12-25T09:00 (UTC unless it has an offset), or 15m, 2h, 7d ago.
         until: Before this time.
         follow: Keep printing records as they are written.
+        parquet: Write the chosen consults to this file as a flat table, with their outcomes.
     """
     if unknown := [name for name in reason or () if name not in set(Reason)]:
         raise BadInput(f"--reason {unknown[0]!r} is not a reason; they are {', '.join(Reason)}")
     if type not in (None, "consult", "outcome", "probe"):
         raise BadInput("--type must be consult, outcome or probe")
     selection = Selection(
-        id, key, decision, oracle, frozenset(reason or ()), type, _moment("--since", since), _moment("--until", until)
+        id, key, decision, oracle, frozenset(reason or ()), type, moment("--since", since), moment("--until", until)
     )
     sources, skipped = log_sources(sources, config), reading.Skipped()
+    if parquet and (follow or json):
+        raise BadInput("--parquet goes with neither --follow nor --json")
     if follow:
         with suppress(KeyboardInterrupt):
             _print(filter(selection.matches, following.follow(sources, skipped)), json, flush=True)
         return Exit.YES
     with segments.gathered(sources) as paths:
-        count = _print(filter(selection.matches, reading.read(paths, skipped)), json)
+        found = reading.read(paths, skipped)
+        count = _export(found, selection, parquet) if parquet else _print(filter(selection.matches, found), json)
     if skipped.torn:
         print(f"sidecar: skipped {skipped.torn} torn or foreign lines", file=sys.stderr)
     if not count:
         print(f"sidecar: no matching record in {', '.join(sources)}", file=sys.stderr)
     return Exit.NO if id and not count else Exit.YES
+
+
+def _export(records: Iterable[reading.Record], selection: Selection, target: Path) -> int:
+    extras.require("grade", "--parquet")
+    from sidecar.grading.export import export_parquet
+
+    count = export_parquet((r for r in records if r.type == "outcome" or selection.matches(r)), target)
+    print(f"Wrote {count:,} rows to {target}.", file=sys.stderr)
+    return count
 
 
 def _print(records: Iterable[reading.Record], json: bool, *, flush: bool = False) -> int:
@@ -107,15 +119,3 @@ def _row(record: reading.Record) -> str:
 
 def _cell(value: Any) -> str:
     return printable("" if value is None else value if isinstance(value, str) else dumps(value, ensure_ascii=False), 32)
-
-
-def _moment(flag: str, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        if found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: float(found[1])})
-        moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise BadInput(f"{flag} must be like 2026-12-25, 2026-12-25T09:00 or 15m, not {text!r}") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

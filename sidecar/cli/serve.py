@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from sidecar.cli.common import loader_for_serving, log_to_stderr
+from sidecar.cli.common import loader_for, loader_for_serving, log_to_stderr
 from sidecar.serving import server
 
 
@@ -13,6 +13,8 @@ def run(
     pin: str | None = None,
     listen: str | None = None,
     log_dir: Path | None = None,
+    replay: list[Path] | None = None,
+    fail: str | None = None,
 ) -> None:
     """Run the sidecar.
 
@@ -23,10 +25,20 @@ def run(
         pin: With --url: the exact model version to ask for.
         listen: host:port, in place of the configuration's. Port 0 takes a free one.
         log_dir: The log's directory, in place of the configuration's.
+        replay: Answer from this fixture, and never call an oracle. May be repeated.
+        fail: End every consult with this reason, such as timeout, and never call an oracle.
     """
     overrides: dict[str, Any] = {} if listen is None else {"listen": listen}
     if log_dir is not None:
         overrides["log"] = {"dir": str(log_dir.absolute())}
+    if replay and config is None and url is None:
+        config = loader_for(None, replay[0]).path
     loader = loader_for_serving(config, url, protocol, pin, overrides)
     log_to_stderr()
-    server.run(server.serve(loader, loader.load))
+    if replay or fail is not None:
+        from sidecar.offline.stand_in import stand_in
+
+        with stand_in(loader, replay or (), fail, log_dir) as offline:
+            server.run(server.serve(loader, offline.load, offline.transports))
+    else:
+        server.run(server.serve(loader, loader.load))

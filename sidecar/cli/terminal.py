@@ -1,13 +1,19 @@
 """Terminal output in which users' text stays text: no markup is read, and control characters are spelled out."""
 
+import json
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from sidecar.core.text import printable
+
+if TYPE_CHECKING:
+    from sidecar.grading.sections import Section
 
 
 @cache
@@ -17,6 +23,23 @@ def console(*, stderr: bool = False) -> Console:
     if not plain.is_terminal:
         plain.width = 400
     return plain
+
+
+def say(*lines: str, style: str | None = None, stderr: bool = False) -> None:
+    for line in lines:
+        out = console(stderr=stderr)
+        out.print(printable(line, 20_000), style=style, soft_wrap=not out.is_terminal)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_section(section: "Section") -> None:
+    say(section.title, style="bold")
+    if section.rows:
+        console().print(table(section.headings, section.rows, numbers=section.numbers))
+    say(*section.paragraphs, "")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[int] = ()) -> Table:

@@ -24,6 +24,8 @@ class Loader:
     environment: Mapping[str, str]
     #: Keys from the command line, laid over the file's.
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    #: False for commands that take no requests, and so need no token.
+    serving: bool = True
 
     #: What the last load read, whether or not it succeeded.
     files: dict[Path, Stamp] = field(default_factory=dict, init=False)
@@ -32,19 +34,15 @@ class Loader:
 
     def load(self) -> Settings:
         """Raises BadInput, listing every fault that was found."""
-        checker = Checker(self.environment, schema.FREE_TEXT)
-        # Not resolved: Kubernetes swaps the directory that a mounted file links to.
-        context = Context(self.path.absolute().parent if self.path else Path.cwd(), self.environment, checker)
-        self.files, self.origins = context.files, checker.origins
-        table = read_toml(context.watched(str(self.path.absolute()))) if self.path else {}
-        source = str(self.path or "the command line")
-        file = self.written = checker.read(_overlay(table, self.overrides), schema.File, source)
+        context, table = self._begin()
+        checker, source = context.checker, str(self.path or "the command line")
+        file = self.written = checker.read(table, schema.File, source)
 
         if not file.oracles:
             checker.fault("oracles", "there must be at least one [oracles.NAME] table")
         if self.environment.get(KILL_SWITCH, "0") not in ("0", "1"):
             checker.fault(KILL_SWITCH, f"must be 1, 0 or unset, not {self.environment[KILL_SWITCH]!r}")
-        listen, token = _address("listen", file.listen, checker), _token(file, context)
+        listen, token = _address("listen", file.listen, checker), _token(file, context) if self.serving else None
         admin_listen = _address("admin_listen", file.admin_listen, checker) if file.admin_listen else None
         if not (is_loopback(listen.host) or file.token_env or file.allow_anonymous):
             checker.fault("listen", "an address beyond loopback needs token_env, or allow_anonymous = true")
@@ -65,6 +63,19 @@ class Loader:
             oracles=oracles,
             decisions={name: decision for name, decision in decisions.items() if decision},
         )
+
+    def load_log(self) -> LogSettings:
+        """Only `[log]`, so that a log can be read and graded before the gate file that the rest names exists."""
+        context, table = self._begin()
+        return _log(context.checker.read({"log": table.get("log", {})}, schema.File, str(self.path)).log, context)
+
+    def _begin(self) -> tuple[Context, dict[str, Any]]:
+        checker = Checker(self.environment, schema.FREE_TEXT)
+        # Not resolved: Kubernetes swaps the directory that a mounted file links to.
+        context = Context(self.path.absolute().parent if self.path else Path.cwd(), self.environment, checker)
+        self.files, self.origins = context.files, checker.origins
+        table = read_toml(context.watched(str(self.path.absolute()))) if self.path else {}
+        return context, _overlay(table, self.overrides)
 
     def stamps_now(self) -> dict[Path, Stamp]:
         return {path: stamp(path) for path in self.files}

@@ -124,11 +124,11 @@ class DecisionSettings:
 @dataclass(frozen=True, kw_only=True)
 class LogSettings:
     directory: Path
-    privacy: Privacy
-    segment_bytes: float
-    segment_age_s: float
-    keep_days: float | None
-    archive: str | None
+    privacy: Privacy = field(default_factory=Privacy)
+    segment_bytes: float = 64 * 2**20
+    segment_age_s: float = 3600
+    keep_days: float | None = None
+    archive: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -88,6 +88,8 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     criteria: bytes | None = None
     own_answer: bytes | None = None
     emitted: bytes | None = None
+    #: Set by `sidecar backfill`: the row that was sent again.
+    backfill_of: str | None = None
 
     # The drop-in route only: the HTTP status that the caller got, and a hash of any files sent with the input.
     status: int | None = None

@@ -71,6 +71,11 @@ def outcome_records(outcomes: Iterable[Outcome], now: float) -> bytes:
     )
 
 
+def batch_of(outcome_lines: bytes) -> str:
+    """What the ids of these outcome records start with."""
+    return str(jsontext.parse(outcome_lines.partition(b"\n")[0])["id"][:-6])
+
+
 def _head(type: str, id: str, ts: float) -> dict[str, Any]:
     return {"v": VERSION, "type": type, "id": id, "ts": timestamp(ts)}
 
@@ -87,6 +92,7 @@ def _summary(consult: Consult) -> dict[str, Any]:
         "key": consult.key,
         "own_version": consult.own_version,
         "trace_id": consult.traceparent and consult.traceparent[3:35],
+        "backfill_of": consult.backfill_of,
         "elapsed_ms": round(consult.elapsed_s * 1000, 3),
         "own_answer": _raw(consult.own_answer),
         "emitted": {"answer": _raw(consult.emitted), "source": consult.source}

@@ -40,6 +40,10 @@ def own(directory: Path, suffix: str) -> list[Path]:
     return [directory / name for name in sorted(_names(directory)) if name.endswith(suffix) and _OWN_NAME.match(name)]
 
 
+def is_own(path: Path) -> bool:
+    return bool(_OWN_NAME.match(path.name))
+
+
 def unarchived(directory: Path) -> list[Path]:
     names = set(_names(directory))
     return [path for path in own(directory, SEALED) if receipt_path(path).name not in names]

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sidecar.config.settings import OracleSettings
-from sidecar.core.consult import Leg
+from sidecar.core.consult import Asked, Leg
 from sidecar.core.reasons import KEY_FAULTS, ORACLE_FAULTS, Reason
 from sidecar.core.text import printable
 from sidecar.oracles import bodies, secrets
 from sidecar.oracles.breaker import Breaker
 from sidecar.oracles.reading import Reading, read_reply
-from sidecar.oracles.transport import Call, Failure, Reply, Transport
+from sidecar.oracles.transport import Call, Failure, Headers, Reply, Transport
 from sidecar.oracles.watch import Watch
 from sidecar.protocols import notices
 
@@ -56,6 +56,19 @@ class Oracle:
                 self.state.watch.key_fault = None
             if self.expected_models != old.expected_models:
                 self.state.watch.drift = False
+
+    def question_call(self, asked: Asked, input: bytes, headers: Headers = (), credentials: Headers = ()) -> Call:
+        """The sidecar's own request for one question."""
+        settings = self.settings
+        return Call(
+            path=settings.path,
+            headers=(("Content-Type", "application/json"), *headers),
+            credentials=credentials,
+            body=settings.protocol.build(asked.id, asked.question, input, settings.model),
+            model=settings.model,
+            input=input,
+            asked=(asked,),
+        )
 
     async def ask(self, call: Call, budget_s: float, *, fair: bool = True) -> tuple[Leg, Reply | None]:
         """Returns within the budget and never raises. `fair` says that a timeout would be the oracle's own fault."""

@@ -6,6 +6,8 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from sidecar.core.consult import Asked, Leg
 from sidecar.core.reasons import ORACLE_FAULTS, Reason
 from sidecar.oracles.oracle import Oracle
@@ -22,21 +24,16 @@ _WORTH_REPEATING = ORACLE_FAULTS | {Reason.RATE_LIMITED}
 
 
 async def probe(oracle: Oracle) -> Leg:
-    settings = oracle.settings
-    sent, accepted = settings.protocol.probe
-    call = Call(
-        path=settings.path,
-        body=settings.protocol.build("probe", sent, b'"Hello"', settings.model),
-        model=settings.model,
-        asked=(Asked("probe", accepted, "probe"),),
-    )
+    sent, accepted = oracle.settings.protocol.probe
+    call = oracle.question_call(Asked("probe", sent, "probe"), b'"Hello"')
+    call = replace(call, asked=(Asked("probe", accepted, "probe"),))
     return (await oracle.call(call, _budget_s(oracle)))[0]
 
 
 async def read_listing(oracle: Oracle) -> None:
     """Some vendors date a model's retirement in their list of models, which costs nothing to fetch."""
     if oracle.settings.pin and oracle.settings.models_path:
-        await oracle.call(Call(method="GET", path=oracle.settings.models_path, headers=()), _budget_s(oracle))
+        await oracle.call(Call(method="GET", path=oracle.settings.models_path), _budget_s(oracle))
 
 
 async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:

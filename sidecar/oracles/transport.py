@@ -17,7 +17,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     #: Below the oracle's `url`.
     path: str
     query: str = ""
-    headers: Headers = (("Content-Type", "application/json"),)
+    headers: Headers = ()
     #: The caller's own credential headers, which go out only when the oracle holds no key.
     credentials: Headers = ()
     body: bytes = b""

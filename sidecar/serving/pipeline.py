@@ -25,8 +25,6 @@ logger = logging.getLogger(__name__)
 #: A timeout counts against an oracle only if it was given at least this share of its time.
 FAIR_SHARE = 0.75
 
-_JSON = (("Content-Type", "application/json"),)
-
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """What any request brings beside its question."""
@@ -53,6 +51,7 @@ class DecideRequest(msgspec.Struct, frozen=True, kw_only=True):
     own_answer: bytes
     criteria: bytes | None = None
     question: Question
+    backfill_of: str | None = None
 
 
 @dataclass
@@ -133,7 +132,8 @@ class Pipeline:
         oracle = self.oracles[name]
         asked = Asked(decision.name, request.question, decision.fingerprints[name], request.own_answer)
         try:
-            call = await by_size(len(request.input), _call, oracle, asked, request)
+            passed = request.arrival.trace_headers, request.arrival.credentials
+            call = await by_size(len(request.input), oracle.question_call, asked, request.input, *passed)
             leg, _ = await self._ask(oracle, call, request.arrival, start, decision.deadline_s)
             return apply_gate(decision, leg, request.arrival.own_version)
         except Exception as error:
@@ -169,6 +169,7 @@ class Pipeline:
             criteria=request.criteria,
             own_answer=request.own_answer,
             emitted=request.own_answer,
+            backfill_of=request.backfill_of,
         )
 
     async def _finish(self, consult: Consult, arrival: Arrival, waited_s: float = 0.0) -> Consult:
@@ -202,16 +203,3 @@ def apply_gate(decision: DecisionSettings, leg: Leg, own_version: str | None) ->
         gate=None if misfit else gate,
     )
     return replace(leg, reason=reason, gate=gate, misfit=misfit)
-
-
-def _call(oracle: Oracle, asked: Asked, request: DecideRequest) -> Call:
-    settings = oracle.settings
-    return Call(
-        path=settings.path,
-        headers=(*_JSON, *request.arrival.trace_headers),
-        credentials=request.arrival.credentials,
-        body=settings.protocol.build(asked.id, asked.question, request.input, settings.model),
-        model=settings.model,
-        input=request.input,
-        asked=(asked,),
-    )

@@ -10,14 +10,13 @@ import orjson
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from sidecar.config.settings import OracleSettings
 from sidecar.core import records
 from sidecar.core.consult import Consult
 from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.oracles import bodies
 from sidecar.oracles.transport import Call
-from sidecar.serving import headers, requests
+from sidecar.serving import headers, replies, requests
 from sidecar.serving.access import check_access
 from sidecar.serving.rejection import Cause, Rejected
 from sidecar.serving.service import Service
@@ -46,18 +45,7 @@ class Routes:
         asked = await bodies.by_size(len(body), requests.read_decide, decision, body, arrival)
 
         consult = await pipeline.decide(decision, asked)
-        reply: dict[str, object] = {
-            "answer": orjson.Fragment(consult.emitted or b"null"),
-            "source": consult.source,
-            "reason": consult.reason,
-            "consult_id": consult.id,
-        }
-        if len(consult.legs) > 1:
-            reply["fallback"] = {
-                "oracle": consult.oracle,
-                "after": {leg.oracle: leg.reason for leg in consult.legs[:-1]},
-            }
-        return web.Response(body=orjson.dumps(reply), headers=[_JSON, *_marks(consult)])
+        return web.Response(body=replies.decision(consult), headers=[_JSON, *_marks(consult)])
 
     async def proxy(self, request: web.Request) -> web.Response:
         ts, at, pipeline = time.time(), time.monotonic(), self._service.pipeline
@@ -93,7 +81,9 @@ class Routes:
         consult, reply = await pipeline.forward(oracle, call, arrival, drop_in.attachments)
         status = consult.status or 200
         if reply is None:
-            return web.Response(status=status, body=_sentinel(consult, settings), headers=[_JSON, *_marks(consult)])
+            return web.Response(
+                status=status, body=replies.sentinel(consult, settings), headers=[_JSON, *_marks(consult)]
+            )
         passed = headers.to_caller(reply.headers) if reply.headers else [_JSON]
         return web.Response(status=status, body=reply.body, headers=passed + _marks(consult))
 
@@ -177,15 +167,3 @@ def _named(kind: str, known: Mapping[str, T], name: str) -> T:
 
 def _marks(consult: Consult) -> list[tuple[str, str]]:
     return [("Sidecar-Consult-Id", consult.id), ("Sidecar-Reason", consult.reason.value)]
-
-
-def _sentinel(consult: Consult, oracle: OracleSettings) -> bytes:
-    sentinel = {"sentinel": {"reason": consult.reason, "consult_id": consult.id, "oracle": oracle.name}}
-    if oracle.sentinel_status == 200:
-        empty = oracle.protocol.write_reply((), oracle.model)
-        # A classifier's reply is a list, so there the sentinel is in the headers alone.
-        return orjson.dumps({**empty, **sentinel} if isinstance(empty, dict) else empty)
-    detail = consult.legs[0].detail if consult.legs else "the kill switch is on"
-    return orjson.dumps(
-        {**sentinel, "error": {"message": f"no answer from {oracle.name} ({consult.reason}): {detail}"}}
-    )

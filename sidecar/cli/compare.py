@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sidecar.cli import extras
+from sidecar.cli.common import loader_for
+from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
+from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.config.loader import DEFAULT_PATH
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.gate import Gate
+from sidecar.core.gate_file import GateFile
+
+if TYPE_CHECKING:
+    from sidecar.grading.compare import Comparison
+    from sidecar.grading.rows import GroupId
+
+
+def run(
+    a: str,
+    b: str,
+    /,
+    *,
+    config: Path | None = None,
+    decision: str | None = None,
+    gate: Path | None = None,
+    scalar: str | None = None,
+    where_a: list[str] | None = None,
+    where_b: list[str] | None = None,
+    json: bool = False,
+    files: FileOptions = NO_FILE_OPTIONS,
+) -> Exit:
+    """Pair two models or wordings on the same cases. Exits 1 if B is clearly worse.
+
+    Args:
+        a: The log or file of what is in use.
+        b: The log or file of the candidate.
+        config: The configuration file, for the current gate. Default: sidecar.toml, if it is there.
+        decision: Only this decision.
+        gate: A gate file to try on both sides, in place of the configuration's.
+        scalar: The files' score, where they have several.
+        where_a: Like --where, for A alone, as in model=jev-1.13.0.
+        where_b: Like --where, for B alone.
+        json: Print the comparison as JSON.
+    """
+    extras.require("grade", "sidecar compare")
+    from sidecar.grading.compare import compare
+    from sidecar.grading.sources import Query, open_source
+
+    tried = _read_gate(gate) if gate else None
+    groups = []
+    for name, source, where in (("A", a, where_a), ("B", b, where_b)):
+        query = Query(files.shape(where), scalar or (tried.scalar if tried else None), decision=decision)
+        with open_source([source], query) as opened:
+            groups.append(opened.only_group(f"{name} ({source})", f"--where-{name.lower()}"))
+    comparison = compare(groups[0], groups[1], tried or _configured_gate(config, groups[0].id, decision))
+    if json:
+        print_json(comparison)
+    else:
+        _print(comparison, groups[0].id, groups[1].id)
+    return Exit.DEFERRED if not comparison.pairs else Exit.NO if comparison.b_is_worse else Exit.YES
+
+
+def _read_gate(path: Path) -> Gate:
+    try:
+        return GateFile.decode(path.read_bytes()).gate
+    except (OSError, BadInput) as error:
+        raise BadInput(f"{path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _configured_gate(config: Path | None, group: "GroupId", decision: str | None) -> Gate | None:
+    if (name := decision or group.decision) is None or (config is None and not DEFAULT_PATH.exists()):
+        return None
+    found = loader_for(config).load().decisions.get(name)
+    return found.gates.get(group.oracle or found.oracles[0]) if found else None
+
+
+def _print(comparison: "Comparison", a: "GroupId", b: "GroupId") -> None:
+    say(comparison.headline, style="bold")
+    say(f"A: {a}", f"B: {b}", "")
+    sides = comparison.a, comparison.b
+    rows = [
+        ["right", *(f"{side.right:,} ({side.accuracy or 0:.1%})" for side in sides)],
+        ["cases without a partner", *(f"{side.unpaired:,}" for side in sides)],
+    ]
+    for name in ("overrides", "fixed", "broken") if comparison.gate else ():
+        rows.append([f"gate: {name}", *(f"{(side.gate or {})[name]:,}" for side in sides)])
+    console().print(table(("", "A", "B"), rows, numbers=(1, 2)))
+    low, high = comparison.difference
+    say("", f"B less A is {100 * low:+.1f} to {100 * high:+.1f} points (95%).")
+    if comparison.truth_differs:
+        say(f"{comparison.truth_differs:,} cases were left out, since the sides do not give the same truth for them.")
+    if comparison.gate:
+        gate = "{scalar} {operator} {threshold}".format(**comparison.gate)
+        say(
+            f"Under the current gate, {gate}, the application's answer changes in {comparison.emitted_changed:,} cases."
+        )
+        say("A gate holds only for what it was measured on: grade B before enforcing it.")
+    else:
+        say("No gate was tried; give --gate FILE, or --config.")

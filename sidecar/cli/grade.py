@@ -1,0 +1,88 @@
+from pathlib import Path
+
+from sidecar.cli import extras
+from sidecar.cli.common import log_sources, write_file
+from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions, moment
+from sidecar.cli.terminal import print_json, print_section, say
+from sidecar.core.errors import Exit
+from sidecar.core.gate import Operator
+
+_STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
+
+
+def run(
+    *sources: str,
+    config: Path | None = None,
+    decision: str | None = None,
+    scalar: str | None = None,
+    operator: Operator = ">=",
+    threshold: float | None = None,
+    max_harm: float | None = None,
+    model: str | None = None,
+    grader: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    json: bool = False,
+    html: Path | None = None,
+    write_gate: Path | None = None,
+    files: FileOptions = NO_FILE_OPTIONS,
+) -> Exit:
+    """Say whether the oracle should override the own answer, and at what threshold.
+
+    Args:
+        sources: Logs (directories, segments, s3:// addresses) or CSV, JSON, JSONL and Parquet files. Default: log.dir.
+        config: The configuration file, to find the log. Default: sidecar.toml.
+        decision: Only this decision.
+        scalar: top_probability (the default), margin or confidence; in a file, any column.
+        operator: Whether a score equal to the threshold fires.
+        threshold: Ship at this threshold, if the rows support it.
+        max_harm: Accept this share of harm among the overrides that matter: above 0, at most 0.5.
+        model: The model behind the rows; among several, the one to grade.
+        grader: Who judged the truth, where the rows do not say.
+        since: Only consults from this time: 2026-12-25T09:00 (UTC unless it has an offset), or 7d ago.
+        until: Only consults before this time.
+        json: Print the report as JSON.
+        html: Also write it as a page with charts.
+        write_gate: Write the gate file. Needs exactly one group, and the verdict ship.
+    """
+    extras.require("grade", "sidecar grade")
+    from sidecar.grading.report import build_report, overall
+    from sidecar.grading.sections import intake_section, opening, sections
+    from sidecar.grading.sources import Query, open_source
+    from sidecar.grading.verdict import Grading, Rule
+
+    grader, model = (grader or "").strip() or None, (model or "").strip() or None
+    query = Query(files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until))
+    with open_source(log_sources(sources, config), query) as source:
+        if write_gate and source.groups:
+            source.only_group("--write-gate")
+        rule = Rule(source.scalar, operator, threshold, max_harm, grader)
+        graded = [(grading := Grading(group, rule), build_report(grading)) for group in source.groups]
+    reports, intake = [report for _, report in graded], source.intake
+
+    if html:
+        from sidecar.grading.page import render_page
+
+        write_file(html, render_page(graded, intake).encode(errors="replace"), private=True)
+    shipping = reports[0] if reports and reports[0].gate else None
+    if write_gate and shipping:
+        write_file(write_gate, shipping.gate_file().encode())
+    if json:
+        coverage = {reason: covered._asdict() for reason, covered in intake.coverage.items()}
+        read = {**intake.counts, "columns": intake.columns, "by_reason": coverage, "notes": intake.notes}
+        print_json({"groups": reports, "read": read})
+    else:
+        for report in reports:
+            headline, *rest = opening(report)
+            say(headline, style=_STYLES[report.verdict.exit])
+            say(*rest, "")
+            for section in sections(report):
+                print_section(section)
+        if not reports:
+            say("Cannot grade: no row has both an oracle answer and an own answer.", "", style=_STYLES[Exit.DEFERRED])
+        print_section(intake_section(intake))
+    if write_gate:
+        say(
+            f"Wrote {write_gate}." if shipping else f"Did not write {write_gate}: the verdict is not ship.", stderr=True
+        )
+    return overall(reports)

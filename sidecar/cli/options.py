@@ -1,0 +1,53 @@
+"""Flags that several commands share."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cyclopts import Parameter
+
+from sidecar.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from sidecar.grading.columns import Shape
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+@Parameter(name="*", group="Reading files")
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """
+    Args:
+        map: ROLE=COLUMN, such as truth=label or confidence=reply.answers.q.confidence. May be repeated.
+        where: COLUMN=VALUE or COLUMN!=VALUE. May be repeated.
+        join: Another file with more columns for the same rows. May be repeated.
+        on: What to join on: a column, LEFT=RIGHT, or `line`.
+    """
+
+    map: list[str] = field(default_factory=list)
+    where: list[str] = field(default_factory=list)
+    join: list[Path] = field(default_factory=list)
+    on: str | None = None
+
+    def shape(self, more_conditions: list[str] | None = None) -> "Shape":
+        from sidecar.grading.columns import Shape
+
+        return Shape.parse(self.map, self.where + (more_conditions or []), self.join, self.on)
+
+
+NO_FILE_OPTIONS = FileOptions()
+
+
+def moment(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: float(found[1])})
+        parsed = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise BadInput(f"{flag} must be like 2026-12-25, 2026-12-25T09:00 or 15m, not {text!r}") from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)

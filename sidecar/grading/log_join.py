@@ -1,0 +1,204 @@
+"""Consults joined to their outcomes, in DuckDB.
+
+The log is parsed once, into a narrow Parquet file with a row for each question of each leg. All else reads that.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from sidecar.core import records
+from sidecar.core.errors import BadInput
+from sidecar.grading.tables import literal_path
+from sidecar.log import reading, segments
+
+_QUESTION = """STRUCT(id VARCHAR, fingerprint VARCHAR, options JSON[], has_own_answer BOOL, own_answer JSON,
+    oracle_answer JSON, top_probability DOUBLE, margin DOUBLE, confidence DOUBLE)"""
+_LEG = f"""STRUCT(oracle VARCHAR, reason VARCHAR, requested_model VARCHAR, model VARCHAR, model_assumed BOOL,
+    elapsed_ms DOUBLE, questions {_QUESTION}[])"""
+_COLUMNS = {
+    **dict.fromkeys(("type", "id", "route", "reason", "oracle", "decision", "mode", "key", "own_version"), "VARCHAR"),
+    **dict.fromkeys(("input_hash", "trace_id", "consult_id", "question", "grader", "backfill_of"), "VARCHAR"),
+    "v": "BIGINT",
+    "ts": "TIMESTAMP",
+    "input": "JSON",
+    "own_answer": "JSON",
+    "truth": "JSON",
+    "correct": "BOOL",
+    "legs": f"{_LEG}[]",
+}
+
+_FLATTEN = """
+WITH records AS (
+    SELECT * FROM read_json($paths, format = 'newline_delimited', columns = $columns, ignore_errors = true,
+                            maximum_object_size = $longest, hive_partitioning = false)
+), legs AS (
+    SELECT * EXCLUDE legs, unnest(coalesce(nullif(legs, []), [NULL])) AS leg,
+           generate_subscripts(coalesce(nullif(legs, []), [NULL]), 1) AS leg_number
+    FROM records
+), questions AS (
+    SELECT *, unnest(coalesce(nullif(leg.questions, []), [NULL])) AS q,
+           generate_subscripts(coalesce(nullif(leg.questions, []), [NULL]), 1) AS question_number
+    FROM legs
+)
+SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_id, grader, correct,
+       truth::VARCHAR AS truth, backfill_of,
+       v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
+       leg_number, question_number, coalesce(len(leg.questions), 0) AS questions,
+       coalesce(leg.oracle, oracle) AS oracle, coalesce(leg.reason, reason) AS reason,
+       coalesce(q.id, question, decision) AS question, q.fingerprint, leg.model, leg.requested_model, leg.model_assumed,
+       coalesce(q.has_own_answer, route = 'decide') AS has_own_answer,
+       coalesce(q.own_answer, own_answer)::VARCHAR AS own_answer, q.oracle_answer::VARCHAR AS oracle_answer,
+       q.top_probability, q.margin, q.confidence, len(q.options) AS option_count,
+       CASE WHEN len(q.options) = 2 THEN q.options[1]::VARCHAR END AS first_option,
+       CASE WHEN len(q.options) = 2 THEN q.options[2]::VARCHAR END AS second_option,
+       {more}
+FROM questions
+"""
+# A report quotes only the inputs of rows that an override would change.
+_FOR_GRADING = "CASE WHEN q.own_answer IS DISTINCT FROM q.oracle_answer THEN left(input ->> '$', 200) END AS input"
+_FOR_EXPORT = "input ->> '$' AS input, mode, trace_id, leg.elapsed_ms, reason AS consult_reason"
+
+# `row` numbers the flat file's rows, and stands for them from here on.
+_JOIN = """
+CREATE VIEW consults AS SELECT * FROM flat WHERE type = 'consult';
+
+CREATE TABLE candidates AS
+    SELECT c.row, o.row AS outcome, true AS by_id
+    FROM outcomes o JOIN consults c ON c.id = o.consult_id
+    WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1))
+      AND (o.truth IS NOT NULL OR c.route = 'decide');
+
+CREATE VIEW keyed AS SELECT * FROM outcomes WHERE consult_id IS NULL;
+
+-- A keyed truth grades every consult with that key, as long as they all ask the same thing.
+INSERT INTO candidates
+    SELECT c.row, o.row, false
+    FROM keyed o JOIN consults c ON c.key = o.key
+    WHERE o.truth IS NOT NULL AND coalesce(o.decision = c.decision, o.decision IS NULL)
+      AND coalesce(o.oracle = c.oracle, true) AND coalesce(o.question = c.question, o.question IS NULL)
+    QUALIFY o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1;
+
+-- A keyed `correct` is about one emitted answer: that of the application's last consult before it.
+CREATE VIEW emitting AS SELECT * FROM consults WHERE key IS NOT NULL AND route = 'decide' AND backfill_of IS NULL;
+INSERT INTO candidates
+    SELECT c.row, o.row, false
+    FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NOT NULL) o
+    ASOF JOIN (SELECT DISTINCT id, ts, key, decision FROM emitting) last
+        ON last.key = o.key AND last.decision = o.decision AND o.ts >= last.ts
+    JOIN consults c ON c.id = last.id
+    UNION ALL
+    SELECT c.row, o.row, false
+    FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NULL) o
+    ASOF JOIN (SELECT id, ts, key, oracle FROM emitting) last
+        ON last.key = o.key AND last.oracle = o.oracle AND o.ts >= last.ts
+    JOIN consults c ON c.id = last.id;
+
+CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
+CREATE TABLE chosen AS
+    SELECT row, outcome FROM candidates ANTI JOIN contested USING (row)
+    UNION ALL
+    SELECT m.row, arg_max(m.outcome, (m.by_id, o.truth IS NOT NULL, o.ts, o.id))
+    FROM candidates m SEMI JOIN contested USING (row) JOIN outcomes o ON o.row = m.outcome
+    GROUP BY m.row;
+
+-- `correct` gives the truth when it is true, or when there are two options.
+CREATE VIEW joined AS
+    SELECT c.* EXCLUDE (truth, correct, grader), o.row IS NOT NULL AS labelled, o.grader, o.correct,
+           CASE WHEN c.reason = 'applied' THEN c.oracle_answer ELSE c.own_answer END AS emitted,
+           CASE WHEN o.truth IS NOT NULL THEN o.truth
+                WHEN o.correct THEN emitted
+                WHEN NOT o.correct AND emitted = c.first_option THEN c.second_option
+                WHEN NOT o.correct AND emitted = c.second_option THEN c.first_option
+           END AS truth
+    FROM consults c
+    LEFT JOIN (SELECT m.row AS consult, o.* FROM chosen m JOIN outcomes o ON o.row = m.outcome) o ON o.consult = c.row;
+"""
+
+# Beyond its limit DuckDB spills to disk.
+_SETTINGS = {"memory_limit": "1GB", "preserve_insertion_order": "false", "autoinstall_known_extensions": "false"}
+_USUAL_RECORD = 4 * 2**20
+
+
+class JoinedLog:
+    """`joined` is a view with a row for each question of each leg of each consult."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self.database = database
+        self.torn = self.duplicates = 0
+
+    def count(self, query: str, *parameters: object) -> int:
+        return int((self.database.execute(f"SELECT count(*) FROM {query}", parameters).fetchone() or (0,))[0])
+
+    def unmatched_outcomes(self, id_prefix: str = "") -> int:
+        return self.count(
+            "outcomes o ANTI JOIN candidates m ON m.outcome = o.row WHERE starts_with(o.id, ?)", id_prefix
+        )
+
+
+@contextmanager
+def joined_log(
+    paths: Sequence[Path], *, graders: Sequence[tuple[str, bool]] = (), export: bool = False
+) -> Iterator[JoinedLog]:
+    """`graders` are names that an outcome's grader must have or, with True beside them, must not."""
+    with TemporaryDirectory(prefix="sidecar-grade-") as scratch:
+        with duckdb.connect(config={**_SETTINGS, "temp_directory": scratch}) as database:
+            database.execute("SET enable_progress_bar = false")
+            log, flat = JoinedLog(database), Path(scratch, "flat.parquet")
+            more = _FOR_EXPORT if export else _FOR_GRADING
+            try:
+                _flatten(database, paths, _USUAL_RECORD, more, flat)
+            except duckdb.Error:
+                # A huge record, damaged compression, or a segment that was sealed meanwhile.
+                copy, skipped = Path(scratch, "copy.jsonl"), reading.Skipped()
+                longest = _copy(paths, copy, skipped)
+                _flatten(database, [copy], max(2 * longest, _USUAL_RECORD), more, flat)
+                log.torn = skipped.torn
+            _define_flat(log, flat)
+            database.execute("CREATE TABLE wanted (grader VARCHAR, negated BOOL)")
+            for wanted in graders:
+                database.execute("INSERT INTO wanted VALUES (?, ?)", wanted)
+            rule = "AND NOT EXISTS (FROM wanted w WHERE (lower(w.grader) = lower(flat.grader)) = w.negated)"
+            database.execute(
+                f"CREATE VIEW outcomes AS SELECT * FROM flat WHERE type = 'outcome' {rule if graders else ''}"
+            )
+            database.execute(_JOIN)
+            yield log
+
+
+def _flatten(database: duckdb.DuckDBPyConnection, paths: Sequence[Path], longest: int, more: str, into: Path) -> None:
+    given = {"paths": list(map(literal_path, paths)), "columns": _COLUMNS, "longest": longest, "into": str(into)}
+    database.execute(f"COPY ({_FLATTEN.format(more=more)}) TO $into (FORMAT parquet, ROW_GROUP_SIZE 30000)", given)
+
+
+def _copy(paths: Sequence[Path], into: Path, skipped: reading.Skipped) -> int:
+    """Copy what can be read, and give the longest line's length."""
+    longest = 0
+    with into.open("wb") as copy:
+        for path in paths:
+            for record in reading.decode(segments.lines(path), path, skipped):
+                longest = max(longest, copy.write(record.line + b"\n"))
+    return longest
+
+
+def _define_flat(log: JoinedLog, flat: Path) -> None:
+    database = log.database
+    database.read_parquet(literal_path(flat), file_row_number=True).create_view("parsed")
+    if log.count(f"parsed WHERE v > {records.VERSION} AND NOT torn"):
+        raise BadInput("the log holds records of a later format, which need a newer oracle-sidecar")
+    log.torn += log.count("parsed WHERE torn")
+    database.execute("""
+        CREATE TABLE suspects AS
+            SELECT hash(id) AS id_hash FROM parsed WHERE NOT torn AND leg_number = 1 AND question_number = 1
+            GROUP BY ALL HAVING count(*) > 1;
+        CREATE TABLE repeats AS
+            SELECT file_row_number, leg_number = 1 AND question_number = 1 AS whole
+            FROM parsed SEMI JOIN suspects ON hash(id) = id_hash
+            QUALIFY row_number() OVER (PARTITION BY id, leg_number, question_number ORDER BY file_row_number) > 1;
+    """)
+    log.duplicates = log.count("repeats WHERE whole")
+    once = "ANTI JOIN repeats USING (file_row_number)" if log.duplicates else ""
+    database.execute(f"CREATE VIEW flat AS SELECT *, file_row_number AS row FROM parsed {once} WHERE NOT torn")
