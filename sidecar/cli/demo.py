@@ -1,0 +1,78 @@
+import logging
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sidecar.cli import extras
+from sidecar.cli.terminal import say
+from sidecar.client import AsyncClient
+from sidecar.config.settings import Address
+from sidecar.core.errors import BadInput, Exit
+from sidecar.serving import server
+
+
+def run(*, serve: bool = False, oracle_only: bool = False, listen: str | None = None, dir: Path | None = None) -> Exit:
+    """Walk through the whole idea with a real local classifier. Needs no key and no network.
+
+    Args:
+        serve: Stay up once the gate is earned, and print curl lines to try.
+        oracle_only: Run only the demo's oracle, for a sidecar of your own.
+        listen: host:port. Default: 127.0.0.1:8787 with --serve, and 127.0.0.1:8788 with --oracle-only.
+        dir: Keep the configuration, log, gate and report.html in this new directory.
+    """
+    extras.require("demo", "sidecar demo")
+    try:
+        address = Address.parse(listen or f"127.0.0.1:{8788 if oracle_only else 8787 if serve else 0}")
+    except ValueError as error:
+        raise BadInput(f"--listen {error}") from None
+    if oracle_only:
+        return server.run(_serve_oracle(address))
+    logging.getLogger("sidecar").setLevel(logging.CRITICAL)
+    with ExitStack() as stack:
+        directory = dir or Path(stack.enter_context(TemporaryDirectory(prefix="sidecar-demo-")))
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"--dir {directory}: {error.strerror}") from None
+        if any(directory.iterdir()):
+            raise BadInput(f"--dir {directory} is not empty")
+        code = server.run(_walk(directory, address, serve))
+    say(
+        "",
+        f"The report is {dir / 'report.html'}."
+        if dir
+        else "To keep the log and see the report: sidecar demo --dir DIR",
+    )
+    return code
+
+
+async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
+    from sidecar.demo.stage import staged
+    from sidecar.demo.walk import Unexpected, Walk, things_to_try
+
+    async with staged(directory, address) as stage, AsyncClient(stage.sidecar.url) as client:
+        walk = Walk(stage, client, lambda text: say("", text, style="bold"), say)
+        try:
+            message = await walk.earn_a_gate()
+            if not serve:
+                await walk.survive_failures(message)
+                return Exit.YES
+        except Unexpected as unexpected:
+            say(str(unexpected), style="bold red", stderr=True)
+            return Exit.NO
+        stop = server.signalled(signal.SIGINT, signal.SIGTERM)
+        say("", f"The sidecar is listening on {stage.sidecar.url} until Ctrl-C. Try:", style="bold")
+        print(*things_to_try(stage, message), sep="\n", flush=True)
+        await stop.wait()
+    return Exit.YES
+
+
+async def _serve_oracle(address: Address) -> Exit:
+    from sidecar.demo.oracle import PIN, LanguageOracle
+
+    stop = server.signalled(signal.SIGINT, signal.SIGTERM)
+    async with LanguageOracle().serving(address) as url:
+        say(f"The demo oracle, {PIN}, is listening on {url}", f"POST {url}/control/hang, retire or heal to change it.")
+        await stop.wait()
+    return Exit.YES
