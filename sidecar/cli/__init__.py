@@ -42,6 +42,8 @@ def main() -> NoReturn:
     except BadInput as error:
         print(f"sidecar: {error}", file=sys.stderr)
         code = Exit.BAD_INPUT
+    except KeyboardInterrupt:
+        code = 130
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Keep Python's last flush from complaining.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -55,6 +55,7 @@ def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
     """Whole or not at all, since a running sidecar may be watching the file."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb", opener=segments.private if private else None) as file:
             file.write(content)
         partial.replace(path)

@@ -5,10 +5,10 @@ from sidecar.cli import extras
 from sidecar.cli.common import loader_for
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
 from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
-from sidecar.core.errors import BadInput, Exit
+from sidecar.core.errors import Exit
 from sidecar.core.gate import Gate
-from sidecar.core.gate_file import GateFile
 
 if TYPE_CHECKING:
     from sidecar.grading.compare import Comparison
@@ -46,7 +46,7 @@ def run(
     from sidecar.grading.compare import compare
     from sidecar.grading.sources import Query, open_source
 
-    tried = _read_gate(gate) if gate else None
+    tried = read_gate_file(gate).gate if gate else None
     groups = []
     for name, source, where in (("A", a, where_a), ("B", b, where_b)):
         query = Query(files.shape(where), scalar or (tried.scalar if tried else None), decision=decision)
@@ -58,13 +58,6 @@ def run(
     else:
         _print(comparison, groups[0].id, groups[1].id)
     return Exit.DEFERRED if not comparison.pairs else Exit.NO if comparison.b_is_worse else Exit.YES
-
-
-def _read_gate(path: Path) -> Gate:
-    try:
-        return GateFile.decode(path.read_bytes()).gate
-    except (OSError, BadInput) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _configured_gate(config: Path | None, group: "GroupId", decision: str | None) -> Gate | None:

@@ -6,6 +6,7 @@ from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions, moment
 from sidecar.cli.terminal import print_json, print_section, say
 from sidecar.core.errors import Exit
 from sidecar.core.gate import Operator
+from sidecar.core.stored import pretty
 
 _STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
 
@@ -66,7 +67,7 @@ def run(
         write_file(html, render_page(graded, intake).encode(errors="replace"), private=True)
     shipping = reports[0] if reports and reports[0].gate else None
     if write_gate and shipping:
-        write_file(write_gate, shipping.gate_file().encode())
+        write_file(write_gate, pretty(shipping.gate_file()))
     if json:
         coverage = {reason: covered._asdict() for reason, covered in intake.coverage.items()}
         read = {**intake.counts, "columns": intake.columns, "by_reason": coverage, "notes": intake.notes}

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sidecar.config.files import read_text
 from sidecar.config.tables import Checker
 from sidecar.config.variables import is_placeholder
 from sidecar.core.errors import BadInput
-from sidecar.core.text import decode_text
 
 Stamp = tuple[int, int, int] | None
 
@@ -55,11 +55,9 @@ class Context:
     def secret_from_file(self, written: str) -> tuple[str | None, str | None]:
         path = self.watched(written)
         try:
-            return _secret(decode_text(path.read_bytes()), str(path))
-        except OSError as error:
-            return None, f"{path}: {error.strerror}"
-        except BadInput:
-            return None, f"{path} is not text"
+            return _secret(read_text(path), str(path))
+        except BadInput as error:
+            return None, str(error)
 
 
 def _secret(text: str, where: str) -> tuple[str | None, str | None]:

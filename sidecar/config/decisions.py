@@ -9,10 +9,10 @@ from jmespath.parser import ParsedResult
 
 from sidecar.config import schema
 from sidecar.config.context import Context
+from sidecar.config.files import read_gate_file
 from sidecar.config.settings import DecisionSettings, OracleSettings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
-from sidecar.core.gate_file import GateFile
 from sidecar.core.question import Question
 
 _LONGEST_DEADLINE_S = 600
@@ -101,11 +101,10 @@ def _gate(
     key: str, written: str | schema.Gate, oracle: OracleSettings, question: Question, context: Context
 ) -> Gate | None:
     if isinstance(written, str):
-        path = context.watched(written)
         try:
-            gate = GateFile.decode(path.read_bytes()).gate
-        except (OSError, BadInput) as error:
-            context.checker.fault(key, f"{path}: {getattr(error, 'strerror', error)}")
+            gate = read_gate_file(context.watched(written)).gate
+        except BadInput as error:
+            context.checker.fault(key, str(error))
             return None
     else:
         gate = Gate(

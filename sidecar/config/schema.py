@@ -12,7 +12,9 @@ from sidecar.protocols.base import Paths
 #: Keys whose text is the user's own, so that what looks like a placeholder may be meant.
 FREE_TEXT = frozenset({"layer", "reason", "precondition", "template", "prompt", "command", "read", "errors"})
 
-Model = Annotated[str, Meta(pattern=r"^[\w@][\w.:/@+=-]{0,199}\Z", description="a model's name")]
+MODEL_NAME = r"^[\w@][\w.:/@+=-]{0,199}\Z"
+
+Model = Annotated[str, Meta(pattern=MODEL_NAME, description="a model's name")]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z", description="the name of an environment variable")]
 Header = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+\Z", description="the name of an HTTP header")]
 HeaderValue = Annotated[str, Meta(pattern=r"^[ -~]+\Z", description="printable ASCII")]

@@ -148,6 +148,12 @@ class Settings:
             raise BadInput(f"there is no decision {name!r}; there are: {', '.join(self.decisions) or 'none'}")
         return self.decisions[name]
 
+    def oracle_of(self, decision: DecisionSettings, name: str | None) -> OracleSettings:
+        """The named one of a decision's oracles, or its first."""
+        if name not in (None, *decision.oracles):
+            raise BadInput(f"decision {decision.name} has no oracle {name!r}; it has: {', '.join(decision.oracles)}")
+        return self.oracles[name or decision.oracles[0]]
+
     def expected_models(self, oracle: OracleSettings) -> tuple[str, ...]:
         """A reply from any other model is drift: the pinned ones or, without a firm pin, the measured ones."""
         if not oracle.pin_floats:

@@ -1,10 +1,8 @@
 """Checking TOML tables against a schema, with every fault found in one go and every value's origin kept."""
 
 import difflib
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -12,21 +10,12 @@ from msgspec import inspect
 
 from sidecar.config import variables
 from sidecar.core.errors import BadInput
-from sidecar.core.text import decode_text, printable
+from sidecar.core.text import printable
 
 T = TypeVar("T")
 
 #: A value of these keys may be a secret, if only by mistake, so a message never quotes it.
 _DISCREET = frozenset({"api_key_env", "token_env", "headers", "url"})
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(decode_text(path.read_bytes()))
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, BadInput, RecursionError) as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from None
 
 
 @dataclass

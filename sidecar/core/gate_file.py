@@ -1,13 +1,11 @@
 """The gate file, format version 1: a measured gate with the evidence for it."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 import msgspec
 
 from sidecar.core.answer import Scalar
-from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator
-from sidecar.core.text import decode_text
 
 VERSION = 1
 
@@ -35,20 +33,6 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True):
     date: _Text
     rows_hash: _Text
     reason: _Text
-
-    @classmethod
-    def decode(cls, data: bytes) -> Self:
-        try:
-            fields = msgspec.json.decode(decode_text(data))
-            version = fields.get("v") if isinstance(fields, dict) else None
-            if version != VERSION:
-                raise BadInput(f"not a gate file of format version {VERSION} (its 'v' is {version!r})")
-            return msgspec.convert(fields, cls)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise BadInput(f"not a gate file: {error}") from None
-
-    def encode(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
 
     @property
     def gate(self) -> Gate:

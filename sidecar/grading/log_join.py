@@ -144,29 +144,29 @@ def joined_log(
     paths: Sequence[Path], *, graders: Sequence[tuple[str, bool]] = (), export: bool = False
 ) -> Iterator[JoinedLog]:
     """`graders` are names that an outcome's grader must have or, with True beside them, must not."""
-    with TemporaryDirectory(prefix="sidecar-grade-") as scratch:
-        with duckdb.connect(config={**_SETTINGS, "temp_directory": scratch}) as database:
-            database.execute("SET enable_progress_bar = false")
-            log, flat = JoinedLog(database), Path(scratch, "flat.parquet")
-            more = _FOR_EXPORT if export else _FOR_GRADING
-            try:
-                _flatten(database, paths, _USUAL_RECORD, more, flat)
-            except duckdb.Error:
-                # A huge record, damaged compression, or a segment that was sealed meanwhile.
-                copy, skipped = Path(scratch, "copy.jsonl"), reading.Skipped()
-                longest = _copy(paths, copy, skipped)
-                _flatten(database, [copy], max(2 * longest, _USUAL_RECORD), more, flat)
-                log.torn = skipped.torn
-            _define_flat(log, flat)
-            database.execute("CREATE TABLE wanted (grader VARCHAR, negated BOOL)")
-            for wanted in graders:
-                database.execute("INSERT INTO wanted VALUES (?, ?)", wanted)
-            rule = "AND NOT EXISTS (FROM wanted w WHERE (lower(w.grader) = lower(flat.grader)) = w.negated)"
-            database.execute(
-                f"CREATE VIEW outcomes AS SELECT * FROM flat WHERE type = 'outcome' {rule if graders else ''}"
-            )
-            database.execute(_JOIN)
-            yield log
+    with (
+        TemporaryDirectory(prefix="sidecar-grade-") as scratch,
+        duckdb.connect(config={**_SETTINGS, "temp_directory": scratch}) as database,
+    ):
+        database.execute("SET enable_progress_bar = false")
+        log, flat = JoinedLog(database), Path(scratch, "flat.parquet")
+        more = _FOR_EXPORT if export else _FOR_GRADING
+        try:
+            _flatten(database, paths, _USUAL_RECORD, more, flat)
+        except duckdb.Error:
+            # A huge record, damaged compression, or a segment that was sealed meanwhile.
+            copy, skipped = Path(scratch, "copy.jsonl"), reading.Skipped()
+            longest = _copy(paths, copy, skipped)
+            _flatten(database, [copy], max(2 * longest, _USUAL_RECORD), more, flat)
+            log.torn = skipped.torn
+        _define_flat(log, flat)
+        database.execute("CREATE TABLE wanted (grader VARCHAR, negated BOOL)")
+        for wanted in graders:
+            database.execute("INSERT INTO wanted VALUES (?, ?)", wanted)
+        rule = "AND NOT EXISTS (FROM wanted w WHERE (lower(w.grader) = lower(flat.grader)) = w.negated)"
+        database.execute(f"CREATE VIEW outcomes AS SELECT * FROM flat WHERE type = 'outcome' {rule if graders else ''}")
+        database.execute(_JOIN)
+        yield log
 
 
 def _flatten(database: duckdb.DuckDBPyConnection, paths: Sequence[Path], longest: int, more: str, into: Path) -> None:

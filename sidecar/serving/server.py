@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Longer than any deadline, which is what really bounds the drain.
-_DRAIN_LIMIT_S = 660
+# Bodies are inflated by our own code, which stops at the limit. Deadlines bound the drain, and none is this long.
+_OPTIONS = {"auto_decompress": False, "shutdown_timeout": 660}
 _BACKLOG = 4096
 
 
@@ -56,19 +56,16 @@ async def running(
         # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.
         admin_url = None
         if settings.admin_listen:
-            admin_url = await _listen(build_app(service, admin_only=True), settings.admin_listen, stack)
+            admin_url = await listen(build_app(service, admin_only=True), settings.admin_listen, stack, **_OPTIONS)
         stack.push_async_callback(service.close)
-        url = await _listen(build_app(service), settings.listen, stack)
+        url = await listen(build_app(service), settings.listen, stack, **_OPTIONS)
         stack.callback(setattr, service, "draining", True)
         yield Running(service, url, admin_url)
 
 
 async def serve(loader: Loader, load: Callable[[], Settings], transports: Transports | None = None) -> None:
     """Serve until SIGTERM or SIGINT."""
-    stop, reload = asyncio.Event(), asyncio.Event()
-    loop = asyncio.get_running_loop()
-    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload)):
-        loop.add_signal_handler(number, event.set)
+    stop, reload = signalled(signal.SIGTERM, signal.SIGINT), signalled(signal.SIGHUP)
     settings = load()
     async with running(settings, transports, loader.environment) as sidecar:
         _tune_process()
@@ -87,6 +84,13 @@ async def serve(loader: Loader, load: Callable[[], Settings], transports: Transp
         reloading.cancel()
 
 
+def signalled(*signals: signal.Signals) -> asyncio.Event:
+    event = asyncio.Event()
+    for number in signals:
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    return event
+
+
 def run(main: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine, on uvloop where that is installed."""
     try:
@@ -97,9 +101,9 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         return runner.run(main)
 
 
-async def _listen(app: web.Application, address: Address, stack: AsyncExitStack) -> str:
-    # Bodies are inflated by our own code, which stops at the limit.
-    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_LIMIT_S)
+async def listen(app: web.Application, address: Address, stack: AsyncExitStack, **options: Any) -> str:
+    """Serve until the stack unwinds, and give the URL."""
+    runner = web.AppRunner(app, access_log=None, **options)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:

@@ -1,0 +1,110 @@
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+from sidecar.cli import extras
+from sidecar.cli.common import loader_for
+from sidecar.cli.live import run_with_progress
+from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
+from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.core import jsontext
+from sidecar.core.errors import BadInput, Exit
+from sidecar.offline.pacing import Pace
+from sidecar.offline.results import EXITS, worst
+from sidecar.oracles.fleet import live_transports
+from sidecar.oracles.oracle import Oracle
+
+
+def run(
+    *sources: str,
+    decision: str,
+    config: Path | None = None,
+    oracle: str | None = None,
+    rows: int = 50,
+    repeats: int = 2,
+    tolerance: float = 0.1,
+    seed: int = 0,
+    rate: float = 10,
+    concurrency: int = 4,
+    dry_run: bool = False,
+    json: bool = False,
+    files: FileOptions = NO_FILE_OPTIONS,
+) -> Exit:
+    """Test the judge itself on recorded inputs: noise, option order, injected instructions, a missing escape option.
+
+    Args:
+        sources: Logs, or files with the columns input and own_answer. Default: the configuration's log.dir.
+        decision: The decision whose question to ask.
+        config: The configuration file. Default: sidecar.toml.
+        oracle: Which of the decision's oracles. Default: its first.
+        rows: How many distinct inputs to sample.
+        repeats: How many more times to ask each unchanged.
+        tolerance: An audit fails when its whole 95% interval is above this rate.
+        seed: Picks the sample.
+        rate: At most this many calls a second.
+        concurrency: At most this many at once.
+        dry_run: Only say how many calls it would make.
+        json: Print the findings as JSON.
+    """
+    extras.require("grade", "sidecar audit")
+    from sidecar.offline.audit import NO_GATE, Audit, Trial, is_escape
+    from sidecar.offline.backfill import alone
+    from sidecar.offline.cases import read_cases
+
+    if rows < 1 or repeats < 1 or not 0 <= tolerance < 1:
+        raise BadInput("--rows and --repeats must be at least 1, and --tolerance from 0 to under 1")
+    settings, pace = loader_for(config).load(), Pace(rate, concurrency)
+    asked = settings.decision(decision)
+    target = alone(settings.oracle_of(asked, oracle), None, pace)
+    cases, notes = read_cases(sources or (str(settings.log.directory),), asked, files.shape())
+    distinct = list({jsontext.digest(r.input): r for r in (case.request(asked) for case in cases)}.values())
+    trials = [Trial(request) for request in random.Random(seed).sample(distinct, min(rows, len(distinct)))]
+    calls = sum(1 + len(trial.kinds(repeats)) for trial in trials)
+    plan = f"This makes {calls:,} live calls to {target.name} ({target.model}) on {len(trials):,} inputs."
+    say(*notes, plan, stderr=json)
+    if dry_run:
+        return Exit.YES
+    if settings.disabled:
+        say("Deferred: the kill switch is on.", stderr=json)
+        return Exit.DEFERRED
+
+    gate = asked.gates.get(target.name, NO_GATE)
+    audit = Audit(asked.name, gate, trials, repeats)
+
+    async def work(advance: Callable[[], None]) -> None:
+        async with live_transports() as transports:
+            await audit.run(Oracle(target, transports(target)), pace, advance)
+
+    run_with_progress(calls, pace, work)
+    findings, noise = list(audit.findings(tolerance)), audit.noise()
+    status = worst(finding.status for finding in findings)
+    if json:
+        print_json({"status": status, "calls": calls, "tolerance": tolerance, "audits": findings, "noise": noise})
+        return EXITS[status]
+
+    shown = [
+        (
+            f.audit,
+            f.status,
+            *(
+                ("", "")
+                if f.rate is None
+                else (f"{f.events}/{f.inputs} = {f.rate:.0%}", "{:.0%} to {:.0%}".format(*f.interval))
+            ),
+            f.detail,
+        )
+        for f in findings
+    ]
+    console().print(
+        table(("audit", "result", "rate", "95% interval", "counts the inputs where"), shown, numbers=(2, 3))
+    )
+    if noise:
+        moved = "Scores moved by {median_range:.3f} between repeats (median; at most {largest_range:.3f})".format(
+            **noise
+        )
+        room = "headroom is {median_headroom:.3f} (median; at least {smallest_headroom:.3f})".format(**noise)
+        kind = "the gate" if gate is not NO_GATE else "a stand-in gate"
+        say("", f"{moved}. Against {kind}, {gate.scalar} {gate.operator} {gate.threshold}, {room}.")
+    if asked.question.type == "choice" and asked.question.options and not any(map(is_escape, asked.question.options)):
+        say("The question has no escape option, such as 'other', so every input is forced into some class.")
+    return EXITS[status]

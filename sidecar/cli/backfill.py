@@ -1,0 +1,79 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from sidecar.cli import extras
+from sidecar.cli.common import loader_for, log_settings, log_to_stderr
+from sidecar.cli.live import run_with_progress
+from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
+from sidecar.cli.terminal import say
+from sidecar.config.schema import MODEL_NAME
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.reasons import FAILURES
+from sidecar.log.store import LogStore
+from sidecar.offline.pacing import Pace
+
+
+def run(
+    *rows: str,
+    decision: str,
+    config: Path | None = None,
+    pin: str | None = None,
+    oracle: str | None = None,
+    out: Path | None = None,
+    grader: str | None = None,
+    labelled_only: bool = False,
+    rate: float = 10,
+    concurrency: int = 4,
+    files: FileOptions = NO_FILE_OPTIONS,
+) -> Exit:
+    """Send recorded inputs through the live oracle into a log, with their outcomes. Run it again to resume.
+
+    Args:
+        rows: Logs, or files with the columns input, own_answer and, to be graded, truth.
+        decision: The decision whose question to ask.
+        config: The configuration file. Default: sidecar.toml.
+        pin: The model to ask for, in place of the configured pin.
+        oracle: Which of the decision's oracles. Default: its first.
+        out: The log to write to. Default: the configuration's log.dir.
+        grader: Who judged the truth, where the rows do not say.
+        labelled_only: Send only the rows that have an outcome.
+        rate: At most this many rows a second.
+        concurrency: At most this many at once.
+    """
+    extras.require("grade", "sidecar backfill")
+    from sidecar.offline.backfill import Backfill, alone, still_to_do
+    from sidecar.offline.cases import read_cases
+
+    if not rows:
+        raise BadInput("name the rows to send: a log, or a file")
+    if pin is not None and not re.match(MODEL_NAME, pin):
+        raise BadInput(f"--pin must be a model's name, not {pin!r}")
+    log_to_stderr()
+    settings, pace = loader_for(config).load(), Pace(rate, concurrency)
+    asked, log = settings.decision(decision), replace(log_settings(config, out), keep_days=None)
+    target = alone(settings.oracle_of(asked, oracle), pin, pace)
+    cases, notes = read_cases(rows, asked, files.shape())
+    cases = [case for case in cases if case.has_outcome or not labelled_only]
+    if not grader and any(case.has_outcome and not case.grader for case in cases):
+        raise BadInput("the rows have a truth but name no grader; say who judged it with --grader")
+    for case in cases:
+        case.request(asked)
+    if cause := "the kill switch is on" if settings.disabled else target.key_fault:
+        say(f"Deferred: {cause}.")
+        return Exit.DEFERRED
+
+    to_do = still_to_do(cases, log.directory, asked, target)
+    done_before = f" {len(cases) - len(to_do):,} were done before." if len(to_do) < len(cases) else ""
+    say(
+        *notes,
+        f"Sending {len(to_do):,} rows to {target.name} ({target.model}), at most {rate:g} a second.{done_before}",
+    )
+    with LogStore(log) as store:
+        backfill = Backfill(settings, asked, target, store.writer, pace, grader)
+        run_with_progress(len(to_do), pace, lambda advance: backfill.run(to_do, advance))
+    counted = ", ".join(f"{count:,} {reason}" for reason, count in backfill.reasons.most_common()) or "nothing"
+    say(f"Wrote to {log.directory}: {counted}.")
+    if left := len(to_do) - sum(count for reason, count in backfill.reasons.items() if reason not in FAILURES):
+        say(f"Deferred: {left:,} rows are left ({backfill.last_failure or 'interrupted'}). Run it again to resume.")
+    return Exit.DEFERRED if left else Exit.YES

@@ -1,0 +1,68 @@
+from pathlib import Path
+
+from sidecar.cli import extras
+from sidecar.cli.common import loader_for, write_file
+from sidecar.cli.options import FileOptions, moment
+from sidecar.cli.terminal import say
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.stored import pretty
+from sidecar.offline import fixture, targets
+from sidecar.offline.check import current_lock
+
+
+def run(
+    *logs: str,
+    decision: str,
+    out: Path,
+    config: Path | None = None,
+    oracle: str | None = None,
+    where: list[str] | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    synthetic: bool = False,
+    force: bool = False,
+) -> Exit:
+    """Freeze graded consults as a fixture, with targets and a lock, for `sidecar check` and `serve --replay`.
+
+    Args:
+        logs: Log directories, segments or s3:// addresses. Default: the configuration's log.dir.
+        decision: The decision to record.
+        out: The fixture's directory. It will hold the inputs, so read it before you commit it.
+        config: The configuration file. Default: sidecar.toml.
+        oracle: Which of the decision's oracles. Default: its first.
+        where: NAME=VALUE, on model, own_version or grader. May be repeated.
+        since: Only consults from this time: 2026-12-25T09:00 (UTC unless it has an offset), or 7d ago.
+        until: Only consults before this time.
+        synthetic: Mark the verdicts as made up.
+        force: Replace a fixture that is there, its targets included.
+    """
+    extras.require("grade", "sidecar record")
+    from sidecar.grading.sources import Query
+    from sidecar.offline.freeze import NotRecordable, freeze
+
+    if not force and any(
+        (out / name).exists() for name in (fixture.ABOUT, fixture.VERDICTS, fixture.TARGETS, fixture.LOCK)
+    ):
+        raise BadInput(f"{out} already holds a fixture; give --force to replace it and its targets")
+    settings = loader_for(config).load()
+    asked = settings.decision(decision)
+    judge = settings.oracle_of(asked, oracle)
+    query = Query(FileOptions().shape(where), since=moment("--since", since), until=moment("--until", until))
+    try:
+        frozen, rows = freeze(
+            logs or (str(settings.log.directory),), query, settings, asked, judge, synthetic=synthetic
+        )
+    except NotRecordable as cause:
+        say(*str(cause).split("\n"), stderr=True)
+        return Exit.DEFERRED
+
+    for name, content in {**frozen.files(), fixture.TARGETS: targets.suggested(frozen.about, rows).encode()}.items():
+        write_file(out / name, content)
+    write_file(out / fixture.LOCK, pretty(current_lock(out, settings)))
+    about = frozen.about
+    say(f"Recorded {len(rows):,} graded consults of {about.model} in {out}, graded by {about.grader}.")
+    say(f"Accuracy {targets.measure('accuracy', rows)}; gain over the own answer {targets.gain(rows)}.")
+    if asked.mode != "enforce" or judge.name not in asked.gates:
+        say("The decision does not enforce a gate, so these targets describe the own answer alone.")
+    say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
+    return Exit.YES

@@ -1,0 +1,1 @@
+"""Working from recorded consults: fixtures, the offline check, replay, backfill and audits."""
