@@ -1,5 +1,7 @@
+import csv
 import logging
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +14,14 @@ from sidecar.core.errors import BadInput, Exit
 from sidecar.serving import server
 
 
-def run(*, serve: bool = False, oracle_only: bool = False, listen: str | None = None, dir: Path | None = None) -> Exit:
+def run(
+    *,
+    serve: bool = False,
+    oracle_only: bool = False,
+    listen: str | None = None,
+    dir: Path | None = None,
+    rows: bool = False,
+) -> Exit:
     """Walk through the whole idea with a real local classifier. Needs no key and no network.
 
     Args:
@@ -20,8 +29,11 @@ def run(*, serve: bool = False, oracle_only: bool = False, listen: str | None = 
         oracle_only: Run only the demo's oracle, for a sidecar of your own.
         listen: host:port. Default: 127.0.0.1:8787 with --serve, and 127.0.0.1:8788 with --oracle-only.
         dir: Keep the configuration, log, gate and report.html in this new directory.
+        rows: Only print the demo's messages, as CSV with the columns key, text and language.
     """
     extras.require("demo", "sidecar demo")
+    if rows:
+        return _print_rows()
     try:
         address = Address.parse(listen or f"127.0.0.1:{8788 if oracle_only else 8787 if serve else 0}")
     except ValueError as error:
@@ -45,6 +57,16 @@ def run(*, serve: bool = False, oracle_only: bool = False, listen: str | None = 
         else "To keep the log and see the report: sidecar demo --dir DIR",
     )
     return code
+
+
+def _print_rows() -> Exit:
+    from sidecar.demo.messages import two_halves
+
+    measured, held_back = two_halves()
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("key", "text", "language"))
+    writer.writerows((f"m{number}", *message) for number, message in enumerate(measured + held_back, 1))
+    return Exit.YES
 
 
 async def _walk(directory: Path, address: Address, serve: bool) -> Exit:

@@ -24,12 +24,16 @@ class LanguageOracle:
         app = web.Application()
         app.router.add_post("/v1/systemone", self._ask)
         app.router.add_post("/control/{state:hang|retire|heal}", self._control)
+        app.router.add_get("/healthz", self._health)
         async with AsyncExitStack() as stack:
             yield await listen(app, address, stack, handler_cancellation=True, shutdown_timeout=0.1)
 
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.json_response({"oracle": self.state})
+
     async def _control(self, request: web.Request) -> web.Response:
         self.state = request.match_info["state"]
-        return web.json_response({"oracle": self.state})
+        return await self._health(request)
 
     async def _ask(self, request: web.Request) -> web.Response:
         try:

@@ -1,0 +1,51 @@
+route:
+  receiver: ticket
+  # One notification for a kind of trouble, however many oracles or decisions it touches.
+  group_by: [alertname, namespace]
+  # Long enough for the page that explains a ticket to arrive and inhibit it.
+  group_wait: 2m
+  group_interval: 10m
+  repeat_interval: 24h
+  routes:
+    - matchers: [severity="page"]
+      receiver: page
+      group_wait: 10s
+      group_interval: 1m
+      repeat_interval: 4h
+
+receivers:
+  # Put your own addresses here. To page through PagerDuty, route pages to `pagerduty` above.
+  - name: page
+    webhook_configs:
+      - url: http://127.0.0.1:5001/page
+        send_resolved: true
+  - name: ticket
+    webhook_configs:
+      - url: http://127.0.0.1:5001/ticket
+        send_resolved: true
+  - name: pagerduty
+    pagerduty_configs:
+      - routing_key_file: /etc/alertmanager/secrets/pagerduty-routing-key
+        description: "{{ range .Alerts.Firing }}{{ .Annotations.summary }} {{ end }}"
+        severity: critical
+
+# A cause silences its consequences.
+inhibit_rules:
+  - source_matchers: [alertname=~"OraclePinRetired|OracleCredentialFault"]
+    target_matchers: [alertname=~"OracleFailingOpen|OracleDegraded|OracleModelDrift|OraclePinRetiringSoon"]
+    equal: [namespace, oracle]
+  - source_matchers: [alertname="OracleFailingOpen"]
+    target_matchers: [alertname="OracleDegraded"]
+    equal: [namespace, oracle]
+  - source_matchers: [alertname="OracleModelDrift"]
+    target_matchers: [alertname="OracleGateUnfit"]
+    equal: [namespace, oracle]
+  - source_matchers: [alertname="OracleKillSwitchOn"]
+    target_matchers: [alertname=~"OracleDecisionSilent|OracleOutcomesStopped"]
+    equal: [namespace]
+  - source_matchers: [alertname="OracleLogWritesFailing"]
+    target_matchers: [alertname=~"OracleOutcomesStopped|OracleArchiveBacklog"]
+    equal: [namespace]
+  - source_matchers: [alertname="OracleSidecarDown"]
+    target_matchers: [alertname=~"Oracle.+", alertname!="OracleSidecarDown"]
+    equal: [namespace]

@@ -1,0 +1,262 @@
+"""The dashboard, built with Grafana's Foundation SDK. `make generate` writes its JSON."""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models import dashboard as models
+
+SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
+ORACLE = 'oracle=~"$oracle"'
+PAIR = f'{ORACLE}, decision=~"$decision"'
+USEFUL = "applied|answered"
+SETTLED = "agreed|shadow|unmeasured|below_threshold|applied"
+
+
+def rate(metric: str, selector: str, by: str) -> str:
+    return f"sum by ({by}) (rate(oracle_sidecar_{metric}{{{selector}}}[$__rate_interval]))"
+
+
+def highest(metric: str, selector: str = ORACLE, by: str = "oracle") -> str:
+    return f"max by ({by}) (oracle_sidecar_{metric}{{{selector}}})"
+
+
+def quantile(share: float, metric: str, selector: str, by: str) -> str:
+    return f"histogram_quantile({share}, {rate(f'{metric}_bucket', selector, f'le, {by}')})"
+
+
+def share(metric: str, part: str, whole: str, by: str) -> str:
+    return rate(metric, f'{PAIR}, reason=~"{part}"', by) + " / " + rate(metric, f'{PAIR}, reason=~"{whole}"', by)
+
+
+def query(expression: str, legend: str) -> Any:
+    return prometheus.Dataquery().expr(expression).legend_format(legend).datasource(SOURCE)
+
+
+def words(*states: tuple[str, str]) -> list[Any]:
+    """A word and a colour for each of the values 0, 1 and so on."""
+    results = {
+        str(value): models.ValueMappingResult(text=text, color=colour) for value, (text, colour) in enumerate(states)
+    }
+    return [models.ValueMap(options=results)]
+
+
+def tile(title: str, description: str, expression: str, legend: str, *steps: tuple[float | None, str]) -> Any:
+    levels = [models.Threshold(value=value, color=colour) for value, colour in steps or ((None, "green"),)]
+    return (
+        stat.Panel()
+        .title(title)
+        .description(description)
+        .datasource(SOURCE)
+        .span(4)
+        .height(5)
+        .no_value("no data")
+        .color_mode(styles.BigValueColorMode.BACKGROUND)
+        .graph_mode(styles.BigValueGraphMode.NONE)
+        .text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        .thresholds(dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps(levels))
+        .with_target(query(expression, legend).instant().ref_id("A"))
+    )
+
+
+def graph(title: str, description: str, unit: str, *queries: tuple[str, str], span: int = 12) -> Any:
+    legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
+    panel = timeseries.Panel().title(title).description(description).datasource(SOURCE).unit(unit).min(0)
+    for letter, (expression, name) in zip("ABCDEF", queries, strict=False):
+        panel = panel.with_target(query(expression, name).range().ref_id(letter))
+    return panel.span(span).height(8).fill_opacity(10).legend(legend.placement(styles.LegendPlacement.BOTTOM))
+
+
+def variable(name: str, selector: str) -> Any:
+    return (
+        dashboard.QueryVariable(name)
+        .label(name.title())
+        .datasource(SOURCE)
+        .query(f"label_values(oracle_sidecar_fallbacks_total{{{selector}}}, {name})")
+        .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .multi(True)
+        .include_all(True)
+        # This also matches the empty decision of drop-in consults.
+        .all_value(".*")
+        .current(models.VariableOption(text="All", value="$__all"))
+    )
+
+
+def top_row() -> list[Any]:
+    # A missing series is red, since a dashboard that has lost its data must not look healthy.
+    good = (None, "red"), (0, "green")
+    return [
+        tile(
+            "Sidecars up",
+            "Scrape targets that answer.",
+            'sum(up{job="oracle-sidecar"}) or vector(0)',
+            "up",
+            (None, "red"),
+            (1, "green"),
+        ),
+        tile(
+            "Alive?",
+            "The share of calls that the oracle answered.",
+            f"{share('legs_total', f'answered|{SETTLED}', '.+', 'oracle')} >= 0",
+            "{{oracle}}",
+            (None, "red"),
+            (0.75, "orange"),
+            (0.95, "green"),
+        )
+        .unit("percentunit")
+        .no_value("no calls"),
+        tile(
+            "Pin served?",
+            "Retired from an unknown-model error until the pin answers.",
+            highest("pin_retired", by="oracle, pin"),
+            "{{oracle}} {{pin}}",
+            *good,
+        ).mappings(words(("served", "green"), ("RETIRED", "red"))),
+        tile(
+            "Right model?",
+            "Did the last reply name the pinned or measured model?",
+            highest("model_drift"),
+            "{{oracle}}",
+            *good,
+        ).mappings(words(("yes", "green"), ("DRIFT", "red"))),
+        tile(
+            "Gates fit?",
+            "A gate that does not fit overrides nothing.",
+            f"max(oracle_sidecar_gate_unfit{{{PAIR}}})",
+            "gates",
+            *good,
+        )
+        .mappings(words(("none unfit", "green"), ("UNFIT", "orange")))
+        .no_value("no decisions"),
+        tile(
+            "Doing anything?",
+            "Overrides applied, and drop-in consults answered, in the time shown.",
+            f'sum by (reason) (increase(oracle_sidecar_consults_total{{{PAIR}, reason=~"{USEFUL}"}}[$__range]))',
+            "{{reason}}",
+            (None, "text"),
+            (0.5, "blue"),
+        ).decimals(0),
+    ]
+
+
+def traffic() -> list[Any]:
+    stacked = common.StackingConfig().mode(styles.StackingMode.NORMAL)
+    return [
+        graph(
+            "Consults by reason",
+            "How each consult ended.",
+            "reqps",
+            (rate("consults_total", PAIR, "reason") + " > 0", "{{reason}}"),
+        ).stacking(stacked),
+        graph(
+            "Oracle latency against the deadline",
+            "Calls that went out, retries included.",
+            "s",
+            (quantile(0.5, "upstream_seconds", ORACLE, "oracle"), "{{oracle}} p50"),
+            (quantile(0.99, "upstream_seconds", ORACLE, "oracle"), "{{oracle}} p99"),
+            (highest("deadline_seconds"), "{{oracle}} deadline"),
+        ),
+        graph(
+            "Breaker", "The worst state among the replicas.", "none", (highest("breaker_state"), "{{oracle}}"), span=8
+        )
+        .max(2)
+        .decimals(0)
+        .line_interpolation(styles.LineInterpolation.STEP_AFTER)
+        .mappings(words(("closed", "green"), ("half-open", "orange"), ("open", "red"))),
+        graph(
+            "In flight",
+            "The busiest replica's share of max_in_flight. Past it, consults are shed.",
+            "percentunit",
+            (f"max by (oracle) (oracle_sidecar_in_flight{{{ORACLE}}} / oracle_sidecar_max_in_flight)", "{{oracle}}"),
+            span=8,
+        ),
+        graph(
+            "Fallbacks",
+            "Cascades that went on to this oracle.",
+            "reqps",
+            (rate("fallbacks_total", PAIR, "oracle"), "{{oracle}}"),
+            span=8,
+        ),
+    ]
+
+
+def judgement() -> list[Any]:
+    return [
+        graph(
+            "Agreement and override rates",
+            "Shares of the consults that the oracle answered.",
+            "percentunit",
+            (share("consults_total", "agreed", SETTLED, "decision") + " >= 0", "{{decision}} agreed"),
+            (share("consults_total", "applied", SETTLED, "decision") + " >= 0", "{{decision}} overridden"),
+            span=8,
+        ).max(1),
+        graph(
+            "Scores",
+            "top_probability. A shift here is a reason to grade again.",
+            "none",
+            *((quantile(q, "score", PAIR, "oracle"), f"{{{{oracle}}}} p{q * 100:.0f}") for q in (0.1, 0.5, 0.9)),
+            span=8,
+        ).max(1),
+        graph(
+            "Tokens a second",
+            "As the vendor reports them.",
+            "short",
+            (rate("tokens_total", ORACLE, "oracle, direction"), "{{oracle}} {{direction}}"),
+            span=8,
+        ),
+    ]
+
+
+def the_sidecar() -> list[Any]:
+    return [
+        graph(
+            "Overhead, p99",
+            "The sidecar's own time on a consult.",
+            "s",
+            (quantile(0.99, "overhead_seconds", "", "route"), "{{route}}"),
+            span=8,
+        ),
+        graph(
+            "Outcomes and rejected requests",
+            "Outcomes stored, and requests that got a 4xx.",
+            "reqps",
+            (rate("outcomes_total", "", "job"), "outcomes"),
+            (rate("rejected_total", "", "job"), "rejected"),
+            span=8,
+        ),
+        graph(
+            "Log",
+            "Failed writes a second, and segments that wait for the archive.",
+            "short",
+            (rate("log_failures_total", "", "job"), "failed writes"),
+            ("sum(oracle_sidecar_archive_backlog_segments)", "waiting segments"),
+            span=8,
+        ),
+    ]
+
+
+def build() -> str:
+    board = (
+        dashboard.Dashboard("oracle-sidecar")
+        .uid("oracle-sidecar")
+        .refresh("30s")
+        .time("now-3h", "now")
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(variable("oracle", ""))
+        .with_variable(variable("decision", ORACLE))
+    )
+    rows = {
+        "Is my oracle alive, on the right model, and doing anything?": top_row(),
+        "Traffic": traffic(),
+        "Judgement": judgement(),
+        "The sidecar": the_sidecar(),
+    }
+    number = 0
+    for title, panels in rows.items():
+        board = board.with_row(dashboard.Row(title).id(number := number + 1))
+        for panel in panels:
+            board = board.with_panel(panel.id(number := number + 1))
+    return str(JSONEncoder(sort_keys=True, indent=2).encode(board.build())) + "\n"

@@ -1,0 +1,19 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - deployment.yaml
+  - podmonitor.yaml
+  - prometheusrule.yaml
+
+configMapGenerator:
+  - name: oracle-sidecar
+    # List gate files here too.
+    files: [sidecar.toml]
+    # With a fixed name an edit is reloaded in place, and does not restart the application.
+    options: { disableNameSuffixHash: true }
+
+# Point these at your own registry.
+images:
+  - { name: oracle-sidecar, newName: oracle-sidecar, newTag: 0.1.0 }
+  - { name: your-application, newName: your-application, newTag: "1" }

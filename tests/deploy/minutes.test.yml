@@ -1,0 +1,358 @@
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 15s
+group_eval_order: [oracle-sidecar-rates, oracle-sidecar]
+
+tests:
+  - name: a retired pin pages after a minute, and resolves once it is back
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 0x3 1x19 0x20
+    alert_rule_test:
+      - { eval_time: 1m45s, alertname: OraclePinRetired }
+      - eval_time: 2m
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+      - { eval_time: 7m30s, alertname: OraclePinRetired }
+
+  - name: an error before the first scrape, and then an open breaker that stops the errors
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="pin_retired"}'
+        values: 5x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="circuit_open"}'
+        values: 0+15x40
+      - series: 'oracle_sidecar_breaker_state{oracle="jev"}'
+        values: 2x40
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+      - eval_time: 10m
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+      - { eval_time: 10m, alertname: OracleFailingOpen }
+
+  - name: a restart does not resolve the page
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x11 stale _ 0 1x20
+    alert_rule_test:
+      - eval_time: 3m15s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+      - eval_time: 3m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+      - eval_time: 4m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: with no pin the page still says what happened
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev"}'
+        values: 1x8
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev no longer serves a model that callers ask for."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: a single passing blip of everything wakes nobody
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 0x3 1 1 0x80
+      - series: 'oracle_sidecar_credential_fault{oracle="jev", reason="auth"}'
+        values: 0x3 1 1 0x80
+      - series: 'oracle_sidecar_model_drift{oracle="jev"}'
+        values: 0x3 1 0x80
+      - series: 'oracle_sidecar_gate_unfit{oracle="jev", decision="queue"}'
+        values: 0x3 1 0x80
+      - series: 'oracle_sidecar_log_failures_total'
+        values: 0x3 1x80
+      - series: 'up{job="oracle-sidecar", instance="a"}'
+        values: 1x3 0 0 1x80
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0x3 1x80
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="agreed"}'
+        values: 0x80
+    alert_rule_test:
+      - { eval_time: 1m30s, alertname: OraclePinRetired }
+      - { eval_time: 2m, alertname: OraclePinRetired }
+      - { eval_time: 3m, alertname: OracleCredentialFault }
+      - { eval_time: 3m, alertname: OracleSidecarDown }
+      - { eval_time: 6m, alertname: OracleModelDrift }
+      - { eval_time: 6m, alertname: OracleFailingOpen }
+      - { eval_time: 6m, alertname: OracleLogWritesFailing }
+      - { eval_time: 11m, alertname: OracleGateUnfit }
+
+  - name: a key that is missing, with no traffic at all
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_credential_fault{oracle="jev", reason="unconfigured"}'
+        values: 1x5
+      - series: 'oracle_sidecar_credential_fault{oracle="jev", reason="quota"}'
+        values: 0x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: OracleCredentialFault
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, reason: unconfigured }
+            exp_annotations:
+              summary: "The key for oracle jev does not work: unconfigured."
+              runbook: docs/runbook.md#oraclecredentialfault
+
+  - name: an open breaker pages as failing open, through a restart that resets the counters
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="circuit_open"}'
+        values: 0+30x5 30+30x14
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="agreed"}'
+        values: 0+30x5 30+30x14
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="precondition"}'
+        values: 0+900x20
+    alert_rule_test:
+      - { eval_time: 4m, alertname: OracleFailingOpen }
+      - eval_time: 8m
+        alertname: OracleFailingOpen
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev }
+            exp_annotations:
+              summary: "50% of consults get no answer from oracle jev."
+              runbook: docs/runbook.md#oraclefailingopen
+
+  - name: a fallback that covers for an oracle gives a ticket and no page
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0+10x40
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="agreed"}'
+        values: 0+10x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="agreed"}'
+        values: 0+10x40
+    alert_rule_test:
+      - { eval_time: 20m, alertname: OracleDegraded }
+      - { eval_time: 35m, alertname: OracleFailingOpen }
+      - eval_time: 35m
+        alertname: OracleDegraded
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev }
+            exp_annotations:
+              summary: "50% of calls to oracle jev failed in the last hour."
+              runbook: docs/runbook.md#oracledegraded
+
+  - name: a few failures among many answers are normal
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0+2x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="below_threshold"}'
+        values: 0+98x40
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0+2x40
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="below_threshold"}'
+        values: 0+98x40
+    alert_rule_test:
+      - { eval_time: 40m, alertname: OracleDegraded }
+      - { eval_time: 40m, alertname: OracleFailingOpen }
+
+  - name: drift pages even when only every other reply shows it
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_model_drift{oracle="jev"}'
+        values: 1 0 1 0 1 0 1 0 1 0
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: OracleModelDrift
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev answers from another model than the pinned or measured one."
+              runbook: docs/runbook.md#oraclemodeldrift
+
+  - name: only a retirement within thirty days is a ticket
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_pin_retirement_timestamp_seconds{oracle="jev", pin="jev-1", instance="a"}'
+        values: 864000x15
+      - series: 'oracle_sidecar_pin_retirement_timestamp_seconds{oracle="jev", pin="jev-1", instance="b"}'
+        values: 0x15
+      - series: 'oracle_sidecar_pin_retirement_timestamp_seconds{oracle="far", pin="far-1"}'
+        values: 8640000x15
+    alert_rule_test:
+      - { eval_time: 5m, alertname: OraclePinRetiringSoon }
+      - eval_time: 11m
+        alertname: OraclePinRetiringSoon
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev will retire jev-1 on 1970-01-11 00:00:00 +0000 UTC."
+              runbook: docs/runbook.md#oraclepinretiringsoon
+
+  - name: a gate that no longer fits
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_gate_unfit{oracle="jev", decision="queue"}'
+        values: 1x15
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: OracleGateUnfit
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: queue }
+            exp_annotations:
+              summary: "The gate of queue no longer fits, so oracle jev overrides nothing."
+              runbook: docs/runbook.md#oraclegateunfit
+
+  - name: one replica down is a ticket, and all of them a page
+    interval: 1m
+    input_series:
+      - series: 'up{job="oracle-sidecar", instance="a"}'
+        values: 1 0x30
+      - series: 'up{job="oracle-sidecar", instance="b"}'
+        values: 1x20 0x10
+    alert_rule_test:
+      - { eval_time: 5m, alertname: OracleSidecarReplicaDown }
+      - { eval_time: 18m, alertname: OracleSidecarDown }
+      - eval_time: 18m
+        alertname: OracleSidecarReplicaDown
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "1 sidecars cannot be scraped, while others can."
+              runbook: docs/runbook.md#oraclesidecarreplicadown
+      - { eval_time: 24m, alertname: OracleSidecarReplicaDown }
+      - eval_time: 24m
+        alertname: OracleSidecarDown
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: "No sidecar can be scraped, so no other alert can fire."
+              runbook: docs/runbook.md#oraclesidecardown
+
+  - name: a job that has vanished pages too
+    interval: 1m
+    input_series:
+      - series: 'up{job="oracle-sidecar", instance="a"}'
+        values: 1x2 stale
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: OracleSidecarDown
+        exp_alerts:
+          - exp_labels: { severity: page, job: oracle-sidecar }
+            exp_annotations:
+              summary: "No sidecar can be scraped, so no other alert can fire."
+              runbook: docs/runbook.md#oraclesidecardown
+
+  - name: a log that failed before the first scrape, or that fails now and then
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_log_failing{instance="a"}'
+        values: 1x10
+      - series: 'oracle_sidecar_log_failures_total{instance="a"}'
+        values: 1x10
+      - series: 'oracle_sidecar_log_failures_total{instance="b"}'
+        values: 0+1x10
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: OracleLogWritesFailing
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: "2 sidecars cannot write their log, so records are being lost."
+              runbook: docs/runbook.md#oraclelogwritesfailing
+
+  - name: the archive falls behind, and catches up
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_archive_backlog_age_seconds'
+        values: 0+60x40 0x5
+    alert_rule_test:
+      - { eval_time: 30m, alertname: OracleArchiveBacklog }
+      - eval_time: 40m
+        alertname: OracleArchiveBacklog
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "A log segment has waited 40m 0s for the archive."
+              runbook: docs/runbook.md#oraclearchivebacklog
+      - { eval_time: 42m, alertname: OracleArchiveBacklog }
+
+  - name: the kill switch is left on
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_disabled'
+        values: 1x65
+    alert_rule_test:
+      - { eval_time: 50m, alertname: OracleKillSwitchOn }
+      - eval_time: 61m
+        alertname: OracleKillSwitchOn
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "SIDECAR_DISABLED has been on for an hour."
+              runbook: docs/runbook.md#oraclekillswitchon
+
+  - name: a bad file stays on disk
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_config_reload_failing'
+        values: 0 1x8 0x3
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: OracleReloadFailing
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "The configuration on disk was refused, and the sidecar may not start again with it."
+              runbook: docs/runbook.md#oraclereloadfailing
+      - { eval_time: 11m, alertname: OracleReloadFailing }
+
+  - name: a single internal error is a ticket for an hour
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_last_internal_error_timestamp_seconds'
+        values: 0x4 290x70
+    alert_rule_test:
+      - { eval_time: 4m, alertname: OracleInternalErrors }
+      - eval_time: 6m
+        alertname: OracleInternalErrors
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "The sidecar met a bug of its own within the last hour, and failed open."
+              runbook: docs/runbook.md#oracleinternalerrors
+      - { eval_time: 66m, alertname: OracleInternalErrors }

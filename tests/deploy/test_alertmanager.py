@@ -1,0 +1,43 @@
+import json
+import subprocess
+import urllib.request
+
+import pytest
+
+from tests.support.monitoring import ALERTMANAGER, get_json, start_alertmanager
+from tests.support.processes import wait_until
+from tests.support.shared import program
+
+
+def amtool(*arguments):
+    return subprocess.run([program("amtool"), *arguments], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("severity", ["page", "ticket"])
+def test_each_severity_has_its_receiver(severity):
+    assert "SUCCESS" in amtool("check-config", ALERTMANAGER)
+    assert (
+        amtool("config", "routes", "test", f"--config.file={ALERTMANAGER}", f"severity={severity}").strip() == severity
+    )
+
+
+def test_a_cause_inhibits_its_consequences_and_nothing_else(processes):
+    url = start_alertmanager(processes, webhook="127.0.0.1:9")
+    alerts = [
+        {"alertname": "OraclePinRetired", "oracle": "jev"},
+        {"alertname": "OracleFailingOpen", "oracle": "jev"},
+        {"alertname": "OraclePinRetiringSoon", "oracle": "jev"},
+        {"alertname": "OracleFailingOpen", "oracle": "another"},
+        {"alertname": "OracleSidecarDown", "namespace": "elsewhere"},
+        {"alertname": "OracleDecisionSilent", "namespace": "elsewhere"},
+    ]
+    body = json.dumps([{"labels": labels} for labels in alerts]).encode()
+    urllib.request.urlopen(
+        urllib.request.Request(f"{url}/api/v2/alerts", body, {"Content-Type": "application/json"})
+    ).close()
+
+    def only_causes_are_active():
+        active = [alert["labels"] for alert in get_json(f"{url}/api/v2/alerts?inhibited=false")]
+        return [labels in active for labels in alerts] == [True, False, False, True, True, False]
+
+    wait_until(only_causes_are_active, 10, "the inhibitions")
