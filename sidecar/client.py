@@ -11,6 +11,7 @@ import json
 import logging
 import math
 import os
+import selectors
 import threading
 import time
 import weakref
@@ -243,7 +244,9 @@ class _Worker:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
-                loop = asyncio.new_event_loop()
+                # Not epoll, whose state a forked child shares, and spoils when it closes its copies of the sockets.
+                loop = asyncio.SelectorEventLoop(selectors.PollSelector() if os.name == "posix" else None)
+                loop.set_exception_handler(lambda _, context: _logger.debug("%s", context["message"]))
                 self._thread = threading.Thread(target=self._run, args=(loop,), name="sidecar-client", daemon=True)
                 self._thread.start()
                 self._loop = loop

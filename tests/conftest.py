@@ -5,7 +5,8 @@ import pytest
 from hypothesis import settings
 
 import tests.support.guard.sitecustomize  # noqa: F401
-from tests.support.harness import start_sidecar
+from sidecar.cli import main
+from tests.support.harness import Ran, start_sidecar
 from tests.support.oracle import FakeOracle
 from tests.support.processes import Processes
 
@@ -50,6 +51,20 @@ def start(stack, oracle, tmp_path):
         return await start_sidecar(stack, tmp_path, oracle.url, **changes)
 
     return start
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, from the test's directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        return Ran(ended.value.code, *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

@@ -11,4 +11,4 @@ import pytest
 def test_tests_and_their_children_cannot_reach_beyond_loopback(event, processes):
     with pytest.raises(PermissionError, match="beyond loopback"):
         sys.audit(*event)
-    assert "beyond loopback" in processes.run("-c", f"import sys; sys.audit(*{event})", command=[sys.executable]).stderr
+    assert "beyond loopback" in processes.run("-c", f"import sys; sys.audit(*{event})", command=[sys.executable]).err

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -24,7 +25,7 @@ COMMANDS = {
 }
 
 
-def main() -> NoReturn:
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
     app = App(
         name="sidecar",
         help="Stands between an application and a decision oracle.",
@@ -35,7 +36,7 @@ def main() -> NoReturn:
     for order, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"sidecar.cli.{name}:run", name=name, help=summary, sort_key=order)
     try:
-        code = app(exit_on_error=False) or Exit.YES
+        code = app(arguments, exit_on_error=False) or Exit.YES
         sys.stdout.flush()
     except CycloptsError:
         code = Exit.BAD_INPUT

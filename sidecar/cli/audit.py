@@ -1,18 +1,22 @@
 import random
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sidecar.cli import extras
 from sidecar.cli.common import loader_for
 from sidecar.cli.live import run_with_progress
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
-from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
 from sidecar.offline.pacing import Pace
 from sidecar.offline.results import EXITS, worst
 from sidecar.oracles.fleet import live_transports
 from sidecar.oracles.oracle import Oracle
+
+if TYPE_CHECKING:
+    from sidecar.offline.audit import Finding
 
 
 def run(
@@ -82,21 +86,8 @@ def run(
         print_json({"status": status, "calls": calls, "tolerance": tolerance, "audits": findings, "noise": noise})
         return EXITS[status]
 
-    shown = [
-        (
-            f.audit,
-            f.status,
-            *(
-                ("", "")
-                if f.rate is None
-                else (f"{f.events}/{f.inputs} = {f.rate:.0%}", "{:.0%} to {:.0%}".format(*f.interval))
-            ),
-            f.detail,
-        )
-        for f in findings
-    ]
-    console().print(
-        table(("audit", "result", "rate", "95% interval", "counts the inputs where"), shown, numbers=(2, 3))
+    print_table(
+        ("audit", "result", "rate", "95% interval", "counts the inputs where"), map(_row, findings), numbers=(2, 3)
     )
     if noise:
         moved = "Scores moved by {median_range:.3f} between repeats (median; at most {largest_range:.3f})".format(
@@ -108,3 +99,10 @@ def run(
     if asked.question.type == "choice" and asked.question.options and not any(map(is_escape, asked.question.options)):
         say("The question has no escape option, such as 'other', so every input is forced into some class.")
     return EXITS[status]
+
+
+def _row(finding: "Finding") -> tuple[str, ...]:
+    if finding.rate is None:
+        return finding.audit, finding.status, "", "", finding.detail
+    rate = f"{finding.events}/{finding.inputs} = {finding.rate:.0%}"
+    return finding.audit, finding.status, rate, "{:.0%} to {:.0%}".format(*finding.interval), finding.detail

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from sidecar.cli.common import loader_for, write_file
-from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.stored import pretty
 from sidecar.offline import results
@@ -67,4 +67,4 @@ def _print(checked: Check) -> None:
     say(f"{checked.rows:,} {kind} of {about.model} on decision {about.decision}.")
     say(f"Graded by {about.grader}, recorded on {about.date}.")
     say(f"Highest tier reached: {checked.tier or 'none'}. Required: {checked.required}.", "")
-    console().print(table(("check", "result", "detail"), [(r.name, r.status, r.detail) for r in checked.results]))
+    print_table(("check", "result", "detail"), [(r.name, r.status, r.detail) for r in checked.results])

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 from sidecar.cli import extras
 from sidecar.cli.common import loader_for
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
-from sidecar.cli.terminal import console, print_json, say, table
+from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.errors import Exit
@@ -77,7 +77,7 @@ def _print(comparison: "Comparison", a: "GroupId", b: "GroupId") -> None:
     ]
     for name in ("overrides", "fixed", "broken") if comparison.gate else ():
         rows.append([f"gate: {name}", *(f"{(side.gate or {})[name]:,}" for side in sides)])
-    console().print(table(("", "A", "B"), rows, numbers=(1, 2)))
+    print_table(("", "A", "B"), rows, numbers=(1, 2))
     low, high = comparison.difference
     say("", f"B less A is {100 * low:+.1f} to {100 * high:+.1f} points (95%).")
     if comparison.truth_differs:

@@ -3,7 +3,7 @@ import logging
 from pathlib import Path
 
 from sidecar.cli.common import loader_for_serving
-from sidecar.cli.terminal import console, say, table
+from sidecar.cli.terminal import print_table, say
 from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core.errors import Exit
@@ -29,7 +29,8 @@ def run(
     """
     loader = loader_for_serving(config, url, protocol, pin, {})
     settings = loader.load()
-    console().print(table(("key", "value", "origin"), effective_values(loader, settings)), "")
+    print_table(("key", "origin", "value"), effective_values(loader, settings))
+    say("")
     findings = list(examine(settings))
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)

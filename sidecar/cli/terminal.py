@@ -38,14 +38,16 @@ def print_json(value: object) -> None:
 def print_section(section: "Section") -> None:
     say(section.title, style="bold")
     if section.rows:
-        console().print(table(section.headings, section.rows, numbers=section.numbers))
+        print_table(section.headings, section.rows, numbers=section.numbers)
     say(*section.paragraphs, "")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[int] = ()) -> Table:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[int] = ()) -> None:
     right = set(numbers)
     columns = [Column(h, justify="right" if i in right else "left", overflow="fold") for i, h in enumerate(headings)]
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         grid.add_row(*(printable(str(cell), 300) for cell in row))
-    return grid
+    with console().capture() as drawn:
+        console().print(grid)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n")

@@ -1,4 +1,4 @@
-"""Each effective value and where it came from, with no secret among them."""
+"""Each key with its origin and its effective value, with no secret among them."""
 
 import json
 from collections.abc import Iterator
@@ -28,12 +28,12 @@ def effective_values(loader: Loader, settings: Settings) -> Iterator[tuple[str, 
         if (variables and path[-1] in ("command", "template")) or path[2:3] == ("headers",):
             value = HIDDEN
         origin = ", ".join(variables) or (written if found else "default")
-        yield key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), origin
+        yield key, origin, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     origin = "environment" if KILL_SWITCH in loader.environment else "default"
-    yield KILL_SWITCH, str(int(settings.disabled)), origin
+    yield KILL_SWITCH, origin, str(int(settings.disabled))
     for name, oracle in settings.oracles.items():
         if oracle.proxy:
-            yield f"oracles.{name} (proxy)", urlsplit(oracle.proxy).netloc.rpartition("@")[2], "environment"
+            yield f"oracles.{name} (proxy)", "environment", urlsplit(oracle.proxy).netloc.rpartition("@")[2]
 
 
 def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -104,9 +104,12 @@ class Sheet:
                 raise self._no_column(
                     name, "" if role in self._shape.mapping else f"; name it with --map {role}=COLUMN"
                 )
+        # A row whose own answer is in a partner that it lacks did not abstain. It has been counted as unmatched.
+        needed = {columns[role].table for role in required if role != "truth"}
         return [
             Line(self._tables[0].path, number, {r: c.read(rows[c.table]) for r, c in columns.items()})
             for number, rows in self._joined()
+            if all(rows[table] or not table for table in needed)
         ]
 
     def _joined(self) -> list[tuple[int, list[Row]]]:

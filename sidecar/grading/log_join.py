@@ -4,6 +4,7 @@ The log is parsed once, into a narrow Parquet file with a row for each question 
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -151,10 +152,7 @@ def joined_log(
         database.execute("SET enable_progress_bar = false")
         log, flat = JoinedLog(database), Path(scratch, "flat.parquet")
         more = _FOR_EXPORT if export else _FOR_GRADING
-        try:
-            _flatten(database, paths, _USUAL_RECORD, more, flat)
-        except duckdb.Error:
-            # A huge record, damaged compression, or a segment that was sealed meanwhile.
+        if not _flatten_in_place(database, paths, more, flat):
             copy, skipped = Path(scratch, "copy.jsonl"), reading.Skipped()
             longest = _copy(paths, copy, skipped)
             _flatten(database, [copy], max(2 * longest, _USUAL_RECORD), more, flat)
@@ -167,6 +165,17 @@ def joined_log(
         database.execute(f"CREATE VIEW outcomes AS SELECT * FROM flat WHERE type = 'outcome' {rule if graders else ''}")
         database.execute(_JOIN)
         yield log
+
+
+def _flatten_in_place(database: duckdb.DuckDBPyConnection, paths: Sequence[Path], more: str, into: Path) -> bool:
+    """False on a huge record, a segment that was sealed meanwhile, or damage, which DuckDB may pass over in silence."""
+    with ThreadPoolExecutor(1) as beside:
+        damaged = beside.submit(any, map(segments.is_damaged, paths))
+        try:
+            _flatten(database, paths, _USUAL_RECORD, more, into)
+        except duckdb.Error:
+            return False
+        return not damaged.result()
 
 
 def _flatten(database: duckdb.DuckDBPyConnection, paths: Sequence[Path], longest: int, more: str, into: Path) -> None:

@@ -113,6 +113,18 @@ def open_segment(path: Path) -> BufferedIOBase:
         raise BadInput(f"{path}: {error.strerror}") from None
 
 
+def is_damaged(path: Path) -> bool:
+    if path.suffix not in (".zst", ".gz"):
+        return False
+    with open_segment(path) as file:
+        try:
+            while file.read(2**20):
+                pass
+        except DAMAGE:
+            return True
+    return False
+
+
 def lines(path: Path) -> Iterable[bytes]:
     """A segment's lines. Where compressed data is cut off, the rest is given as one torn line."""
     with open_segment(path) as file:

@@ -97,7 +97,7 @@ class OpenAIChat(Protocol):
         if question.type == "yes_no":
             # Probability that went to neither word counts against the leader, down to a toss-up.
             yes, no = shares.get("true", 0.0), shares.get("false", 0.0)
-            return OracleAnswer.yes_no(max(yes, 0.5) if yes >= no else min(1 - no, 0.5 - 1e-9))
+            return OracleAnswer.yes_no(max(yes, 0.5) if yes >= no else min(round(1 - no, 12), 0.5 - 1e-9))
         if question.type == "score":
             return OracleAnswer.ranked(question, shares)
         return OracleAnswer.chosen(question, said, shares)

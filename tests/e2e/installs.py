@@ -29,22 +29,22 @@ def test_wheel_serves_without_extras_and_names_those_that_are_missing(processes,
     pip, sidecar = (tmp_path / "venv" / "bin" / name for name in ("pip", "sidecar"))
     sh(pip, "install", wheel)
     example = ROOT / "fixtures" / "example"
-    assert processes.run("check", example, command=[sidecar], env=AWAY).returncode == 0
+    assert processes.run("check", example, command=[sidecar], env=AWAY).code == 0
     served = processes.serve("--replay", example, "--listen", "127.0.0.1:0", command=[sidecar], env=AWAY)
     with Client(served.url) as client:
         assert client.decide("queue", "never recorded", own_answer="other").reason == "unconfigured"
     for extra in ("grade", "demo"):
         refused = processes.run(extra, command=[sidecar], env=AWAY)
-        assert (refused.returncode, f'pip install ".[{extra}]"' in refused.stderr) == (2, True)
+        assert (refused.code, f'pip install ".[{extra}]"' in refused.err) == (2, True)
     sh(pip, "install", f"{wheel}[demo]")
-    assert processes.run("demo", command=[sidecar], env=AWAY).returncode == 0
+    assert processes.run("demo", command=[sidecar], env=AWAY).code == 0
 
 
 def test_git_url_installs_and_runs(processes, tmp_path):
     sh(sys.executable, "-m", "venv", tmp_path / "venv")
     sh(tmp_path / "venv" / "bin" / "pip", "install", f"oracle-sidecar[demo] @ git+{ROOT.as_uri()}")
     sidecar = [tmp_path / "venv" / "bin" / "sidecar"]
-    assert processes.run("demo", command=sidecar, env=AWAY).returncode == 0
+    assert processes.run("demo", command=sidecar, env=AWAY).code == 0
     assert (
         processes.serve("--url", "http://127.0.0.1:9", "--listen", "127.0.0.1:0", command=sidecar, env=AWAY).stop() == 0
     )
@@ -83,7 +83,7 @@ def test_dockerfile_commands_work_from_just_the_files_that_it_copies(processes, 
     health, env["HEALTH_PORT"] = json.loads(last["HEALTHCHECK"].partition("CMD")[2]), url.rpartition(":")[2]
     with Client(url) as client:
         assert client.decide("language", "hello", own_answer="en").reason == "unreachable"
-    assert (processes.run(command=health, env=env).returncode, server.stop()) == (0, 0)
-    assert processes.run(command=health, env=env).returncode != 0
+    assert (processes.run(command=health, env=env).code, server.stop()) == (0, 0)
+    assert processes.run(command=health, env=env).code != 0
     assert all(path.is_relative_to(last["VOLUME"]) for path in set(root.rglob("*")) - before)
     assert last["USER"] == "10001:10001"

@@ -69,6 +69,22 @@ async def eventually(condition, patience_s=20):
 
 
 @dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def group(self):
+        (group,) = self.json["groups"]
+        return group
+
+
+@dataclass
 class Response:
     status: int
     headers: dict

@@ -1,5 +1,6 @@
 """Real processes, started on loopback and ended by their id."""
 
+import asyncio
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.harness import KEY
+from tests.support.harness import KEY, Ran
 from tests.support.shared import ROOT
 
 SIDECAR = [sys.executable, "-m", "sidecar"]
@@ -88,4 +89,9 @@ class Processes:
     def run(self, *arguments, env=None, command=SIDECAR, timeout=180):
         full = [*command, *map(str, arguments)]
         options = {"cwd": self.directory, "env": environment(env), "stdin": subprocess.DEVNULL, "timeout": timeout}
-        return subprocess.run(full, capture_output=True, text=True, **options)
+        done = subprocess.run(full, capture_output=True, text=True, **options)
+        return Ran(done.returncode, done.stdout, done.stderr)
+
+    async def run_beside(self, *arguments, **options):
+        """Without blocking the servers on the test's own event loop."""
+        return await asyncio.to_thread(self.run, *arguments, **options)

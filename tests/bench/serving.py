@@ -1,0 +1,120 @@
+"""`make bench`: what a consult costs, with logging and metrics on. docs/performance.md has the method."""
+
+import argparse
+import random
+import resource
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median, quantiles
+
+from tests.bench import callers
+from tests.bench.rig import THE_REST, Rig, decide_body, proxy_body, ticket
+from tests.support.harness import free_port
+from tests.support.monitoring import get_json
+from tests.support.processes import Processes
+
+DEADLINE_MS = 200
+HANGING_ORACLE = """
+import asyncio, sys, uvloop
+async def main():
+    await (await asyncio.get_running_loop().create_server(asyncio.Protocol, "127.0.0.1", sys.argv[1], backlog=4096)).serve_forever()
+uvloop.run(main())
+"""
+
+
+def cost(rig, given):
+    servers = [rig.direct, rig.nginx(), bare := rig.bare(), rig.sidecar("proxy"), rig.sidecar("decide")]
+    servers += [rig.litellm(given.litellm)] if given.litellm else []
+    rounds = {server.name: [] for server in servers}
+    for number in range(given.rounds + 1):
+        for server in random.Random(number).sample(servers, len(servers)):
+            *_, p50, p99 = rig.wrk(server, 1, given.seconds)
+            requests, cpu, *_ = rig.wrk(server, 64, given.seconds)
+            # The first round only warms up.
+            rounds[server.name] += [(p50, p99, requests / given.seconds, cpu)] * bool(number)
+
+    def ratios(name, other):
+        found = [a[3] / b[3] for a, b in zip(rounds[name], rounds[other], strict=True)]
+        return "{1:.2f} ({0:.2f} to {2:.2f})".format(*quantiles(found, method="inclusive"))
+
+    print(
+        f"{'':15} {'p50 ms':>7} {'p99 ms':>7} {'req/s':>7} {'CPU us':>7} {'RSS MB':>7} {'ready s':>8}  CPU / bare (quartiles)"
+    )
+    for server in servers:
+        medians = [median(column) for column in zip(*rounds[server.name], strict=True)]
+        figures = "{:>7.2f} {:>7.2f} {:>7.0f} {:>7.0f}".format(*medians)
+        print(
+            f"{server.name:15} {figures} {server.resident_mb():>7.0f} {server.ready_s:>8.2f}  {ratios(server.name, bare.name)}"
+        )
+    for server in servers[3:5]:
+        assert get_json(f"http://127.0.0.1:{server.port}/status")["oracles"]["jev"]["breaker"] == "closed"
+        if given.litellm:
+            print(f"LiteLLM's CPU / {server.name}'s: {ratios('LiteLLM', server.name)}")
+
+
+def overshoot(rig, given):
+    port = free_port()
+    rig.start(port, sys.executable, "-c", HANGING_ORACLE, port, cores=THE_REST)
+    print(f"\nPast a {DEADLINE_MS} ms deadline, against a hanging oracle with the breaker held closed")
+    for route in ("proxy", "decide"):
+        server = rig.sidecar(route, f"http://127.0.0.1:{port}", deadline_ms=DEADLINE_MS, breaker={"failures": 10**9})
+        for count in (1, 100, 1000):
+            with ExitStack() as stack:
+                connections, p99s = list(map(stack.enter_context, callers.connect(server, count))), []
+                for _ in range(given.rounds * (5 if count == 1 else 1)):
+                    time.sleep(0.2)
+                    replies = callers.at_once(connections, callers.request(server, server.body))
+                    p99s.append(callers.percentile([ms for _, ms in replies], 0.99) - DEADLINE_MS)
+            shed = sum(b"Sidecar-Reason: shed" in reply for reply, _ in replies)
+            p99 = callers.percentile(p99s, 0.99) if count == 1 else median(p99s)
+            print(f"{server.name:15} {count:>5} at once: p99 {p99:+6.1f} ms ({shed} shed)")
+
+
+def large_bodies(rig, given):
+    print("\nCPU ms for one consult, by the size of its input")
+    for route, build in (("proxy", proxy_body), ("decide", decide_body)):
+        server = rig.sidecar(route)
+        costs = [rig.wrk(server, 1, given.seconds, build(ticket(10**power)))[1] / 1000 for power in range(3, 8)]
+        sizes = ("1 KB", "10 KB", "100 KB", "1 MB", "10 MB")
+        print(f"{server.name:15}", ", ".join(f"{size} {ms:.2f}" for size, ms in zip(sizes, costs, strict=True)))
+        for shape, input in (("text", ticket(10**7)), ("small objects", [{"id": 12345, "tags": ["a", "b"]}] * 285_000)):
+            took = _small_consults_beside(rig, server, build(input), given.seconds)
+            print(
+                f"{'':15} small consults beside 10 MB of {shape}: p99 {callers.percentile(took, 0.99):.0f} ms, worst {max(took):.0f} ms"
+            )
+
+
+def _small_consults_beside(rig, server, body, seconds):
+    load, took = threading.Thread(target=rig.wrk, args=(server, 1, seconds, body)), []
+    load.start()
+    with callers.connect(server, 1)[0] as connection:
+        while load.is_alive():
+            ((reply, ms),) = callers.at_once([connection], callers.request(server, server.body))
+            assert reply.startswith(b"HTTP/1.1 200")
+            took.append(ms)
+            time.sleep(0.01)
+    return took
+
+
+def main():
+    parts = {"cost": cost, "overshoot": overshoot, "large": large_bodies}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--litellm", metavar="VENV", help="a virtual environment with LiteLLM in it")
+    given = parser.parse_args()
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
+    for name, part in parts.items():
+        if given.only in (None, name):
+            with tempfile.TemporaryDirectory() as directory, Processes(Path(directory)) as processes:
+                part(Rig(processes), given)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Logs and files of rows, written without a running sidecar."""
+
+import csv
+
+import orjson
+
+from sidecar.core import records
+from sidecar.core.answer import OracleAnswer
+from sidecar.core.consult import Asked, Consult, Leg
+from sidecar.core.outcome import Outcome
+from sidecar.core.privacy import Privacy
+from sidecar.core.question import Question
+from sidecar.core.reasons import Reason
+
+NEW_YEAR_2026 = 1767225600
+
+
+def consult_line(
+    id, ts, own, said, score, *, reason=None, options="abc", model="m-1", fingerprint="v1:f", questions=None, **more
+):
+    """With `questions`, a drop-in consult that asks each of them."""
+    reason = Reason(reason or ("answered" if questions else "agreed" if own == said else "shadow"))
+    question, decision = (
+        Question.of("choice", "?", dict.fromkeys(options)),
+        None if questions else more.pop("decision", "queue"),
+    )
+    asked = tuple(Asked(name, question, fingerprint, orjson.dumps(own)) for name in questions or [decision])
+    rest = dict.fromkeys(options, round((1 - (score or 0)) / max(len(options) - 1, 1), 6))
+    answers = () if said is None else (OracleAnswer(said, score, score, score, rest | {said: score}),) * len(asked)
+    leg = Leg(
+        oracle="jev",
+        reason=reason,
+        asked=asked,
+        answers=answers,
+        model=said and model,
+        requested_model=model,
+        attempts=1,
+    )
+    emitted = orjson.dumps(said if reason == "applied" else own)
+    fields = {
+        "input": orjson.dumps(more.pop("input", f"input of {id}")),
+        "own_answer": orjson.dumps(own),
+        "emitted": emitted,
+    }
+    route = "proxy" if questions else "decide"
+    consult = Consult(
+        id=id, ts=ts, route=route, reason=reason, oracle="jev", legs=(leg,), decision=decision, **fields, **more
+    )
+    return records.consult_record(consult, Privacy())
+
+
+class Log:
+    """Each record is one second after the one before."""
+
+    def __init__(self, directory):
+        directory.mkdir(exist_ok=True)
+        self.directory, self.path, self.count = directory, directory / "written.jsonl", 0
+
+    def consult(self, own, said, score=None, *, truth=None, **more):
+        id = f"c{self.count + 1:06d}"
+        self._append(consult_line(id, NEW_YEAR_2026 + self.count + 1, own, said, score, **more))
+        if truth is not None:
+            self.outcome(consult_id=id, truth=truth)
+        return id
+
+    def outcome(self, **fields):
+        outcome = Outcome.decode(orjson.dumps({"grader": "support-team", **fields}))
+        self._append(records.outcome_records([outcome], NEW_YEAR_2026 + self.count + 1))
+
+    def _append(self, line):
+        self.count += 1
+        with self.path.open("ab") as file:
+            file.write(line)
+
+
+def write_rows(path, rows, **constant):
+    """Each row is own answer, oracle answer, score and truth."""
+    constant = {"model": "m-1", "grader": "support-team", **constant}
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["id", "own_answer", "oracle_answer", "top_probability", "truth", *constant])
+        writer.writerows([number, *row, *constant.values()] for number, row in enumerate(rows))
+    return path
+
+
+AGREED = [("a", "a", 0.9, "a"), ("b", "b", 0.8, "b"), ("c", "c", 0.7, "c")]
+#: Harmful up to 0.6, beneficial from 0.8.
+GAP = [
+    *AGREED,
+    ("a", "b", 0.55, "a"),
+    ("b", "c", 0.6, "b"),
+    ("a", "b", 0.8, "b"),
+    ("b", "a", 0.9, "a"),
+    ("a", "c", 0.95, "c"),
+]
