@@ -1,0 +1,46 @@
+import os
+import re
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.harness import free_port
+from tests.support.shared import ROOT, program
+
+
+def test_guide_runs_from_a_heuristic_to_a_paged_and_checked_oracle(processes):
+    program("curl")
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "guide.md").read_text("utf-8"), re.DOTALL))
+    # Only the ports differ from what a reader runs.
+    script = script.replace("--oracle-only", "--oracle-only --listen 127.0.0.1:8788")
+    script = script.replace("sidecar serve", "sidecar serve --listen 127.0.0.1:8787")
+    ports = {port: str(free_port()) for port in ("8787", "8788")}
+    script = re.sub("878[78]", lambda port: ports[port[0]], script)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shell = processes.spawn("bash", "-e", "-c", script, env={"PATH": path}, start_new_session=True)
+    try:
+        assert shell.popen.wait(240) == 0, shell.output
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.popen.pid, signal.SIGKILL)
+    steps = [
+        "No faults",
+        "'shadow'",
+        "Stored",
+        "Ship at",
+        "'applied'",
+        "PASS",
+        "'pin_retired'",
+        'pin="py3langid-0.4"} 1.0',
+    ]
+    assert re.search(".*".join(map(re.escape, steps)), shell.output, re.DOTALL), shell.output
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")):
+            name, _, anchor = link.partition("#")
+            assert (target := page.parent / name if name else page).exists(), f"{page.name}: {link}"
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{page.name}: {link}"
