@@ -77,7 +77,7 @@ def _distribution(question: Question, probabilities: Any) -> dict[str, float]:
     """Checked probabilities in the order of the options. Their sum is free: vendors round them."""
     if not isinstance(probabilities, dict):
         raise Unusable("the probabilities are missing")
-    labels = [label(option) for option in question.options] or list(probabilities)
+    labels = question.labels or probabilities
     distribution = {name: _share(probabilities[name]) for name in labels if name in probabilities}
     if len(distribution) < len(probabilities):
         raise Unusable("a probability is for an option that was not offered")

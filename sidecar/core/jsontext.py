@@ -20,6 +20,7 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _value = msgspec.json.Decoder(msgspec.Raw).decode
 
+_MANY = 20_000
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
@@ -56,10 +57,17 @@ def join(values: Mapping[str, bytes]) -> bytes:
 
 def parse(text: bytes) -> Any:
     """The value of a JSON text, to look at. A number too large for a float becomes infinity."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return json.loads(checked(text), parse_int=lambda digits: int(digits) if len(digits) < 20 else float(digits))
+    # orjson holds the interpreter until it is done, which for very many objects stalls every other consult.
+    if len(text) < _MANY or text.count(b"{") < _MANY:
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            pass
+    return json.loads(checked(text), object_hook=lambda members: members, parse_int=_integer)
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) < 20 else float(digits)
 
 
 def compact(text: bytes) -> bytes:
@@ -70,7 +78,7 @@ def compact(text: bytes) -> bytes:
 def digest(text: bytes, attachments: str | None = None) -> str:
     """A hash of checked JSON that ignores spacing and how characters were escaped."""
     text = compact(text)
-    if b"\\u" in text or b"\\/" in text:
+    if b"\\" in text and (b"\\u" in text or b"\\/" in text):
         text = _STRING.sub(lambda string: orjson.dumps(orjson.loads(string[0])), text)
     hashed = hashlib.sha256(text)
     if attachments:

@@ -1,6 +1,7 @@
 """What an oracle is asked."""
 
 import hashlib
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import msgspec
@@ -12,7 +13,7 @@ QuestionType = Literal["choice", "yes_no", "score"]
 Option = str | bool | int
 
 
-class Question(msgspec.Struct, frozen=True):
+class Question(msgspec.Struct, frozen=True, dict=True):
     type: QuestionType
     instructions: Any
     #: choice: option to description. score: the levels, lowest first. yes_no: what true and false mean, or None.
@@ -38,6 +39,14 @@ class Question(msgspec.Struct, frozen=True):
             options = (True, False)
         return cls(type, instructions, criteria, options)
 
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(map(label, self.options))
+
+    @cached_property
+    def _fingerprints(self) -> dict[tuple[str, str | None, bool], str]:
+        return {}
+
     def offers(self, answer: object) -> bool:
         if not self.options:
             return isinstance(answer, str | int)
@@ -52,15 +61,19 @@ class Question(msgspec.Struct, frozen=True):
 
     def fingerprint(self, protocol: str, template: str | None = None, *, with_criteria: bool = True) -> str:
         """Names this exact wording and option order. A gate holds only for the fingerprint that was measured."""
-        criteria = self.criteria if with_criteria else "request"
-        if isinstance(criteria, dict):
-            criteria = list(criteria.items())
-        text = orjson.dumps([protocol, template, self.type, self.instructions, criteria])
-        return "v1:" + hashlib.sha256(text).hexdigest()
+        if (key := (protocol, template, with_criteria)) not in self._fingerprints:
+            criteria = self.criteria if with_criteria else "request"
+            if isinstance(criteria, dict):
+                criteria = list(criteria.items())
+            text = orjson.dumps([protocol, template, self.type, self.instructions, criteria])
+            self._fingerprints[key] = "v1:" + hashlib.sha256(text).hexdigest()
+        return self._fingerprints[key]
 
 
 def same_answer(a: object, b: object) -> bool:
     """Equality as typed JSON: `true` is not `1` and `"1"` is not `1`, but `1.0` is."""
+    if type(a) is str:
+        return a == b
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(same_answer, a, b))
     if isinstance(a, dict) and isinstance(b, dict):

@@ -16,8 +16,8 @@ from sidecar.core.errors import BadInput
 from sidecar.grading.tables import literal_path
 from sidecar.log import reading, segments
 
-_QUESTION = """STRUCT(id VARCHAR, fingerprint VARCHAR, options JSON[], has_own_answer BOOL, own_answer JSON,
-    oracle_answer JSON, top_probability DOUBLE, margin DOUBLE, confidence DOUBLE)"""
+_QUESTION = """STRUCT(id VARCHAR, type VARCHAR, fingerprint VARCHAR, options VARCHAR[], has_own_answer BOOL,
+    own_answer JSON, oracle_answer JSON, top_probability DOUBLE, margin DOUBLE, confidence DOUBLE)"""
 _LEG = f"""STRUCT(oracle VARCHAR, reason VARCHAR, requested_model VARCHAR, model VARCHAR, model_assumed BOOL,
     elapsed_ms DOUBLE, questions {_QUESTION}[])"""
 _COLUMNS = {
@@ -25,7 +25,7 @@ _COLUMNS = {
     **dict.fromkeys(("input_hash", "trace_id", "consult_id", "question", "grader", "backfill_of"), "VARCHAR"),
     "v": "BIGINT",
     "ts": "TIMESTAMP",
-    "input": "JSON",
+    "input": "VARCHAR",
     "own_answer": "JSON",
     "truth": "JSON",
     "correct": "BOOL",
@@ -37,12 +37,10 @@ WITH records AS (
     SELECT * FROM read_json($paths, format = 'newline_delimited', columns = $columns, ignore_errors = true,
                             maximum_object_size = $longest, hive_partitioning = false)
 ), legs AS (
-    SELECT * EXCLUDE legs, unnest(coalesce(nullif(legs, []), [NULL])) AS leg,
-           generate_subscripts(coalesce(nullif(legs, []), [NULL]), 1) AS leg_number
-    FROM records
+    -- Two lists unnested together are padded to the longer, so a record without legs keeps its row.
+    SELECT * EXCLUDE legs, unnest(legs) AS leg, unnest(range(1, greatest(len(legs), 1) + 1)) AS leg_number FROM records
 ), questions AS (
-    SELECT *, unnest(coalesce(nullif(leg.questions, []), [NULL])) AS q,
-           generate_subscripts(coalesce(nullif(leg.questions, []), [NULL]), 1) AS question_number
+    SELECT *, unnest(leg.questions) AS q, unnest(range(1, greatest(len(leg.questions), 1) + 1)) AS question_number
     FROM legs
 )
 SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_id, grader, correct,
@@ -54,14 +52,14 @@ SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_i
        coalesce(q.has_own_answer, route = 'decide') AS has_own_answer,
        coalesce(q.own_answer, own_answer)::VARCHAR AS own_answer, q.oracle_answer::VARCHAR AS oracle_answer,
        q.top_probability, q.margin, q.confidence, len(q.options) AS option_count,
-       CASE WHEN len(q.options) = 2 THEN q.options[1]::VARCHAR END AS first_option,
-       CASE WHEN len(q.options) = 2 THEN q.options[2]::VARCHAR END AS second_option,
+       if(option_count = 2, if(q.type = 'choice', to_json(q.options[1])::VARCHAR, q.options[1]), NULL) AS first_option,
+       if(option_count = 2, if(q.type = 'choice', to_json(q.options[2])::VARCHAR, q.options[2]), NULL) AS second_option,
        {more}
 FROM questions
 """
 # A report quotes only the inputs of rows that an override would change.
-_FOR_GRADING = "CASE WHEN q.own_answer IS DISTINCT FROM q.oracle_answer THEN left(input ->> '$', 200) END AS input"
-_FOR_EXPORT = "input ->> '$' AS input, mode, trace_id, leg.elapsed_ms, reason AS consult_reason"
+_FOR_GRADING = "CASE WHEN q.own_answer IS DISTINCT FROM q.oracle_answer THEN left(input, 200) END AS input"
+_FOR_EXPORT = "input, mode, trace_id, leg.elapsed_ms, reason AS consult_reason"
 
 # `row` numbers the flat file's rows, and stands for them from here on.
 _JOIN = """
@@ -73,7 +71,7 @@ CREATE TABLE candidates AS
     WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1))
       AND (o.truth IS NOT NULL OR c.route = 'decide');
 
-CREATE VIEW keyed AS SELECT * FROM outcomes WHERE consult_id IS NULL;
+CREATE TABLE keyed AS SELECT row, ts, key, decision, oracle, question, truth FROM outcomes WHERE consult_id IS NULL;
 
 -- A keyed truth grades every consult with that key, as long as they all ask the same thing.
 INSERT INTO candidates
@@ -84,19 +82,21 @@ INSERT INTO candidates
     QUALIFY o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1;
 
 -- A keyed `correct` is about one emitted answer: that of the application's last consult before it.
-CREATE VIEW emitting AS SELECT * FROM consults WHERE key IS NOT NULL AND route = 'decide' AND backfill_of IS NULL;
+CREATE TABLE emitting AS
+    SELECT row, id, ts, key, decision, oracle FROM consults SEMI JOIN (FROM keyed WHERE truth IS NULL) USING (key)
+    WHERE route = 'decide' AND backfill_of IS NULL;
 INSERT INTO candidates
     SELECT c.row, o.row, false
     FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NOT NULL) o
     ASOF JOIN (SELECT DISTINCT id, ts, key, decision FROM emitting) last
         ON last.key = o.key AND last.decision = o.decision AND o.ts >= last.ts
-    JOIN consults c ON c.id = last.id
+    JOIN emitting c ON c.id = last.id
     UNION ALL
     SELECT c.row, o.row, false
     FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NULL) o
     ASOF JOIN (SELECT id, ts, key, oracle FROM emitting) last
         ON last.key = o.key AND last.oracle = o.oracle AND o.ts >= last.ts
-    JOIN consults c ON c.id = last.id;
+    JOIN emitting c ON c.id = last.id;
 
 CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
 CREATE TABLE chosen AS

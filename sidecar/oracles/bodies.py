@@ -52,20 +52,22 @@ async def read(stream: StreamReader, encoding: str | None, limit: int) -> bytes:
     encoding = (encoding or "identity").strip().lower()
     if not body or encoding == "identity":
         return body
-    try:
-        return _inflate(body, encoding, min(limit, LARGE))
-    except TooLarge:
-        return await asyncio.to_thread(_inflate, body, encoding, limit)
+    if (plain := _inflate(body, encoding, min(limit, LARGE))) is None:
+        plain = await asyncio.to_thread(_inflate, body, encoding, limit)
+    if plain is None:
+        raise TooLarge
+    return plain
 
 
-def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
+def _inflate(data: bytes, encoding: str, limit: int) -> bytes | None:
+    """None past the limit. An exception would keep all that was inflated alive, through its traceback."""
     parts, room = [], limit
     try:
         for _ in range(_MOST_FRAMES):
             decoder = _decoder(encoding, data)
             parts.append(decoder.decompress(data, room + 1))
             if (room := room - len(parts[-1])) < 0:
-                raise TooLarge
+                return None
             if not decoder.eof:
                 raise BadEncoding(f"the {encoding} data is cut off")
             if not (data := decoder.unused_data):

@@ -8,7 +8,6 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from sidecar import __version__
 from sidecar.config.settings import OracleSettings
 from sidecar.core.reasons import Reason
 from sidecar.oracles import bodies
@@ -22,8 +21,10 @@ class _Request(aiohttp.ClientRequest):
     """Notes whether it went out on a connection that had been used before."""
 
     async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-        _on_reused_connection.set(conn.protocol in _used_connections)
-        _used_connections.add(conn.protocol)
+        if (protocol := conn.protocol) in _used_connections:
+            _on_reused_connection.set(True)
+        else:
+            _used_connections.add(protocol)
         return await super().send(conn)
 
 
@@ -84,8 +85,6 @@ class HttpTransport:
         settings = self._settings
         passed = call.headers if settings.holds_key else (*call.headers, *call.credentials)
         headers = [header for header in passed if header[0].lower() not in self._own_names] + self._own_headers
-        if not any(name.lower() == "user-agent" for name, _ in headers):
-            headers.append(("User-Agent", f"oracle-sidecar/{__version__}"))
         usual = call.path == settings.path and not call.query
         return await session.request(
             call.method,

@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 
 _LONGEST_DETAIL = 300
 _FIRST_RETRY_S = 0.05
+# Calls that time out together wait for each other to be closed, recorded and answered. So each gives up a little
+# earlier for every call ahead of it, by at most this share of its time.
+_WIND_DOWN_S, _MOST_WIND_DOWN = 0.0006, 0.1
 
 
 @dataclass
@@ -82,6 +85,7 @@ class Oracle:
             return self._leg(call, Reading(Reason.SHED, "more calls are under way than max_in_flight allows")), None
 
         healthy = None
+        budget_s -= min(state.in_flight * _WIND_DOWN_S, budget_s * _MOST_WIND_DOWN)
         state.in_flight += 1
         try:
             leg, reply = await self.call(call, budget_s, settings.retries)

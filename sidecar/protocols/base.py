@@ -1,8 +1,9 @@
 """What every protocol provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 import orjson
@@ -10,6 +11,8 @@ import orjson
 from sidecar.core.answer import OracleAnswer, Scalar
 from sidecar.core.consult import Asked, Usage
 from sidecar.core.question import Question
+
+T = TypeVar("T")
 
 #: The question id in protocols that ask one thing and give it no name.
 ONLY_QUESTION = "answer"
@@ -114,6 +117,12 @@ class Protocol(ABC):
 
 #: What indexing into JSON of an unexpected shape raises.
 WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
+
+
+def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """Applications ask the same few questions again and again, so short ones are read only once."""
+    cached = lru_cache(maxsize=64)(read)
+    return lambda text: cached(text) if len(text) <= 2**14 else read(text)
 
 
 def request_body(model: str | None, fields: dict[str, Any]) -> bytes:

@@ -14,6 +14,8 @@ def in_reply(headers: Mapping[str, str], reply: Any) -> float | None:
     """From the Sunset header, Gemini's `modelStatus` or, failing those, the Deprecation header."""
     status = reply.get("modelStatus") if isinstance(reply, dict) else None
     in_body = status.get("retirementTime") if isinstance(status, dict) else None
+    if in_body is None and "Sunset" not in headers and "Deprecation" not in headers:
+        return None
     return _moment(headers.get("Sunset")) or _moment(in_body) or _moment(headers.get("Deprecation"))
 
 

@@ -10,7 +10,7 @@ from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, label
-from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, prose, request_body
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, prose, remembered, request_body
 
 _WIRE_TYPES = {"yes_no": "predicate", "choice": "choice", "score": "score"}
 
@@ -38,12 +38,7 @@ class OpenAIDecisions(Protocol):
         return request_body(model, {"input": orjson.Fragment(jsontext.as_text(input)), "questions": [wire]})
 
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        sent = jsontext.parse(members.get("questions", b"[]"))
-        questions = {}
-        for position, wire in enumerate(sent if isinstance(sent, list) else ()):
-            with suppress(*WRONG_SHAPE):
-                questions[str(wire.get("name") or position)] = _read_question(wire)
-        return Incoming(members.get("input", b"null"), questions, opaque=not questions or len(questions) < len(sent))
+        return Incoming(members.get("input", b"null"), *_read_questions(members.get("questions", b"[]")))
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         question, wire = asked.question, _find(reply["answers"], asked.id)
@@ -65,6 +60,15 @@ class OpenAIDecisions(Protocol):
             "answers": [_write(asked, answer) for asked, answer in answers],
             "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
         }
+
+
+@remembered
+def _read_questions(text: bytes) -> tuple[dict[str, Question], bool]:
+    sent, questions = jsontext.parse(text), {}
+    for position, wire in enumerate(sent if isinstance(sent, list) else ()):
+        with suppress(*WRONG_SHAPE):
+            questions[str(wire.get("name") or position)] = _read_question(wire)
+    return questions, not questions or len(questions) < len(sent)
 
 
 def _read_question(wire: Any) -> Question:

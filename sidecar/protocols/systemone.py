@@ -10,7 +10,7 @@ from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, QuestionType
-from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, request_body
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, remembered, request_body
 
 _TYPES: dict[str, QuestionType] = {"noul": "yes_no", "choice": "choice", "score": "score"}
 _WIRE_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
@@ -31,12 +31,7 @@ class SystemOne(Protocol):
         return request_body(model, {"state": orjson.Fragment(input), "questions": {id: wire}})
 
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        sent = jsontext.parse(members.get("questions", b"{}"))
-        questions = {}
-        for id, wire in sent.items() if isinstance(sent, dict) else ():
-            with suppress(*WRONG_SHAPE):
-                questions[id] = Question.of(_TYPES[wire["type"]], wire.get("instructions"), wire.get("criteria"))
-        return Incoming(members.get("state", b"null"), questions, opaque=not questions or len(questions) < len(sent))
+        return Incoming(members.get("state", b"null"), *_read_questions(members.get("questions", b"{}")))
 
     def unwrap(self, reply: Any) -> Any:
         # Cloudflare wraps the reply.
@@ -61,6 +56,15 @@ class SystemOne(Protocol):
             "answers": {asked.id: _write(asked.question, answer) for asked, answer in answers},
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
+
+
+@remembered
+def _read_questions(text: bytes) -> tuple[dict[str, Question], bool]:
+    sent, questions = jsontext.parse(text), {}
+    for id, wire in sent.items() if isinstance(sent, dict) else ():
+        with suppress(*WRONG_SHAPE):
+            questions[id] = Question.of(_TYPES[wire["type"]], wire.get("instructions"), wire.get("criteria"))
+    return questions, not questions or len(questions) < len(sent)
 
 
 def _write(question: Question, answer: OracleAnswer) -> dict[str, Any]:

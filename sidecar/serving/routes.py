@@ -60,7 +60,7 @@ class Routes:
             raise Rejected(Cause.INVALID_REQUEST, "the query must be percent-encoded")
         body = await self._body(request, settings.deadline_s)
         arrival = headers.read_arrival(sent, ts, at, pipeline.settings.token, settings.key_header)
-        drop_in = requests.DropIn(b"", None, b"null", (), False, None)
+        drop_in = _NO_BODY
         if request.method == "POST":
             given = sent.get("Content-Type", ""), headers.own_answers(sent)
             version = headers.name_in(sent, "Sidecar-Question-Version")
@@ -150,6 +150,7 @@ class Routes:
         return handle
 
 
+_NO_BODY = requests.DropIn(b"", None, b"null", (), False, None)
 _JSON = ("Content-Type", "application/json")
 
 

@@ -131,7 +131,7 @@ def _tune_process() -> None:
     # Start-up's objects live for ever, and collecting among them would pause every consult in a burst.
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(10_000, 5, 5)
     # A thread that works on a large body should hand the interpreter back quickly.
     sys.setswitchinterval(0.001)
     # A consult in flight holds two sockets, and the usual soft limit is 1,024.

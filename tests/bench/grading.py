@@ -21,9 +21,9 @@ from tests.support.processes import SIDECAR
 OPTIONS = ("billing", "access", "bug", "sales", "other")
 BARE_JOIN = """
 import duckdb, sys
-log = f"read_json('{sys.argv[1]}/*.zst', format='newline_delimited', columns={{id: 'TEXT', type: 'TEXT', reason: 'TEXT', "
-log += "consult_id: 'TEXT', truth: 'TEXT'})"
-duckdb.sql(f"SELECT c.reason, o.truth, count(*) FROM {log} c JOIN {log} o ON o.consult_id = c.id GROUP BY ALL").fetchall()
+columns = dict.fromkeys(("id", "reason", "consult_id", "truth"), "TEXT")
+log = f"read_json('{sys.argv[1]}/*.zst', format='newline_delimited', columns={columns})"
+duckdb.sql(f"SELECT c.reason, o.truth, count(*) FROM {log} c JOIN {log} o ON o.consult_id = c.id GROUP BY ALL").show()
 """
 
 

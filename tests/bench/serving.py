@@ -21,7 +21,8 @@ DEADLINE_MS = 200
 HANGING_ORACLE = """
 import asyncio, sys, uvloop
 async def main():
-    await (await asyncio.get_running_loop().create_server(asyncio.Protocol, "127.0.0.1", sys.argv[1], backlog=4096)).serve_forever()
+    await asyncio.get_running_loop().create_server(asyncio.Protocol, "127.0.0.1", sys.argv[1], backlog=4096)
+    await asyncio.Event().wait()
 uvloop.run(main())
 """
 
@@ -41,15 +42,13 @@ def cost(rig, given):
         found = [a[3] / b[3] for a, b in zip(rounds[name], rounds[other], strict=True)]
         return "{1:.2f} ({0:.2f} to {2:.2f})".format(*quantiles(found, method="inclusive"))
 
-    print(
-        f"{'':15} {'p50 ms':>7} {'p99 ms':>7} {'req/s':>7} {'CPU us':>7} {'RSS MB':>7} {'ready s':>8}  CPU / bare (quartiles)"
-    )
+    headings = ("p50 ms", "p99 ms", "req/s", "CPU us", "RSS MB", "ready s")
+    print(" " * 15, *(f"{heading:>7}" for heading in headings), " CPU / bare (quartiles)")
     for server in servers:
         medians = [median(column) for column in zip(*rounds[server.name], strict=True)]
         figures = "{:>7.2f} {:>7.2f} {:>7.0f} {:>7.0f}".format(*medians)
-        print(
-            f"{server.name:15} {figures} {server.resident_mb():>7.0f} {server.ready_s:>8.2f}  {ratios(server.name, bare.name)}"
-        )
+        size = f"{server.resident_mb():>7.0f} {server.ready_s:>7.2f}"
+        print(f"{server.name:15} {figures} {size}  {ratios(server.name, bare.name)}")
     for server in servers[3:5]:
         assert get_json(f"http://127.0.0.1:{server.port}/status")["oracles"]["jev"]["breaker"] == "closed"
         if given.litellm:
@@ -83,9 +82,8 @@ def large_bodies(rig, given):
         print(f"{server.name:15}", ", ".join(f"{size} {ms:.2f}" for size, ms in zip(sizes, costs, strict=True)))
         for shape, input in (("text", ticket(10**7)), ("small objects", [{"id": 12345, "tags": ["a", "b"]}] * 285_000)):
             took = _small_consults_beside(rig, server, build(input), given.seconds)
-            print(
-                f"{'':15} small consults beside 10 MB of {shape}: p99 {callers.percentile(took, 0.99):.0f} ms, worst {max(took):.0f} ms"
-            )
+            waited = f"p99 {callers.percentile(took, 0.99):.0f} ms, worst {max(took):.0f} ms"
+            print(f"{'':15} small consults beside 10 MB of {shape}: {waited}")
 
 
 def _small_consults_beside(rig, server, body, seconds):

@@ -41,6 +41,7 @@ def test_links_in_the_docs_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")):
             name, _, anchor = link.partition("#")
-            assert (target := page.parent / name if name else page).exists(), f"{page.name}: {link}"
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {link}"
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{page.name}: {link}"

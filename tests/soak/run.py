@@ -50,7 +50,7 @@ class Soak:
         jev = {"deadline_ms": 150 + self.reloads, "breaker": {"failures": 5, "cooldown_s": 0.02}}
         watch = {"watch": {"oracles": ["jev"], "question": QUESTION}}
         write_config(
-            self.processes.directory, self.oracle.url, jev=jev, decisions=watch, max_body_mb=1, log={"segment_mb": 8}
+            self.processes.directory, self.oracle.url, jev=jev, decisions=watch, max_body_mb=1, log={"segment_mb": 2}
         )
 
     async def phase(self, name, consults):
@@ -140,9 +140,7 @@ class Soak:
         on_full_disk = sum(phase == "full disk" for _, _, phase, _ in missing.values())
         shadows = sum(phase == "kill -9" and shadow for _, _, phase, shadow in missing.values())
         print(", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common()))
-        print(
-            f"{self.sent:,} consults sent; {len(self.seen):,} answered, none wrongly; {self.unanswered:,} met a dead sidecar."
-        )
+        print(f"{len(self.seen):,} consults answered, none wrongly; {self.unanswered:,} more met a dead sidecar.")
         print(
             f"Records missing: {on_full_disk:,} on the full disk ({self.write_failures:,.0f} counted by the sidecar),",
             end=" ",
