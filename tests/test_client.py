@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from sidecar.client import AsyncClient, Client
-from tests.support.harness import free_port
+from tests.support.harness import DEAD_URL
 from tests.support.oracle import drips, hangs, replies, resets
 
 OWN = ["the", "very", "object"]
@@ -63,7 +63,7 @@ async def test_slow_or_senseless_sidecar_gives_the_very_object_back(behave, reas
 
 
 async def test_dead_sidecar_warns_once_and_not_on_every_call(connect, caplog):
-    call = connect(f"http://127.0.0.1:{free_port()}")
+    call = connect(DEAD_URL)
     assert {(await call("decide", "queue", "hi", own_answer=None)).reason for _ in range(20)} == {"sidecar_unreachable"}
     assert len([record for record in caplog.records if record.name == "sidecar.client"]) == 1
 

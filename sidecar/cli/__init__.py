@@ -1,11 +1,11 @@
 """The `sidecar` command. Each subcommand is the `run` function of one thin module, imported only when it is used."""
 
+import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
-
-from cyclopts import App, CycloptsError, Parameter
 
 from sidecar import __version__
 from sidecar.core.errors import BadInput, Exit
@@ -26,6 +26,12 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Imports make many objects and little garbage, and collecting among them slows every start.
+    gc.set_threshold(100_000)
+    from cyclopts import App, CycloptsError, Parameter
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = App(
         name="sidecar",
         help="Stands between an application and a decision oracle.",

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from sidecar.cli.common import loader_for, write_file
-from sidecar.cli.terminal import print_json, print_table, say
+from sidecar.cli.terminal import print_json, print_table, say, write
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.stored import pretty
 from sidecar.offline import results
@@ -48,7 +48,7 @@ def run(
     checked = check(directory, settings, tier, base)
     xml = results.junit(f"sidecar.{checked.fixture.decision}", checked.results)
     if junit == Path("-"):
-        sys.stdout.buffer.write(xml)
+        write(xml.decode(), sys.stdout)
         return results.EXITS[checked.status]
     if junit:
         write_file(junit, xml)

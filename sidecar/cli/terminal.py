@@ -1,9 +1,11 @@
 """Terminal output in which users' text stays text: no markup is read, and control characters are spelled out."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 from rich import box
@@ -28,11 +30,22 @@ def console(*, stderr: bool = False) -> Console:
 def say(*lines: str, style: str | None = None, stderr: bool = False) -> None:
     for line in lines:
         out = console(stderr=stderr)
-        out.print(printable(line, 20_000), style=style, soft_wrap=not out.is_terminal)
+        with out.capture() as drawn:
+            out.print(printable(line, 20_000), style=style, soft_wrap=not out.is_terminal)
+        write(drawn.get(), sys.stderr if stderr else sys.stdout)
+
+
+def write(text: str, stream: TextIO) -> None:
+    """A reader such as `head` that has seen enough must not change the exit code, which carries the verdict."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
+    write(json.dumps(msgspec.to_builtins(value), indent=2) + "\n", sys.stdout)
 
 
 def print_section(section: "Section") -> None:
@@ -50,4 +63,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, nu
         grid.add_row(*(printable(str(cell), 300) for cell in row))
     with console().capture() as drawn:
         console().print(grid)
-    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n")
+    write("".join(line.rstrip() + "\n" for line in drawn.get().splitlines()), sys.stdout)

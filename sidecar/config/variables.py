@@ -8,7 +8,7 @@ _PLACEHOLDER = re.compile(
     r"""
       \$\{ | \$\( | \{\{ | ^\$[A-Za-z_]\w*$ | ^<.*>$
     | %(?![0-9A-F]{2}(?:%|[^A-Z_%]))[A-Z_]\w*%   # %NAME%, but not a URL's %C3%A9
-    | (?:^|/)(?:undefined|null|none|nil)(?:$|[/:])
+    | (?:^|/)undefined(?:$|[/:]) | ^(?:null|none|nil)$
     """,
     re.VERBOSE | re.IGNORECASE,
 )

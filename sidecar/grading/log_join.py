@@ -121,7 +121,8 @@ CREATE VIEW joined AS
 
 # Beyond its limit DuckDB spills to disk.
 _SETTINGS = {"memory_limit": "1GB", "preserve_insertion_order": "false", "autoinstall_known_extensions": "false"}
-_USUAL_RECORD = 4 * 2**20
+# Its buffers are sized by the longest record that it must expect, and small ones are faster.
+_USUAL_RECORD = 2**20
 
 
 class JoinedLog:
@@ -180,7 +181,8 @@ def _flatten_in_place(database: duckdb.DuckDBPyConnection, paths: Sequence[Path]
 
 def _flatten(database: duckdb.DuckDBPyConnection, paths: Sequence[Path], longest: int, more: str, into: Path) -> None:
     given = {"paths": list(map(literal_path, paths)), "columns": _COLUMNS, "longest": longest, "into": str(into)}
-    database.execute(f"COPY ({_FLATTEN.format(more=more)}) TO $into (FORMAT parquet, ROW_GROUP_SIZE 30000)", given)
+    options = "FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE 30000"
+    database.execute(f"COPY ({_FLATTEN.format(more=more)}) TO $into ({options})", given)
 
 
 def _copy(paths: Sequence[Path], into: Path, skipped: reading.Skipped) -> int:

@@ -107,6 +107,8 @@ def _read_json(text: str, table: Table) -> None:
         whole = sum(row is not None for _, row in table.rows)
         if text.lstrip().startswith("[") or whole < len(table.rows) / 2:
             raise BadInput(f"{table.path}: neither JSON nor one JSON object a line: {error}") from None
+        if torn := [str(number) for number, row in table.rows if row is None]:
+            table.notes.append(f"{table.path.name}: skipped what is not a JSON object, on line {', '.join(torn[:10])}.")
         return
     if isinstance(document, dict):
         lists = [

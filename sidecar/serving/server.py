@@ -129,7 +129,6 @@ def _tracing(environment: Mapping[str, str], stack: AsyncExitStack) -> list[Call
 
 def _tune_process() -> None:
     # Start-up's objects live for ever, and collecting among them would pause every consult in a burst.
-    gc.collect()
     gc.freeze()
     gc.set_threshold(10_000, 5, 5)
     # A thread that works on a large body should hand the interpreter back quickly.

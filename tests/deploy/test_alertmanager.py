@@ -4,6 +4,7 @@ import urllib.request
 
 import pytest
 
+from tests.support.harness import DEAD_URL
 from tests.support.monitoring import ALERTMANAGER, get_json, start_alertmanager
 from tests.support.processes import wait_until
 from tests.support.shared import program
@@ -22,7 +23,7 @@ def test_each_severity_has_its_receiver(severity):
 
 
 def test_a_cause_inhibits_its_consequences_and_nothing_else(processes):
-    url = start_alertmanager(processes, webhook="127.0.0.1:9")
+    url = start_alertmanager(processes, webhook=DEAD_URL.removeprefix("http://"))
     alerts = [
         {"alertname": "OraclePinRetired", "oracle": "jev"},
         {"alertname": "OracleFailingOpen", "oracle": "jev"},

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from sidecar.client import Client
+from tests.support.harness import DEAD_URL
 from tests.support.monitoring import DEPLOY
 from tests.support.shared import ROOT
 
@@ -45,9 +46,7 @@ def test_git_url_installs_and_runs(processes, tmp_path):
     sh(tmp_path / "venv" / "bin" / "pip", "install", f"oracle-sidecar[demo] @ git+{ROOT.as_uri()}")
     sidecar = [tmp_path / "venv" / "bin" / "sidecar"]
     assert processes.run("demo", command=sidecar, env=AWAY).code == 0
-    assert (
-        processes.serve("--url", "http://127.0.0.1:9", "--listen", "127.0.0.1:0", command=sidecar, env=AWAY).stop() == 0
-    )
+    assert processes.serve("--url", DEAD_URL, "--listen", "127.0.0.1:0", command=sidecar, env=AWAY).stop() == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the image's commands are for Linux")
@@ -76,7 +75,7 @@ def test_dockerfile_commands_work_from_just_the_files_that_it_copies(processes, 
     (root / "var" / "lib" / "oracle-sidecar").mkdir(parents=True)
     before = set(root.rglob("*"))
     env = {**AWAY, **dict(pair.split("=") for pair in last["ENV"].split()), "PATH": str(programs), "HOME": str(root)}
-    env |= {"TMPDIR": str(root), "ORACLE_URL": "http://127.0.0.1:9"}
+    env |= {"TMPDIR": str(root), "ORACLE_URL": DEAD_URL}
     env |= dict.fromkeys(("SIDECAR_LISTEN", "SIDECAR_ADMIN_LISTEN"), "127.0.0.1:0")
     server = processes.spawn(*json.loads(last["ENTRYPOINT"]), *json.loads(last["CMD"]), env=env, cwd=last["WORKDIR"])
     url = server.wait_for(r"listening on (\S+)\n")[1]

@@ -4,7 +4,7 @@ import pytest
 
 from sidecar.demo.messages import two_halves
 from sidecar.demo.stage import configuration
-from tests.support.harness import QUESTION, free_port, write_config
+from tests.support.harness import DEAD_URL, QUESTION, write_config
 from tests.support.oracle import PIN, replies
 from tests.support.processes import SIDECAR
 
@@ -58,7 +58,7 @@ async def test_dry_run_calls_nothing_and_an_oracle_out_of_reach_is_deferred(conf
     configured(oracle.url)
     ran = await processes.run_beside(*FLAGS, "--decision", "queue", "--dry-run")
     assert (ran.code, "180 live calls" in ran.err, oracle.seen) == (0, True, [])
-    configured(f"http://127.0.0.1:{free_port()}")
+    configured(DEAD_URL)
     ran = await processes.run_beside(*FLAGS, "--decision", "queue")
     assert (ran.code, "unreachable" in ran.json["audits"][0]["detail"]) == (3, True)
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from sidecar.serving import pipeline
+from tests.support.processes import SIDECAR, environment
 from tests.support.shared import ROOT
 
 FIRST_ROW = (ROOT / "fixtures" / "example" / "verdicts.jsonl").read_text().splitlines(keepends=True)[0]
@@ -176,3 +177,12 @@ def test_record_then_check_passes_and_record_overwrites_nothing(example, edit, c
     ]
     edit("sidecar.toml", "should handle", "handles")
     assert cli(*flags, "--force").code == 3
+
+
+@pytest.mark.parametrize(("tier", "code"), [("must_pass", 0), ("could_pass", 1)])
+def test_reader_that_hangs_up_does_not_change_the_exit_code(tier, code, example):
+    with subprocess.Popen(
+        [*SIDECAR, "check", example, "--tier", tier], stdout=subprocess.PIPE, env=environment()
+    ) as process:
+        process.stdout.close()
+    assert process.returncode == code

@@ -8,7 +8,7 @@ import pytest
 from sidecar.core import records
 from sidecar.core.reasons import Reason
 from sidecar.protocols.systemone import SystemOne
-from tests.support.harness import free_port
+from tests.support.harness import DEAD_URL
 from tests.support.oracle import PIN, drips, hangs, replies, resets, unknown_model
 
 # Parsing this and writing it again would change it in five ways.
@@ -32,7 +32,7 @@ FAILURES = {
     "placeholder key": ("unconfigured", None, {"env": {"JEV_KEY": "${JEV_KEY}"}}),
     "hanging": ("timeout", hangs, SHORT),
     "dripping": ("timeout", drips, SHORT),
-    "refusing connections": ("unreachable", None, {"jev": {"url": f"http://127.0.0.1:{free_port()}"}}),
+    "refusing connections": ("unreachable", None, {"jev": {"url": DEAD_URL}}),
     "resetting": ("unreachable", resets, {}),
     "raising": ("upstream_error", replies(500, b"Traceback"), {}),
     "error in a 200": ("upstream_error", replies(200, {"error": {"message": "Oops", "code": 500}}), {}),

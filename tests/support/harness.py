@@ -1,6 +1,7 @@
 """A sidecar in the test's own process, on a real socket."""
 
 import asyncio
+import atexit
 import json
 import socket
 from dataclasses import dataclass
@@ -21,6 +22,13 @@ GATE = {"threshold": 0.9, "reason": "a test"}
 SYSTEMONE = {"model": "jev-latest", "state": "I was charged twice", "questions": {"queue": QUESTION}}
 
 
+# A port that is ours and that nothing listens on, so a connection to it is refused.
+_reserved = socket.socket()
+_reserved.bind(("127.0.0.1", 0))
+atexit.register(_reserved.close)
+DEAD_URL = f"http://127.0.0.1:{_reserved.getsockname()[1]}"
+
+
 def without_none(table):
     return {name: value for name, value in table.items() if value is not None}
 
@@ -38,13 +46,13 @@ def config(url, jev=None, queue=None, oracles=None, decisions=None, **top):
     }
 
 
-def write_config(directory, url="http://127.0.0.1:9", **changes):
+def write_config(directory, url=DEAD_URL, **changes):
     path = directory / "sidecar.toml"
     path.write_text(tomli_w.dumps(config(url, **changes)))
     return path
 
 
-def load(directory, url="http://127.0.0.1:9", env=None, **changes):
+def load(directory, url=DEAD_URL, env=None, **changes):
     return Loader(write_config(directory, url, **changes), {"JEV_KEY": KEY, **(env or {})}).load()
 
 
