@@ -109,10 +109,10 @@ MUTANTS = [
         "tests/oracles/test_breaker.py",
     ),
     Mutant(
-        "redirects are followed",
-        "oracles/http.py",
-        "allow_redirects=False",
-        "allow_redirects=True",
+        "any path gets the held key",
+        "serving/requests.py",
+        "if bare == protocol.endpoint or",
+        "if True or",
         "tests/serving/test_access.py",
     ),
 ]

@@ -1,7 +1,6 @@
 """Reading an HTTP body within a size limit, and keeping large ones off the event loop."""
 
 import asyncio
-import io
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
@@ -34,11 +33,6 @@ class UnknownEncoding(BadEncoding):
 async def by_size(size: int, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     """Do small work here and now, and large work on a thread."""
     return work(*arguments) if size <= LARGE else await asyncio.to_thread(work, *arguments)
-
-
-def payload(body: bytes) -> bytes | io.BytesIO | None:
-    """A body to send. aiohttp writes bytes in one go, and a file in pieces."""
-    return io.BytesIO(body) if len(body) > LARGE else body or None
 
 
 async def read(stream: StreamReader, encoding: str | None, limit: int) -> bytes:

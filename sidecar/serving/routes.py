@@ -56,7 +56,8 @@ class Routes:
         oracle = _named("oracle", pipeline.oracles, name)
         settings = oracle.settings
         path = requests.vendor_path(settings, request.method, tail)
-        if not (query := request.rel_url.raw_query_string).isascii():
+        query = request.rel_url.raw_query_string
+        if not (query.isascii() and query.isprintable()):
             raise Rejected(Cause.INVALID_REQUEST, "the query must be percent-encoded")
         body = await self._body(request, settings.deadline_s)
         arrival = headers.read_arrival(sent, ts, at, pipeline.settings.token, settings.key_header)

@@ -4,7 +4,8 @@ import ssl
 import pytest
 import trustme
 
-from tests.support.oracle import FakeOracle
+from tests.support.harness import SYSTEMONE
+from tests.support.oracle import FakeOracle, replies
 
 
 @pytest.fixture
@@ -72,3 +73,39 @@ async def test_broken_http_is_the_oracles_fault_and_not_ours(reply, start, stack
     sidecar = await start(jev={"url": f"http://{await serve_raw(stack, handle)}"})
     assert (await sidecar.proxy()).reason == sidecar.records()[0]["reason"] == "upstream_error"
     assert await sidecar.metric("last_internal_error_timestamp_seconds") == 0
+
+
+async def test_reply_that_comes_after_its_deadline_never_reaches_the_next_caller(start, oracle):
+    async def echoes_late(request):
+        await asyncio.sleep(0.3 if (state := (await request.json())["state"]) == "slow" else 0)
+        return await replies(400, {"for": state})(request)
+
+    oracle.behave = echoes_late
+    sidecar = await start()
+    for state, headers in (("first", {}), ("slow", {"Sidecar-Deadline-Ms": "100"}), ("next", {})):
+        response = await sidecar.proxy({**SYSTEMONE, "state": state}, headers)
+        assert response.reason == "timeout" if headers else response.json == {"for": state}
+
+
+async def test_connections_are_kept_and_interim_replies_are_passed_over(start, stack):
+    connections = []
+
+    async def handle(reader, writer):
+        connections.append(writer)
+        while await reader.read(65536):
+            writer.write(b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 422 No\r\nContent-Length: 2\r\n\r\n{}")
+        writer.close()
+
+    sidecar = await start(jev={"url": f"http://{await serve_raw(stack, handle)}"})
+    assert ([(await sidecar.proxy()).status for _ in range(3)], len(connections)) == ([422] * 3, 1)
+
+
+async def test_http_proxy_is_sent_the_whole_address_and_its_credential(start, oracle):
+    # The oracle plays the proxy, so the name below is never looked up.
+    sidecar = await start(
+        jev={"url": "http://oracle.invalid"}, env={"HTTP_PROXY": oracle.url.replace("//", "//user:word@")}
+    )
+    assert [(await sidecar.decide()).reason for _ in range(2)] == ["applied"] * 2
+    assert {(s.headers["Host"], s.headers["Proxy-Authorization"]) for s in oracle.seen} == {
+        ("oracle.invalid", "Basic dXNlcjp3b3Jk")
+    }
