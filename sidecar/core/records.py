@@ -1,7 +1,8 @@
 """The log's records, format version 1: one JSON object a line. docs/log.md describes each field."""
 
+import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -22,7 +23,13 @@ _MAY_QUOTE_INPUT = (Reason.BAD_REQUEST, Reason.REFUSED)
 
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, always with microseconds, so that text order is time order."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    whole, micros = divmod(round(seconds * 1e6), 1_000_000)
+    return f"{_second(whole)}.{micros:06d}Z"
+
+
+@lru_cache(maxsize=16)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def consult_record(consult: Consult, privacy: Privacy) -> bytes:

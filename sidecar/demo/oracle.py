@@ -26,7 +26,7 @@ class LanguageOracle:
         app.router.add_post("/control/{state:hang|retire|heal}", self._control)
         app.router.add_get("/healthz", self._health)
         async with AsyncExitStack() as stack:
-            yield await listen(app, address, stack, handler_cancellation=True, shutdown_timeout=0.1)
+            yield await listen(web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1), address, stack)
 
     async def _health(self, _: web.Request) -> web.Response:
         return web.json_response({"oracle": self.state})

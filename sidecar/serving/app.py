@@ -1,5 +1,7 @@
-"""Which address serves which routes, and the routes that only report."""
+"""Which address serves which routes. Every refusal is JSON that names its cause, and nothing is ever a 500."""
 
+import logging
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
 
 import orjson
@@ -7,74 +9,88 @@ from aiohttp import web
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.serving.access import check_access
 from sidecar.serving.rejection import Cause, Rejected
-from sidecar.serving.routes import Handler, Routes
+from sidecar.serving.routes import Routes, error_response
 from sidecar.serving.service import Service
 from sidecar.serving.status import status
 
+logger = logging.getLogger(__name__)
 
-def build_app(service: Service, *, admin_only: bool = False) -> web.Application:
-    routes = Routes(service)
+Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(service.metrics.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+_READ = ("GET", "HEAD")
 
-    async def healthz(_: web.Request) -> web.Response:
+
+class App:
+    def __init__(self, service: Service, *, admin_only: bool = False) -> None:
+        self._service, routes = service, Routes(service)
+        #: Each path's methods and handler. The drop-in route checks its own methods.
+        self.table: dict[str, tuple[tuple[str, ...], Handler]] = {
+            "/metrics": (_READ, self._metrics),
+            "/healthz": (_READ, self._healthz),
+            "/readyz": (_READ, self._readyz),
+        }
+        if not admin_only:
+            self.table |= {
+                "/v1/decide/{decision}": (("POST",), routes.decide),
+                "/proxy/{oracle}/{path}": ((), routes.proxy),
+                "/v1/outcomes": (("POST",), routes.outcomes),
+                "/status": (_READ, self._status),
+                "/openapi.json": (_READ, self._openapi),
+            }
+        self._prefixes = [(path.partition("{")[0], path) for path in self.table if "{" in path]
+
+    async def __call__(self, request: web.BaseRequest) -> web.Response:
+        try:
+            return await self._handler(request)(request)
+        except Rejected as rejected:
+            self._service.metrics.count_rejection(rejected.cause)
+            response = error_response(rejected.status, rejected.cause, str(rejected))
+            if rejected.allow:
+                response.headers["Allow"] = rejected.allow
+        except Exception:
+            logger.exception("internal error on %s", printable(request.path))
+            self._service.metrics.count_internal_error()
+            # SDKs retry a 500, and raise at once on this.
+            response = error_response(424, Reason.INTERNAL, "a bug in the sidecar; use the own answer")
+        if not request.content.is_eof():
+            response.force_close()
+        return response
+
+    def _handler(self, request: web.BaseRequest) -> Handler:
+        # The path as it was sent: anything percent-encoded or with dots in it then matches no route.
+        path = request.rel_url.raw_path
+        for prefix, pattern in self._prefixes:
+            if path.startswith(prefix):
+                path = pattern
+        if path not in self.table:
+            routes = ", ".join(self.table)
+            raise Rejected(Cause.UNKNOWN_ROUTE, f"there is no route {printable(path)}; the routes are {routes}")
+        methods, handler = self.table[path]
+        if methods and request.method not in methods:
+            raise Rejected(Cause.WRONG_METHOD, f"this route takes {methods[0]}", allow=", ".join(methods))
+        return handler
+
+    async def _metrics(self, _: web.BaseRequest) -> web.Response:
+        text = generate_latest(self._service.metrics.registry)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _healthz(self, _: web.BaseRequest) -> web.Response:
         return _json({"status": "ok"})
 
-    async def readyz(_: web.Request) -> web.Response:
-        return _json({"status": "draining"}, 503) if service.draining else _json({"status": "ok"})
+    async def _readyz(self, _: web.BaseRequest) -> web.Response:
+        return _json({"status": "draining"}, 503) if self._service.draining else _json({"status": "ok"})
 
-    async def report(request: web.Request) -> web.Response:
-        check_access(request.headers, service.pipeline.settings)
-        return _json(status(service))
+    async def _status(self, request: web.BaseRequest) -> web.Response:
+        check_access(request.headers, self._service.pipeline.settings)
+        return _json(status(self._service))
 
-    async def openapi(_: web.Request) -> web.Response:
-        return web.Response(
-            body=files(__package__).joinpath("openapi.json").read_bytes(), content_type="application/json"
-        )
-
-    table: dict[str, tuple[str, Handler]] = {
-        "/metrics": ("GET", metrics),
-        "/healthz": ("GET", healthz),
-        "/readyz": ("GET", readyz),
-    }
-    if not admin_only:
-        table |= {
-            "/v1/decide/{decision}": ("POST", routes.decide),
-            "/proxy/{rest:.*}": ("*", routes.proxy),
-            "/v1/outcomes": ("POST", routes.outcomes),
-            "/status": ("GET", report),
-            "/openapi.json": ("GET", openapi),
-        }
-
-    async def unknown(request: web.Request) -> web.Response:
-        listed = ", ".join(path.replace("{rest:.*}", "{oracle}/...") for path in table)
-        raise Rejected(Cause.UNKNOWN_ROUTE, f"there is no route {printable(request.path)}; the routes are {listed}")
-
-    app = web.Application()
-    for path, (method, handler) in table.items():
-        resource = app.router.add_resource(path)
-        if method == "GET":
-            resource.add_route("HEAD", routes.guarded(handler))
-        resource.add_route(method, routes.guarded(handler))
-        if method != "*":
-            resource.add_route("*", routes.guarded(_only(method)))
-    app.router.add_route("*", r"/{rest:[\s\S]*}", routes.guarded(unknown))
-    return app
-
-
-def _only(method: str) -> Handler:
-    async def refuse(_: web.Request) -> web.Response:
-        raise Rejected(
-            Cause.WRONG_METHOD, f"this route takes {method}", allow="GET, HEAD" if method == "GET" else method
-        )
-
-    return refuse
+    async def _openapi(self, _: web.BaseRequest) -> web.Response:
+        description = files(__package__).joinpath("openapi.json").read_bytes()
+        return web.Response(body=description, content_type="application/json")
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 import orjson
+from jmespath.visitor import TreeInterpreter
 from msgspec.structs import replace
 
 from sidecar.config.settings import DecisionSettings, Settings
@@ -24,6 +25,9 @@ logger = logging.getLogger(__name__)
 
 #: A timeout counts against an oracle only if it was given at least this share of its time.
 FAIR_SHARE = 0.75
+
+# `search` would build a new interpreter for each consult.
+_JMESPATH = TreeInterpreter()
 
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):
@@ -184,7 +188,7 @@ def passes_precondition(decision: DecisionSettings, body: bytes) -> bool:
     if decision.precondition is None:
         return True
     try:
-        return decision.precondition.search(jsontext.parse(body)) is True
+        return _JMESPATH.visit(decision.precondition.parsed, jsontext.parse(body)) is True
     except Exception:
         return False
 

@@ -1,9 +1,8 @@
 """The HTTP routes that consult an oracle or write the log."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 import orjson
@@ -12,7 +11,6 @@ from aiohttp.http import HttpProcessingError
 
 from sidecar.core import records
 from sidecar.core.consult import Consult
-from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.oracles import bodies
 from sidecar.oracles.transport import Call
@@ -21,10 +19,7 @@ from sidecar.serving.access import check_access
 from sidecar.serving.rejection import Cause, Rejected
 from sidecar.serving.service import Service
 
-logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
-Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 #: However short the deadline, a body that follows its headers by a moment is not too slow.
 LEAST_BODY_WAIT_S = 1.0
@@ -35,10 +30,11 @@ class Routes:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def decide(self, request: web.Request) -> web.Response:
+    async def decide(self, request: web.BaseRequest) -> web.Response:
         ts, at, pipeline = time.time(), time.monotonic(), self._service.pipeline
         check_access(request.headers, pipeline.settings)
-        decision = _named("decision", pipeline.settings.decisions, request.match_info["decision"])
+        name = request.rel_url.raw_path.removeprefix("/v1/decide/")
+        decision = _named("decision", pipeline.settings.decisions, name)
         body = await self._body(request, decision.deadline_s)
         key_header = pipeline.settings.oracles[decision.oracles[0]].key_header
         arrival = headers.read_arrival(request.headers, ts, at, pipeline.settings.token, key_header)
@@ -47,11 +43,10 @@ class Routes:
         consult = await pipeline.decide(decision, asked)
         return web.Response(body=replies.decision(consult), headers=[_JSON, *_marks(consult)])
 
-    async def proxy(self, request: web.Request) -> web.Response:
+    async def proxy(self, request: web.BaseRequest) -> web.Response:
         ts, at, pipeline = time.time(), time.monotonic(), self._service.pipeline
         sent = request.headers
         check_access(sent, pipeline.settings)
-        # The path as it was sent: anything percent-encoded or with dots in it then matches no route.
         name, _, tail = request.rel_url.raw_path.removeprefix("/proxy/").partition("/")
         oracle = _named("oracle", pipeline.oracles, name)
         settings = oracle.settings
@@ -88,7 +83,7 @@ class Routes:
         passed = headers.to_caller(reply.headers) if reply.headers else [_JSON]
         return web.Response(status=status, body=reply.body, headers=passed + _marks(consult))
 
-    async def outcomes(self, request: web.Request) -> web.Response:
+    async def outcomes(self, request: web.BaseRequest) -> web.Response:
         settings = self._service.pipeline.settings
         check_access(request.headers, settings)
         body = await self._body(request, OUTCOMES_BODY_WAIT_S)
@@ -107,7 +102,7 @@ class Routes:
         self._service.metrics.outcomes.inc(count)
         return web.Response(status=202, body=orjson.dumps({"accepted": count}), headers=[_JSON])
 
-    async def _body(self, request: web.Request, deadline_s: float) -> bytes:
+    async def _body(self, request: web.BaseRequest, deadline_s: float) -> bytes:
         limit, stream = self._service.pipeline.settings.max_body_bytes, request.content
         encoding, wait_s = request.headers.get("Content-Encoding"), max(deadline_s, LEAST_BODY_WAIT_S)
         try:
@@ -116,6 +111,8 @@ class Routes:
             if (request.content_length or 0) > limit:
                 raise bodies.TooLarge
             async with asyncio.timeout(wait_s):
+                if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+                    request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 return await bodies.read(stream, encoding, limit)
         except TimeoutError:
             raise Rejected(Cause.TOO_SLOW, f"the body did not arrive within {wait_s:g} s") from None
@@ -128,27 +125,6 @@ class Routes:
             raise Rejected(Cause.BAD_ENCODING, str(error)) from None
         except (OSError, HttpProcessingError, web.RequestPayloadError):
             raise Rejected(Cause.BAD_ENCODING, "the body was cut off or wrongly framed") from None
-
-    def guarded(self, handler: Handler) -> Handler:
-        """Every reply is JSON that names its cause, and a bug is never a 500 for an SDK to retry."""
-
-        async def handle(request: web.Request) -> web.Response:
-            try:
-                return await handler(request)
-            except Rejected as rejected:
-                self._service.metrics.count_rejection(rejected.cause)
-                response = error_response(rejected.status, rejected.cause, str(rejected))
-                if rejected.allow:
-                    response.headers["Allow"] = rejected.allow
-            except Exception:
-                logger.exception("internal error on %s", printable(request.path))
-                self._service.metrics.count_internal_error()
-                response = error_response(424, Reason.INTERNAL, "a bug in the sidecar; use the own answer")
-            if not request.content.is_eof():
-                response.force_close()
-            return response
-
-        return handle
 
 
 _NO_BODY = requests.DropIn(b"", None, b"null", (), False, None)

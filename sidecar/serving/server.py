@@ -19,7 +19,7 @@ from sidecar.core.consult import Consult
 from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.log.store import LogStore
 from sidecar.oracles.fleet import Transports, live_transports
-from sidecar.serving.app import build_app
+from sidecar.serving.app import App
 from sidecar.serving.gauges import Gauges
 from sidecar.serving.reload import keep_reloading
 from sidecar.serving.service import Service
@@ -28,8 +28,6 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Bodies are inflated by our own code, which stops at the limit. Deadlines bound the drain, and none is this long.
-_OPTIONS = {"auto_decompress": False, "shutdown_timeout": 660}
 _BACKLOG = 4096
 
 
@@ -56,9 +54,9 @@ async def running(
         # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.
         admin_url = None
         if settings.admin_listen:
-            admin_url = await listen(build_app(service, admin_only=True), settings.admin_listen, stack, **_OPTIONS)
+            admin_url = await listen(_runner(App(service, admin_only=True)), settings.admin_listen, stack)
         stack.push_async_callback(service.close)
-        url = await listen(build_app(service), settings.listen, stack, **_OPTIONS)
+        url = await listen(_runner(App(service)), settings.listen, stack)
         stack.callback(setattr, service, "draining", True)
         yield Running(service, url, admin_url)
 
@@ -101,9 +99,13 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         return runner.run(main)
 
 
-async def listen(app: web.Application, address: Address, stack: AsyncExitStack, **options: Any) -> str:
+def _runner(app: App) -> web.ServerRunner:
+    # Bodies are inflated by our own code, which stops at the limit. Deadlines bound the drain, and none is this long.
+    return web.ServerRunner(web.Server(app, access_log=None, auto_decompress=False), shutdown_timeout=660)
+
+
+async def listen(runner: web.ServerRunner | web.AppRunner, address: Address, stack: AsyncExitStack) -> str:
     """Serve until the stack unwinds, and give the URL."""
-    runner = web.AppRunner(app, access_log=None, **options)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:

@@ -2,7 +2,7 @@ import json
 import sys
 
 from sidecar.core.reasons import Reason
-from sidecar.serving.app import build_app
+from sidecar.serving.app import App
 from sidecar.serving.rejection import Cause
 
 CHECKS = (
@@ -14,8 +14,7 @@ CHECKS = (
 async def test_description_covers_the_routes_reasons_and_causes(start):
     sidecar = await start()
     description = (await sidecar.request("GET", "/openapi.json")).json
-    served = {resource.canonical for resource in build_app(sidecar.service).router.resources()}
-    assert served - {"/{rest}", "/proxy/{rest}"} == description["paths"].keys() - {"/proxy/{oracle}/{path}"}
+    assert App(sidecar.service).table.keys() == description["paths"].keys()
     schemas = description["components"]["schemas"]
     assert schemas["Reason"]["enum"] == list(Reason)
     assert set(Cause) <= set(schemas["Error"]["properties"]["error"]["properties"]["cause"]["enum"])

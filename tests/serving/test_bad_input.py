@@ -105,3 +105,9 @@ async def test_no_caller_and_no_oracle_creates_a_series(start, oracle):
     await sidecar.proxy({**SYSTEMONE, "model": "surprise"})
     await sidecar.outcome({"consult_id": "surprise", "grader": "surprise", "truth": "surprise"})
     assert await series() == before
+
+
+async def test_caller_that_waits_for_100_continue_gets_it(start):
+    sidecar, body = await start(), {"input": "hi", "own_answer": None}
+    async with sidecar.session.post(f"{sidecar.url}/v1/decide/queue", json=body, expect100=True) as response:
+        assert response.headers["Sidecar-Reason"] == "applied"
