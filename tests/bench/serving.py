@@ -33,6 +33,7 @@ def cost(rig, given):
     rounds = {server.name: [] for server in servers}
     for number in range(given.rounds + 1):
         for server in random.Random(number).sample(servers, len(servers)):
+            _wait_for_quiet(servers)
             *_, p50, p99 = rig.wrk(server, 1, given.seconds)
             requests, cpu, *_ = rig.wrk(server, 64, given.seconds)
             # The first round only warms up.
@@ -53,6 +54,15 @@ def cost(rig, given):
         assert get_json(f"http://127.0.0.1:{server.port}/status")["oracles"]["jev"]["breaker"] == "closed"
         if given.litellm:
             print(f"LiteLLM's CPU / {server.name}'s: {ratios('LiteLLM', server.name)}")
+
+
+def _wait_for_quiet(servers):
+    """They share a core, and the last one may still be working off its queue."""
+    for _ in range(50):
+        before = sum(server.cpu_s() for server in servers)
+        time.sleep(0.2)
+        if sum(server.cpu_s() for server in servers) - before < 0.015:
+            return
 
 
 def overshoot(rig, given):
@@ -103,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--litellm", metavar="VENV", help="a virtual environment with LiteLLM in it")
     given = parser.parse_args()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
