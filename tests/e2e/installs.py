@@ -32,8 +32,9 @@ def test_wheel_serves_without_extras_and_names_those_that_are_missing(processes,
     example = ROOT / "fixtures" / "example"
     assert processes.run("check", example, command=[sidecar], env=AWAY).code == 0
     served = processes.serve("--replay", example, "--listen", "127.0.0.1:0", command=[sidecar], env=AWAY)
+    ticket = {"text": "It says my account is locked", "language": "en"}
     with Client(served.url) as client:
-        assert client.decide("queue", "never recorded", own_answer="other").reason == "unconfigured"
+        assert client.decide("queue", ticket, own_answer="other").answer == "access"
     for extra in ("grade", "demo"):
         refused = processes.run(extra, command=[sidecar], env=AWAY)
         assert (refused.code, f'pip install ".[{extra}]"' in refused.err) == (2, True)
@@ -43,7 +44,7 @@ def test_wheel_serves_without_extras_and_names_those_that_are_missing(processes,
 
 def test_git_url_installs_and_runs(processes, tmp_path):
     sh(sys.executable, "-m", "venv", tmp_path / "venv")
-    sh(tmp_path / "venv" / "bin" / "pip", "install", f"oracle-sidecar[demo] @ git+{ROOT.as_uri()}")
+    sh(tmp_path / "venv" / "bin" / "pip", "install", f"oracle-sidecar[demo] @ git+file://localhost{ROOT}")
     sidecar = [tmp_path / "venv" / "bin" / "sidecar"]
     assert processes.run("demo", command=sidecar, env=AWAY).code == 0
     assert processes.serve("--url", DEAD_URL, "--listen", "127.0.0.1:0", command=sidecar, env=AWAY).stop() == 0
