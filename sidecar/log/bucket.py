@@ -20,7 +20,7 @@ class Bucket:
         self._address = address
         self._name, _, prefix = address.removeprefix("s3://").partition("/")
         self._prefix = prefix.strip("/") + "/" if prefix.strip("/") else ""
-        limits = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard", "max_attempts": 2})
+        limits = Config(connect_timeout=5, read_timeout=10, retries={"mode": "standard", "max_attempts": 2})
         with self._errors():
             self._client = boto3.Session().client("s3", config=limits)
 

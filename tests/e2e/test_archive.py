@@ -49,6 +49,8 @@ def start_seaweedfs(weed, processes, aws):
     # SeaweedFS also makes a bucket at the first upload, which may have come already.
     with suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
         client.create_bucket(Bucket="logs")
+    # It answers some seconds before it can store anything.
+    client.put_object(Bucket="logs", Key="ready", Body=b"x" * 2000)
     return server, client
 
 
@@ -86,10 +88,13 @@ async def test_log_outlives_its_pods_an_outage_and_a_kill(processes, oracle, sta
     pods[1] = processes.serve("--log-dir", "pod-1", env=aws)
     replicas[1] = await caller(stack, pods[1].url)
     await consult(60)
-    await eventually(lambda: not list(tmp_path.glob("pod-1/*.zst")), 60)
+    # All that was sealed, the dead process's last segment included, is uploaded and only then expires.
+    await eventually(
+        lambda: len(list(tmp_path.glob("pod-1/*.jsonl"))) <= 1 and not list(tmp_path.glob("pod-*/*.zst")), 150
+    )
     assert [await asyncio.to_thread(pod.stop) for pod in pods] == [0, 0, 0]
 
-    keys = [entry["Key"] for entry in client.list_objects_v2(Bucket="logs")["Contents"]]
+    keys = [entry["Key"] for entry in client.list_objects_v2(Bucket="logs", Prefix="app/")["Contents"]]
     assert all(re.fullmatch(r"app/consults/date=\d{4}-\d\d-\d\d/[^/]+\.jsonl\.zst", key) for key in keys)
     client.copy_object(Bucket="logs", Key=keys[0].replace("date=", "again/date="), CopySource=f"logs/{keys[0]}")
     printed = processes.run("log", ADDRESS, "--json", "--type", "consult", env=aws)

@@ -27,8 +27,8 @@ MOST_GROWTH_MB = 15
 
 
 def schedule(seed):
-    """Four rounds in one process, so that a leak would show; then a round with deaths."""
-    rounds = [SURVIVABLE] * 4 + [SURVIVABLE + FATAL * 2]
+    """A round to warm up and four more in one process, so that a leak would show; then a round with deaths."""
+    rounds = [SURVIVABLE] * 5 + [SURVIVABLE + FATAL * 2]
     return [random.Random(f"{seed} {number}").sample(phases, len(phases)) for number, phases in enumerate(rounds)]
 
 
@@ -165,7 +165,7 @@ async def soak(consults, seed):
             footprints.append(await run.footprint())
         assert await asyncio.to_thread(run.process.stop) == 0
         run.reconcile()
-    first, *_, last = one_life = footprints[:-1]
+    first, *_, last = one_life = footprints[1:-1]
     print("After each round in one process:", "; ".join(f"{mb:.0f} MB, {fds:.0f} descriptors" for mb, fds in one_life))
     assert last[0] - first[0] < MOST_GROWTH_MB and last[1] - first[1] < CALLERS
 
