@@ -65,10 +65,10 @@ def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
-def log_to_stderr(level: int = logging.INFO) -> None:
+def log_to_stderr() -> None:
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)sZ %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
-    logging.getLogger("sidecar").setLevel(level)
+    logging.getLogger("sidecar").setLevel(logging.INFO)
     # aiohttp logs a traceback for each request that is not HTTP, and quotes the line, which may hold a key.
     logging.getLogger("aiohttp.server").addFilter(_is_not_bad_http)
 

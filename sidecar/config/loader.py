@@ -113,7 +113,7 @@ def _log(table: schema.Log, context: Context) -> LogSettings:
         privacy=Privacy(table.inputs, table.mask),
         segment_bytes=table.segment_mb * 2**20,
         # What is not sealed is not archived, and dies with the disk.
-        segment_age_s=table.segment_age_s or (300 if table.archive else 3600),
+        segment_age_s=table.segment_age_s or (300 if table.archive else LogSettings.segment_age_s),
         keep_days=table.keep_days,
         archive=table.archive,
     )

@@ -125,7 +125,7 @@ class DecisionSettings:
 class LogSettings:
     directory: Path
     privacy: Privacy = field(default_factory=Privacy)
-    segment_bytes: float = 64 * 2**20
+    segment_bytes: float = schema.Log().segment_mb * 2**20
     segment_age_s: float = 3600
     keep_days: float | None = None
     archive: str | None = None

@@ -1,4 +1,4 @@
-"""Appending records. One `write` call a record, before the reply leaves; everything slow is left to `upkeep`."""
+"""Appending records. One `write` call a record, before the reply leaves; everything slow is left to `store`."""
 
 import fcntl
 import logging
@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sidecar.config.settings import LogSettings
 from sidecar.log import segments
 
 logger = logging.getLogger(__name__)
@@ -34,8 +35,8 @@ class LogWriter:
         self,
         directory: Path,
         *,
-        segment_bytes: float = 64 * 2**20,
-        segment_age_s: float = 3600,
+        segment_bytes: float = LogSettings.segment_bytes,
+        segment_age_s: float = LogSettings.segment_age_s,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.directory = directory

@@ -110,7 +110,7 @@ class HttpTransport:
 
     def _head(self, call: Call) -> bytes:
         target = self._base.rstrip("/") + call.path if call.path else self._base
-        if query := (f"{self._query}&{call.query}" if self._query and call.query else self._query or call.query):
+        if query := "&".join(filter(None, (self._query, call.query))):
             target += f"?{query}"
         passed = call.headers if self._settings.holds_key else (*call.headers, *call.credentials)
         headers = [header for header in passed if header[0].lower() not in self._own_names]
