@@ -55,6 +55,11 @@ def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
     """Whole or not at all, since a running sidecar may be watching the file."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        # Renaming over a link or a device, such as /dev/stdout, would replace it.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            with open(path, "wb", opener=segments.private if private else None) as file:
+                file.write(content)
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb", opener=segments.private if private else None) as file:
             file.write(content)

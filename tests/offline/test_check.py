@@ -186,3 +186,9 @@ def test_reader_that_hangs_up_does_not_change_the_exit_code(tier, code, example)
     ) as process:
         process.stdout.close()
     assert process.returncode == code
+
+
+def test_output_goes_through_a_link_and_does_not_replace_it(example, cli, tmp_path):
+    (link := tmp_path / "link.xml").symlink_to("real.xml")
+    cli("check", example, "--junit", link)
+    assert (link.is_symlink(), "<testsuite" in (tmp_path / "real.xml").read_text()) == (True, True)
