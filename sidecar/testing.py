@@ -19,7 +19,7 @@ import pytest
 
 if TYPE_CHECKING:
     from sidecar.client import Client
-    from sidecar.replay.stand_in import StandIn
+    from sidecar.workflows.replay.stand_in import StandIn
 
 __all__ = ["Sidecar", "sidecar_failing", "sidecar_replay"]
 
@@ -62,7 +62,7 @@ def sidecar_replay(request: pytest.FixtureRequest) -> Iterator[Sidecar]:
 def _sidecar(request: pytest.FixtureRequest, failure: str | None) -> Iterator[Sidecar]:
     from sidecar.client import Client
     from sidecar.config.loader import KILL_SWITCH, Loader
-    from sidecar.replay.stand_in import stand_in
+    from sidecar.workflows.replay.stand_in import stand_in
 
     marker, root = request.node.get_closest_marker("sidecar"), request.config.rootpath
     given = marker.kwargs if marker else {}
@@ -81,7 +81,7 @@ def _sidecar(request: pytest.FixtureRequest, failure: str | None) -> Iterator[Si
 def _on_a_thread(offline: "StandIn") -> Iterator[str]:
     from dataclasses import replace
 
-    from sidecar.serving.server import running
+    from sidecar.server.lifecycle import running
 
     settings, stop = replace(offline.load(), admin_listen=None), threading.Event()
     started: Future[str] = Future()

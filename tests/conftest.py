@@ -87,7 +87,7 @@ def cli(tmp_path, monkeypatch, capsys, request):
     """Run a command in this process, from the test's directory."""
     monkeypatch.chdir(tmp_path)
     # Commands quieten these for the rest of their process, which here goes on to other tests.
-    for name in ("sidecar", "sidecar.oracles.tripwire"):
+    for name in ("sidecar", "sidecar.runtime.oracles.health"):
         request.addfinalizer(partial(logging.getLogger(name).setLevel, logging.getLogger(name).level))
 
     def run(*arguments):

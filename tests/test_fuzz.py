@@ -9,24 +9,24 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sidecar.config.loader import Loader
-from sidecar.consulting.request import Arrival
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Asked, Consult, Leg
-from sidecar.core.lines import consult_line, outcome_lines, timestamp
+from sidecar.core.errors import BadInput
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question, label
 from sidecar.core.reasons import FAILURES, Reason
-from sidecar.errors import BadInput
-from sidecar.evidence.from_files import read_files
-from sidecar.evidence.meaning import Hints
-from sidecar.oracles.reading import read_reply
-from sidecar.oracles.transport import Call, Reply
+from sidecar.core.records import consult_line, outcome_lines, timestamp
+from sidecar.evaluation.evidence.from_files import read_files
+from sidecar.evaluation.evidence.meaning import ReadOptions
+from sidecar.evaluation.tables.columns import Shape
+from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.protocols import PROTOCOLS, multipart, notices
 from sidecar.protocols.errors import VendorError, classify
-from sidecar.serving.rejection import Rejected
-from sidecar.serving.requests import read_decide, read_drop_in, read_outcomes
-from sidecar.tables.columns import Shape
-from sidecar.tables.intake import Intake
+from sidecar.runtime.oracles.replies import read_reply
+from sidecar.runtime.oracles.transport import Call, Reply
+from sidecar.runtime.request import Arrival
+from sidecar.server.rejection import Rejected
+from sidecar.server.requests import read_decide, read_drop_in, read_outcomes
 from tests.support.harness import config, load
 from tests.support.strategies import damaged, json_values
 
@@ -179,5 +179,7 @@ def test_configuration_is_loaded_or_refused(tmp_path, table):
 def test_csv_is_read_and_accounted_for_or_refused(tmp_path, text, encoding):
     (tmp_path / "rows.csv").write_bytes(f"own_answer,oracle_answer,truth,confidence\na,b,b,1\n{text}".encode(encoding))
     with suppress(BadInput):
-        groups, _ = read_files([tmp_path / "rows.csv"], Shape(), None, Hints(), intake := Intake(), needs_score=True)
-        assert intake.counts["rows"] == sum(map(len, groups)) + intake.counts["failed"]
+        groups, _ = read_files(
+            [tmp_path / "rows.csv"], Shape(), None, ReadOptions(), summary := ReadSummary(), needs_score=True
+        )
+        assert summary.counts["rows"] == sum(map(len, groups)) + summary.counts["failed"]

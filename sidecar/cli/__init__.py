@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sidecar import __version__
-from sidecar.errors import BadInput, Exit
+from sidecar.core.errors import BadInput, Exit
 
 COMMANDS = {
     "serve": "Run the sidecar.",

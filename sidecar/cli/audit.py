@@ -3,20 +3,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sidecar.batch.pacing import Pace
-from sidecar.check.results import EXITS, worst
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import loader_for
-from sidecar.cli.live import run_with_progress
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
-from sidecar.cli.terminal import print_json, print_table, say
-from sidecar.encoding import jsontext
-from sidecar.errors import BadInput, Exit
-from sidecar.oracles.fleet import live_transports
-from sidecar.oracles.oracle import Oracle
+from sidecar.cli.terminal import print_json, print_table, run_with_progress, say
+from sidecar.core import jsontext
+from sidecar.core.errors import BadInput, Exit
+from sidecar.runtime.oracles.oracle import Oracle, live_transports
+from sidecar.workflows.batch import Pace
+from sidecar.workflows.check.results import EXITS, worst
 
 if TYPE_CHECKING:
-    from sidecar.batch.audit import AuditResult
+    from sidecar.workflows.audit import AuditResult
 
 
 def run(
@@ -50,10 +48,10 @@ def run(
         dry_run: Only say how many calls it would make.
         json: Print the results as JSON.
     """
-    extras.require("grade", "sidecar audit")
-    from sidecar.batch.audit import NO_GATE, Audit, Trial, is_escape
-    from sidecar.batch.backfill import for_batch
-    from sidecar.batch.inputs import read_inputs
+    common.require_extra("grade", "sidecar audit")
+    from sidecar.workflows.audit import NO_GATE, Audit, Trial, is_escape
+    from sidecar.workflows.backfill import for_batch
+    from sidecar.workflows.batch import read_inputs
 
     if rows < 1 or repeats < 1 or not 0 <= tolerance < 1:
         raise BadInput("--rows and --repeats must be at least 1, and --tolerance from 0 to under 1")

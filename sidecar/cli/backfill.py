@@ -2,19 +2,18 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from sidecar.batch.pacing import Pace
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import loader_for, log_settings, log_to_stderr
-from sidecar.cli.live import run_with_progress
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
-from sidecar.cli.terminal import say
+from sidecar.cli.terminal import run_with_progress, say
 from sidecar.config.schema import MODEL_NAME
 from sidecar.config.settings import Settings
-from sidecar.core.conflicts import Conflicts
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.outcome import Conflicts
 from sidecar.core.reasons import FAILURES
-from sidecar.errors import BadInput, Exit
-from sidecar.log.store import LogStore
 from sidecar.protocols.base import sends_model
+from sidecar.store.log import LiveLog
+from sidecar.workflows.batch import Pace
 
 
 def run(
@@ -48,9 +47,9 @@ def run(
         concurrency: At most this many at once.
         conflicts: When a log's graders disagree: the latest stands, or the majority, or it is refused.
     """
-    extras.require("grade", "sidecar backfill")
-    from sidecar.batch.backfill import Backfill, for_batch, still_to_do
-    from sidecar.batch.inputs import read_inputs
+    common.require_extra("grade", "sidecar backfill")
+    from sidecar.workflows.backfill import Backfill, for_batch, still_to_do
+    from sidecar.workflows.batch import read_inputs
 
     if not rows:
         raise BadInput("name the rows to send: a log, or a file")
@@ -76,7 +75,7 @@ def run(
         *notes,
         f"Sending {len(to_do):,} rows to {target.name} ({target.model}), at most {rate:g} a second.{done_before}",
     )
-    with LogStore(log) as store:
+    with LiveLog(log) as store:
         backfill = Backfill(settings, asked, target, store.writer, pace, grader)
         run_with_progress(len(to_do), pace, lambda advance: backfill.run(to_do, advance))
     counted = ", ".join(f"{count:,} {reason}" for reason, count in backfill.reasons.most_common()) or "nothing"

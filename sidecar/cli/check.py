@@ -5,14 +5,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sidecar.check import results
-from sidecar.check.run import Check, check, current_lock
-from sidecar.check.targets import Tier
 from sidecar.cli.common import loader_for, write_file
 from sidecar.cli.terminal import print_json, print_table, say, write
-from sidecar.encoding.stored import pretty
-from sidecar.errors import BadInput, Exit
-from sidecar.evidence.fixture import LOCK
+from sidecar.core.encodings import pretty
+from sidecar.core.errors import BadInput, Exit
+from sidecar.evaluation.evidence.fixture import LOCK
+from sidecar.workflows.check import results
+from sidecar.workflows.check.run import Check, check, current_lock
+from sidecar.workflows.check.targets import Tier
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "deferred": "bold yellow"}
 
@@ -41,7 +41,7 @@ def run(
     """
     if not directory.is_dir():
         raise BadInput(f"{directory}: no such directory; `sidecar record` makes a fixture")
-    logging.getLogger("sidecar.oracles.tripwire").setLevel(logging.CRITICAL)
+    logging.getLogger("sidecar.runtime.oracles.health").setLevel(logging.CRITICAL)
     settings = loader_for(config, directory).load()
     if relock:
         write_file(directory / LOCK, pretty(current_lock(directory, settings)))

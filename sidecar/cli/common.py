@@ -5,16 +5,16 @@ import logging
 import os
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sidecar.cli.repeats import RepeatLimit
-from sidecar.cli.stderr import unblock_stderr
+from sidecar.cli.stderr import RepeatLimit, unblock_stderr
 from sidecar.config.loader import DEFAULT_PATH, Loader
 from sidecar.config.schema import Log
 from sidecar.config.settings import LogSettings
-from sidecar.errors import BadInput
-from sidecar.log import segments
+from sidecar.core.errors import BadInput, MissingExtra
+from sidecar.store import segments
 
 
 def loader_for(config: Path | None, fixture: Path | None = None) -> Loader:
@@ -98,3 +98,13 @@ def log_to_stderr() -> None:
 def _is_not_bad_http(record: logging.LogRecord) -> bool:
     kind = record.exc_info[0] if record.exc_info else None
     return kind is None or kind.__module__ != "aiohttp.http_exceptions"
+
+
+_GRADE = ("duckdb", "jinja2", "matplotlib", "numpy", "openpyxl", "scipy")
+_MODULES = {"grade": _GRADE, "demo": (*_GRADE, "py3langid", "wtforms")}
+
+
+def require_extra(extra: str, needed_for: str) -> None:
+    """Call this before importing the modules that use the extra."""
+    if not all(map(find_spec, _MODULES[extra])):
+        raise MissingExtra(needed_for, extra)

@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import loader_for
 from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions
 from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
+from sidecar.core.errors import Exit
 from sidecar.core.gate import Gate
-from sidecar.encoding.text import printable
-from sidecar.errors import Exit
+from sidecar.core.text import printable
 
 if TYPE_CHECKING:
-    from sidecar.evidence.cases import GroupId
-    from sidecar.grading.compare import Comparison
+    from sidecar.evaluation.evidence.cases import GroupId
+    from sidecar.evaluation.grading.compare import Comparison
 
 
 def run(
@@ -51,18 +51,23 @@ def run(
         no_plan: Take the outcomes as they are, even if a review chose which there are.
         json: Print the comparison as JSON.
     """
-    extras.require("grade", "sidecar compare")
-    from sidecar.evidence.sources import Query, open_source
-    from sidecar.grading.compare import compare
-    from sidecar.report.headlines import comparison_headline
+    common.require_extra("grade", "sidecar compare")
+    from sidecar.evaluation.evidence.sources import Query, open_source
+    from sidecar.evaluation.grading.compare import compare
+    from sidecar.evaluation.report.headlines import comparison_headline
 
     tried = read_gate_file(gate).gate if gate else None
     groups = []
     with ExitStack() as stack:
         for name, source, where in (("A", a, where_a), ("B", b, where_b)):
-            read, hints = scalar or (tried.scalar if tried else None), labels.hints(probability_of)
+            read, read_options = scalar or (tried.scalar if tried else None), labels.read_options(probability_of)
             query = Query(
-                files.shape(where), read, decision=decision, hints=hints, is_for_a_gate=False, without_plan=no_plan
+                files.shape(where),
+                read,
+                decision=decision,
+                read_options=read_options,
+                is_for_a_gate=False,
+                without_plan=no_plan,
             )
             opened = stack.enter_context(open_source([source], query))
             groups.append(opened.only_group(f"{name} ({source})", f"--where-{name.lower()}"))

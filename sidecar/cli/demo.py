@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.terminal import say
 from sidecar.client import AsyncClient
 from sidecar.config.settings import Address, is_loopback
-from sidecar.errors import BadInput, Exit
-from sidecar.serving import server
+from sidecar.core.errors import BadInput, Exit
+from sidecar.server import lifecycle
 
 
 def run(
@@ -33,7 +33,7 @@ def run(
         dir: Keep the configuration, log, gate and report.html in this new directory.
         rows: Only print the demo's messages, as CSV with the columns key, text and language.
     """
-    extras.require("demo", "sidecar demo")
+    common.require_extra("demo", "sidecar demo")
     if review and (serve or oracle_only or rows):
         raise BadInput("--review takes none of --serve, --oracle-only and --rows")
     if rows:
@@ -45,7 +45,7 @@ def run(
     if review and not is_loopback(address.host):
         raise BadInput("--review listens on loopback only")
     if oracle_only:
-        return server.run(_serve_oracle(address))
+        return lifecycle.run(_serve_oracle(address))
     logging.getLogger("sidecar").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         directory = dir or Path(stack.enter_context(TemporaryDirectory(prefix="sidecar-demo-")))
@@ -57,7 +57,7 @@ def run(
             raise BadInput(f"--dir {directory} is not empty")
         if review:
             return _review(directory, listen, is_kept=dir is not None)
-        code = server.run(_walk(directory, address, serve))
+        code = lifecycle.run(_walk(directory, address, serve))
     say(
         "",
         f"The report of step 2 is {dir / 'report.html'}."
@@ -68,7 +68,7 @@ def run(
 
 
 def _print_rows() -> Exit:
-    from sidecar.demo.messages import two_halves
+    from sidecar.workflows.demo.messages import two_halves
 
     measured, held_back = two_halves()
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -79,12 +79,12 @@ def _print_rows() -> Exit:
 
 def _review(directory: Path, listen: str | None, *, is_kept: bool) -> Exit:
     from sidecar.cli import review
-    from sidecar.demo.shadowing import MAX_HARM, log_in_shadow
-    from sidecar.demo.stage import DECISION
+    from sidecar.workflows.demo.steps import REVIEW_MAX_HARM, log_in_shadow
+    from sidecar.workflows.demo.walk import DECISION
 
-    server.run(log_in_shadow(directory, say))
+    lifecycle.run(log_in_shadow(directory, say))
     code = review.run(
-        decision=DECISION, grader="you", config=directory / "sidecar.toml", max_harm=MAX_HARM, listen=listen
+        decision=DECISION, grader="you", config=directory / "sidecar.toml", max_harm=REVIEW_MAX_HARM, listen=listen
     )
     if not is_kept:
         say("", "That log is deleted now. To keep it and write the gate: sidecar demo --review --dir DIR")
@@ -92,11 +92,8 @@ def _review(directory: Path, listen: str | None, *, is_kept: bool) -> Exit:
 
 
 async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
-    from sidecar.demo.earning import earn_a_gate
-    from sidecar.demo.failing import survive_failures
-    from sidecar.demo.losing import lose_the_gate
-    from sidecar.demo.stage import staged
-    from sidecar.demo.walk import Unexpected, Walk, things_to_try
+    from sidecar.workflows.demo.steps import earn_a_gate, lose_the_gate, survive_failures
+    from sidecar.workflows.demo.walk import Unexpected, Walk, staged, things_to_try
 
     async with staged(directory, address) as stage, AsyncClient(stage.sidecar.url) as client:
         walk = Walk(stage, client, lambda text: say("", text, style="bold"), say)
@@ -109,7 +106,7 @@ async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
         except Unexpected as unexpected:
             say(str(unexpected), style="bold red", stderr=True)
             return Exit.NO
-        stop = server.signalled(signal.SIGINT, signal.SIGTERM)
+        stop = lifecycle.signalled(signal.SIGINT, signal.SIGTERM)
         say("", f"The sidecar is listening on {stage.sidecar.url} until Ctrl-C. Try:", style="bold")
         print(*things_to_try(stage, fixed), sep="\n", flush=True)
         await stop.wait()
@@ -117,9 +114,9 @@ async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
 
 
 async def _serve_oracle(address: Address) -> Exit:
-    from sidecar.demo.oracle import PIN, LanguageOracle
+    from sidecar.workflows.demo.oracle import PIN, LanguageOracle
 
-    stop = server.signalled(signal.SIGINT, signal.SIGTERM)
+    stop = lifecycle.signalled(signal.SIGINT, signal.SIGTERM)
     async with LanguageOracle().serving(address) as url:
         say(f"The demo oracle, {PIN}, is listening on {url}", f"POST {url}/control/hang, retire or heal to change it.")
         await stop.wait()

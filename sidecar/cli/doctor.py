@@ -9,9 +9,9 @@ from sidecar.cli.common import loader_for_serving
 from sidecar.cli.terminal import print_table, say
 from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
-from sidecar.encoding import jsontext
-from sidecar.errors import BadInput, Exit
-from sidecar.oracles.checkup import Checkup
+from sidecar.core import jsontext
+from sidecar.core.errors import BadInput, Exit
+from sidecar.workflows.doctor import Checkup
 
 
 def run(

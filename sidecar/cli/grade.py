@@ -1,13 +1,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import configured_log, log_sources, write_file
 from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions, costs, moment, numbers
 from sidecar.cli.terminal import print_json, print_section, say
+from sidecar.core.encodings import pretty
+from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Operator
-from sidecar.encoding.stored import pretty
-from sidecar.errors import BadInput, Exit
 
 _STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
 
@@ -68,20 +68,24 @@ def run(
         html: Also write it as a page with charts.
         write_gate: Write the gate file. Needs exactly one group, and the verdict ship.
     """
-    extras.require("grade", "sidecar grade")
-    from sidecar.evidence.extras import Wanted
-    from sidecar.evidence.selection import check_fit_for_a_gate
-    from sidecar.evidence.sources import Query, open_source
-    from sidecar.grading.rule import Rule
-    from sidecar.grading.verdict import grading_of, rule_on
-    from sidecar.report.sections import intake_section, opening, sections
-    from sidecar.report.values import build_report, overall
+    common.require_extra("grade", "sidecar grade")
+    from sidecar.evaluation.evidence.extras import Wanted
+    from sidecar.evaluation.evidence.selection import check_fit_for_a_gate
+    from sidecar.evaluation.evidence.sources import Query, open_source
+    from sidecar.evaluation.grading.rule import Rule
+    from sidecar.evaluation.grading.verdict import grading_of, rule_on
+    from sidecar.evaluation.report.sections import opening, sections, summary_section
+    from sidecar.evaluation.report.values import build_report, overall
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
     if own_answer is not None and own_abstains:
         raise BadInput("give --own-answer or --own-abstains, not both")
-    hints = replace(labels.hints(probability_of), own_answer=(own_answer,) if own_answer or own_abstains else None)
-    query = Query(files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until), hints)
+    read_options = replace(
+        labels.read_options(probability_of), own_answer=(own_answer,) if own_answer or own_abstains else None
+    )
+    query = Query(
+        files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until), read_options
+    )
     query = replace(query, other_logs=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
     query = replace(query, wanted=Wanted(by, listing=rows_out is not None))
     with open_source(log_sources(sources, config), query) as source:
@@ -93,22 +97,22 @@ def run(
         gradings = [grading_of(group, rule, names_scalar=scalar is not None) for group in source.groups]
         ruled = [(grading, rule_on(grading)) for grading in gradings]
         graded = [(grading, build_report(grading, ruling, by)) for grading, ruling in ruled]
-    reports, intake = [report for _, report in graded], source.intake
+    reports, summary = [report for _, report in graded], source.summary
 
     if html:
-        from sidecar.report.page import render_page
+        from sidecar.evaluation.report.page import render_page
 
-        write_file(html, render_page(graded, intake).encode(errors="replace"), private=True)
+        write_file(html, render_page(graded, summary).encode(errors="replace"), private=True)
     if rows_out:
-        from sidecar.report.rows import rows_file
+        from sidecar.evaluation.report.rows import rows_file
 
         write_file(rows_out, rows_file(ruled, rows_out.suffix), private=True)
     shipping = reports[0] if reports and reports[0].gate else None
     if write_gate and shipping:
-        write_file(write_gate, pretty(shipping.gate_file(hints.spelling)))
+        write_file(write_gate, pretty(shipping.gate_file(read_options.spelling)))
     if json:
-        coverage = {reason: covered._asdict() for reason, covered in intake.coverage.items()}
-        read = {**intake.counts, "columns": intake.columns, "by_reason": coverage, "notes": intake.notes}
+        coverage = {reason: covered._asdict() for reason, covered in summary.coverage.items()}
+        read = {**summary.counts, "columns": summary.columns, "by_reason": coverage, "notes": summary.notes}
         print_json({"groups": reports, "read": read})
     else:
         for report in reports:
@@ -119,7 +123,7 @@ def run(
                 print_section(section)
         if not reports:
             say("Cannot grade: no row has an answer from the oracle.", "", style=_STYLES[Exit.DEFERRED])
-        print_section(intake_section(intake))
+        print_section(summary_section(summary))
     if write_gate:
         say(
             f"Wrote {write_gate}." if shipping else f"Did not write {write_gate}: the verdict is not ship.", stderr=True

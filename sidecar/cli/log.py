@@ -10,18 +10,19 @@ from typing import Any
 
 import msgspec
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import log_sources, write_file
 from sidecar.cli.options import moment
 from sidecar.config.files import read_text
-from sidecar.core.conflicts import Conflicts
+from sidecar.core.encodings import decode_versioned
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.outcome import Conflicts
 from sidecar.core.reasons import Reason
-from sidecar.encoding.stored import decode_versioned
-from sidecar.encoding.text import printable
-from sidecar.errors import BadInput, Exit
-from sidecar.log import following, reading, segments
-from sidecar.log.cursor import START, VERSION, Cursor
-from sidecar.log.selection import Selection
+from sidecar.core.text import printable
+from sidecar.store import following, reading, segments
+from sidecar.store.following import CURSOR_VERSION, START, Cursor
+from sidecar.store.reading import Selection
+from sidecar.store.sorting import Record
 
 _ROW = "{:<19}  {:<32}  {:<7}  {:<14}  {:<15}  {:<14}  {:<14}  {:>5}  {:>7}"
 
@@ -98,12 +99,12 @@ def _read_cursor(path: Path | None) -> Cursor:
     """It is written at once, so that a file that cannot be is found before anything is printed."""
     if path is None:
         return START
-    cursor = decode_versioned(read_text(path), Cursor, VERSION, path) if path.exists() else START
+    cursor = decode_versioned(read_text(path), Cursor, CURSOR_VERSION, path) if path.exists() else START
     write_file(path, msgspec.json.encode(cursor))
     return cursor
 
 
-def _followed(follower: following.Follower, path: Path | None, is_done: Callable[[], bool]) -> Iterator[reading.Record]:
+def _followed(follower: following.Follower, path: Path | None, is_done: Callable[[], bool]) -> Iterator[Record]:
     """The cursor is saved after the records before it were printed, so a crash can repeat some and lose none."""
     while True:
         saved = follower.cursor
@@ -135,17 +136,17 @@ def _stopping_gently() -> Iterator[Callable[[], bool]]:
 def _export(
     paths: list[Path], selection: Selection, skipped: reading.Skipped, target: Path, conflicts: Conflicts
 ) -> int:
-    extras.require("grade", "--parquet")
-    from sidecar.evidence.export import export_parquet
-    from sidecar.evidence.meaning import Hints
+    common.require_extra("grade", "--parquet")
+    from sidecar.evaluation.evidence.export import export_parquet
+    from sidecar.evaluation.evidence.meaning import ReadOptions
 
     ids = (record.id for record in reading.read(paths, skipped, only=selection))
-    count, notes = export_parquet(paths, ids, target, Hints(conflicts=conflicts))
+    count, notes = export_parquet(paths, ids, target, ReadOptions(conflicts=conflicts))
     print(f"Wrote {count:,} rows to {target}.", *notes, sep="\n", file=sys.stderr)
     return count
 
 
-def _print(records: Iterable[reading.Record], json: bool, *, flush: bool = False) -> int:
+def _print(records: Iterable[Record], json: bool, *, flush: bool = False) -> int:
     count = 0
     for count, record in enumerate(records, 1):
         if json:
@@ -159,7 +160,7 @@ def _print(records: Iterable[reading.Record], json: bool, *, flush: bool = False
     return count
 
 
-def _row(record: reading.Record) -> str:
+def _row(record: Record) -> str:
     fields = record.fields()
     legs = [leg for leg in fields.get("legs") or () if leg["oracle"] == fields["oracle"]]
     question: dict[str, Any] = next(iter(legs[0]["questions"] if legs else ()), {})

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
-from sidecar.core.conflicts import Conflicts
+from sidecar.core.errors import BadInput
 from sidecar.core.labels import Spelling
-from sidecar.errors import BadInput
-from sidecar.tables.times import parse_time
+from sidecar.core.outcome import Conflicts
+from sidecar.evaluation.tables.shape import parse_time
 
 if TYPE_CHECKING:
-    from sidecar.evidence.meaning import Hints
-    from sidecar.tables.columns import Shape
+    from sidecar.evaluation.evidence.meaning import ReadOptions
+    from sidecar.evaluation.tables.columns import Shape
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -37,7 +37,7 @@ class FileOptions:
     on: str | None = None
 
     def shape(self, more_conditions: list[str] | None = None) -> "Shape":
-        from sidecar.tables.columns import Shape
+        from sidecar.evaluation.tables.columns import Shape
 
         return Shape.parse(self.map, self.where + (more_conditions or []), self.join, self.on)
 
@@ -63,11 +63,11 @@ class LabelOptions:
     def spelling(self) -> Spelling:
         return Spelling(dict(_pair("--map-label", "FROM=TO", text) for text in self.map_label), self.outside_label)
 
-    def hints(self, probability_of: str | None = None) -> "Hints":
-        from sidecar.evidence.meaning import Hints
+    def read_options(self, probability_of: str | None = None) -> "ReadOptions":
+        from sidecar.evaluation.evidence.meaning import ReadOptions
 
         of_class = None if probability_of is None else _pair("--probability-of", "CLASS=COLUMN", probability_of)
-        return Hints(spelling=self.spelling, conflicts=self.conflicts, probability_of=of_class)
+        return ReadOptions(spelling=self.spelling, conflicts=self.conflicts, probability_of=of_class)
 
 
 NO_LABEL_OPTIONS = LabelOptions()

@@ -2,16 +2,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import log_settings, log_to_stderr
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
 from sidecar.cli.terminal import say
-from sidecar.core.conflicts import Conflicts
-from sidecar.core.lines import batch_of, outcome_lines
-from sidecar.encoding.text import printable
-from sidecar.errors import BadInput
-from sidecar.log import segments
-from sidecar.log.store import LogStore
+from sidecar.core.errors import BadInput
+from sidecar.core.outcome import Conflicts
+from sidecar.core.records import batch_of, outcome_lines
+from sidecar.core.text import printable
+from sidecar.store import segments
+from sidecar.store.log import LiveLog
 
 _MOST_NAMED = 10
 
@@ -41,31 +41,31 @@ def run(
         question: The question's id, when consults asked several.
         conflicts: When rows disagree about a consult: the last stands, or the majority, or the file is refused.
     """
-    extras.require("grade", "sidecar outcomes")
-    from sidecar.evidence.log_join import joined_log
-    from sidecar.evidence.meaning import Hints
-    from sidecar.evidence.outcome_files import read_outcomes, truths_that_are_no_option
-    from sidecar.tables.intake import Intake
+    common.require_extra("grade", "sidecar outcomes")
+    from sidecar.evaluation.evidence.log_join import joined_log
+    from sidecar.evaluation.evidence.meaning import ReadOptions
+    from sidecar.evaluation.evidence.outcome_files import read_outcomes, truths_that_are_no_option
+    from sidecar.evaluation.tables.read_summary import ReadSummary
 
     log_to_stderr()
-    settings, intake = log_settings(config, log_dir), Intake()
+    settings, summary = log_settings(config, log_dir), ReadSummary()
     defaults = {"grader": grader, "decision": decision, "oracle": oracle, "question": question}
-    outcomes = read_outcomes(file, files.shape(), defaults, conflicts, intake)
+    outcomes = read_outcomes(file, files.shape(), defaults, conflicts, summary)
     if not outcomes:
         raise BadInput(f"{file}: no row has a truth or a correct")
     lines = outcome_lines(outcomes, time.time())
-    with LogStore(replace(settings, keep_days=None)) as log:
+    with LiveLog(replace(settings, keep_days=None)) as log:
         if not log.writer.append(lines):
             raise BadInput(f"cannot write to {settings.directory}; nothing was stored")
-    with joined_log(segments.find(settings.directory), Hints()) as joined:
+    with joined_log(segments.find(settings.directory), ReadOptions()) as joined:
         unmatched = joined.unmatched_outcomes(id_prefix=batch_of(lines))
         strays = truths_that_are_no_option(joined, batch_of(lines))
 
     say(f"Stored {len(outcomes):,} outcomes in {settings.directory}.")
-    say("Columns: " + "; ".join(f"{role} = {column}" for role, column in intake.columns.items()) + ".", *intake.notes)
+    say("Columns: " + "; ".join(f"{role} = {column}" for role, column in summary.columns.items()) + ".", *summary.notes)
     for count, what in (
-        (intake.counts["unlabelled"], "rows had no truth and no correct, and were skipped"),
-        (intake.counts["torn"], "torn lines were skipped"),
+        (summary.counts["unlabelled"], "rows had no truth and no correct, and were skipped"),
+        (summary.counts["torn"], "torn lines were skipped"),
         (unmatched, "outcomes match no consult in this directory; they will join if it is in another replica's log"),
     ):
         if count:

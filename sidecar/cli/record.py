@@ -1,14 +1,14 @@
 from pathlib import Path
 
-from sidecar.check import targets
-from sidecar.check.run import current_lock
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import loader_for, write_file
 from sidecar.cli.options import NO_LABEL_OPTIONS, FileOptions, LabelOptions, moment
 from sidecar.cli.terminal import say
-from sidecar.encoding.stored import pretty
-from sidecar.errors import BadInput, Exit
-from sidecar.evidence import fixture
+from sidecar.core.encodings import pretty
+from sidecar.core.errors import BadInput, Exit
+from sidecar.evaluation.evidence import fixture
+from sidecar.workflows.check import targets
+from sidecar.workflows.check.run import current_lock
 
 
 def run(
@@ -40,9 +40,9 @@ def run(
         missing_at_random: State that whether a consult has an outcome does not depend on which answer was right.
         force: Replace a fixture that is there, its targets included.
     """
-    extras.require("grade", "sidecar record")
-    from sidecar.check.freeze import NotRecordable, freeze
-    from sidecar.evidence.sources import Query
+    common.require_extra("grade", "sidecar record")
+    from sidecar.evaluation.evidence.sources import Query
+    from sidecar.workflows.check.freeze import NotRecordable, freeze
 
     if not force and any(
         (out / name).exists() for name in (fixture.ABOUT, fixture.ROWS, fixture.TARGETS, fixture.LOCK)
@@ -52,7 +52,10 @@ def run(
     asked = settings.decision(decision)
     judge = settings.oracle_of(asked, oracle)
     query = Query(
-        FileOptions().shape(where), since=moment("--since", since), until=moment("--until", until), hints=labels.hints()
+        FileOptions().shape(where),
+        since=moment("--since", since),
+        until=moment("--until", until),
+        read_options=labels.read_options(),
     )
     try:
         frozen, rows = freeze(

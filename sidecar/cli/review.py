@@ -2,13 +2,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from sidecar.cli import extras
+from sidecar.cli import common
 from sidecar.cli.common import loader_for, log_to_stderr
 from sidecar.cli.options import NO_LABEL_OPTIONS, FileOptions, LabelOptions, costs, numbers
 from sidecar.config.context import secret_in
 from sidecar.config.settings import Address, is_loopback
+from sidecar.core.errors import BadInput, Exit
 from sidecar.core.outcome import read_name
-from sidecar.errors import BadInput, Exit
 
 LISTEN, ROWS = "127.0.0.1:8790", 50
 
@@ -52,12 +52,12 @@ def run(
         export: Serve no page, and write the next cases to this CSV file, or workbook if it ends in .xlsx.
         rows: With --export: how many cases. Default: 50.
     """
-    extras.require("grade", "sidecar review")
+    common.require_extra("grade", "sidecar review")
     from sidecar.cli import reviewing
     from sidecar.core.answer import SCALARS
-    from sidecar.evidence.sources import Query
-    from sidecar.grading.rule import Rule
-    from sidecar.review.opening import Request
+    from sidecar.evaluation.evidence.sources import Query
+    from sidecar.evaluation.grading.rule import Rule
+    from sidecar.workflows.review.opening import ReviewRequest
 
     try:
         read_name("--grader", grader)
@@ -69,7 +69,7 @@ def run(
         raise BadInput("--rows takes a number from 1 up, and goes with --export")
     address, token = _address_and_token(listen or LISTEN, token_env)
     settings = loader_for(config).load()
-    request = Request(
+    request = ReviewRequest(
         settings=settings,
         decision=(asked := settings.decision(decision)),
         oracle=settings.oracle_of(asked, oracle),
@@ -77,7 +77,7 @@ def run(
         named_sources=sources,
         rule=Rule(scalar or SCALARS[0], max_harm=max_harm, thresholds=numbers(thresholds), costs=costs(cost)),
         names_scalar=scalar is not None,
-        query=Query(FileOptions().shape(where), scalar, hints=labels.hints()),
+        query=Query(FileOptions().shape(where), scalar, read_options=labels.read_options()),
         wants_plan=plan,
         starts_afresh=new_plan,
     )

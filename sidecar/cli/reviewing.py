@@ -13,16 +13,16 @@ from sidecar.cli.common import write_file
 from sidecar.cli.terminal import say, write
 from sidecar.config.settings import Address
 from sidecar.core.effect import CANNOT_TELL
-from sidecar.encoding.spelling import text_of
-from sidecar.encoding.text import printable
-from sidecar.errors import Exit
-from sidecar.evidence.cases import GroupId
-from sidecar.report import headlines
-from sidecar.review import sheet
-from sidecar.review.desk import Desk
-from sidecar.review.opening import Opened, Request
-from sidecar.review.server import serving
-from sidecar.serving import server, sockets
+from sidecar.core.errors import Exit
+from sidecar.core.labels import text_of
+from sidecar.core.text import printable
+from sidecar.evaluation.evidence.cases import GroupId
+from sidecar.evaluation.report import headlines
+from sidecar.server import lifecycle, listener
+from sidecar.workflows.review import sheet
+from sidecar.workflows.review.opening import OpenedReview, ReviewRequest
+from sidecar.workflows.review.server import serving
+from sidecar.workflows.review.service import ReviewService
 
 logger = logging.getLogger(__name__)
 
@@ -31,13 +31,13 @@ logger = logging.getLogger(__name__)
 class Commands:
     """Those that come next, with the flags that this one was given."""
 
-    request: Request
+    request: ReviewRequest
     config: Sequence[str]
     #: Flags for both `grade` and `watch`, and for `grade` alone.
     spelling: Sequence[str]
     grading: Sequence[str]
 
-    def verdict(self, opened: Opened) -> list[str]:
+    def verdict(self, opened: OpenedReview) -> list[str]:
         decision, grading = self.request.decision, opened.queue.grading
         given = [*(self.request.sources if self.request.named_sources else ()), *self.config, *self.spelling]
         if opened.queue.marked is not None:
@@ -54,9 +54,9 @@ class Commands:
         return ["outcomes", str(file), *place, "--grader", self.request.grader]
 
 
-def serve_the_page(request: Request, commands: Commands, address: Address, token: str | None) -> Exit:
-    bound = sockets.bind(address)
-    with Desk(request) as desk:
+def serve_the_page(request: ReviewRequest, commands: Commands, address: Address, token: str | None) -> Exit:
+    bound = listener.bind(address)
+    with ReviewService(request) as desk:
         _say_what_is_reviewed(request, desk.opened)
         stage = "labelling"
 
@@ -66,22 +66,22 @@ def serve_the_page(request: Request, commands: Commands, address: Address, token
                 _say_where_it_stands(desk.opened, commands)
 
         async def serve() -> None:
-            stop = server.signalled(signal.SIGINT, signal.SIGTERM)
+            stop = lifecycle.signalled(signal.SIGINT, signal.SIGTERM)
             on_change()
             async with serving(desk, bound, request.grader, token, on_change):
-                logger.info("listening on %s", sockets.url_of(address, bound))
+                logger.info("listening on %s", listener.url_of(address, bound))
                 reached = address._replace(host=socket.gethostname()) if address.host in ("0.0.0.0", "::") else address
                 asks = " It asks for the token." * bool(token)
-                say("", f"Open {sockets.url_of(reached, bound)}/ in a browser.{asks} Ctrl-C stops.", style="bold")
+                say("", f"Open {listener.url_of(reached, bound)}/ in a browser.{asks} Ctrl-C stops.", style="bold")
                 await stop.wait()
 
-        server.run(serve())
+        lifecycle.run(serve())
         desk.catch_up()
         _say_where_it_stands(desk.opened, commands)
     return Exit.YES
 
 
-def export(request: Request, commands: Commands, path: Path, rows: int) -> Exit:
+def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) -> Exit:
     sheet.refuse_to_lose_work(path)
     batch = sheet.next_batch(request, rows)
     _say_what_is_reviewed(request, batch.opened)
@@ -110,7 +110,7 @@ def export(request: Request, commands: Commands, path: Path, rows: int) -> Exit:
     return Exit.YES
 
 
-def _say_what_is_reviewed(request: Request, opened: Opened) -> None:
+def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
     queue, rule = opened.queue, opened.queue.grading.rule
     which = f"under a plan, by {rule.scalar} and with --max-harm {rule.max_harm}: its pool has"
     if queue.marked is not None:
@@ -119,7 +119,7 @@ def _say_what_is_reviewed(request: Request, opened: Opened) -> None:
     say(f"Reviewing {request.decision.name} ({request.oracle.name}) {which} {counted}.")
 
 
-def _say_where_it_stands(opened: Opened, commands: Commands) -> None:
+def _say_where_it_stands(opened: OpenedReview, commands: Commands) -> None:
     queue = opened.queue
     verdict = headlines.headline(queue.grading, queue.ruling) if queue.marked is None else queue.standing.message
     say("", f"After {queue.labels:,} labels: {verdict}", style="bold")

@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.cli.common import loader_for, loader_for_serving, log_to_stderr
-from sidecar.serving import server
+from sidecar.server import lifecycle
 
 
 def run(
@@ -36,9 +36,9 @@ def run(
     loader = loader_for_serving(config, url, protocol, pin, overrides)
     log_to_stderr()
     if replay or fail is not None:
-        from sidecar.replay.stand_in import stand_in
+        from sidecar.workflows.replay.stand_in import stand_in
 
         with stand_in(loader, replay or (), fail, log_dir) as offline:
-            server.run(server.serve(loader, offline.load, offline.transports))
+            lifecycle.run(lifecycle.serve(loader, offline.load, offline.transports))
     else:
-        server.run(server.serve(loader, loader.load))
+        lifecycle.run(lifecycle.serve(loader, loader.load))

@@ -1,21 +1,25 @@
 """Terminal output in which users' text stays text: no markup is read, and control characters are spelled out."""
 
+import asyncio
 import json
 import os
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Column, Table
 
-from sidecar.encoding.text import printable
+from sidecar.core.text import printable
+from sidecar.workflows.batch import Pace
 
 if TYPE_CHECKING:
-    from sidecar.report.sections import Section
+    from sidecar.evaluation.report.sections import Section
 
 
 @cache
@@ -64,3 +68,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, nu
     with console().capture() as drawn:
         console().print(grid)
     write("".join(line.rstrip() + "\n" for line in drawn.get().splitlines()), sys.stdout)
+
+
+def run_with_progress(total: int, pace: Pace, work: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
+    """`work` is given a function to call after each step. Ctrl-C lets the calls under way finish."""
+
+    async def main() -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, pace.stop)
+        columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=console(stderr=True), redirect_stdout=False) as progress:
+            task = progress.add_task("", total=total)
+            await work(lambda: progress.advance(task))
+
+    asyncio.run(main())

@@ -6,9 +6,9 @@ from sidecar.cli.common import loader_for, log_to_stderr
 from sidecar.cli.options import LabelOptions
 from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.settings import Address
-from sidecar.encoding.spelling import text_of
-from sidecar.errors import BadInput, Exit
-from sidecar.watch.watcher import Watcher
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.labels import text_of
+from sidecar.workflows.watch.watcher import Watcher
 
 _STYLES = {"holding": None, "withdrawn": "bold red", "blind": "bold yellow"}
 _LOCAL_EVERY_S, _ARCHIVE_EVERY_S = 1.0, 10.0
@@ -69,7 +69,7 @@ def run(
     elif once:
         return _pass_once(watcher, json)
     else:
-        from sidecar.watch.service import keep_watching
+        from sidecar.workflows.watch.service import keep_watching
 
         try:
             address = Address.parse(listen)

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sidecar.config.checker import Checker, is_placeholder
 from sidecar.config.files import read_text
-from sidecar.config.tables import Checker
-from sidecar.config.variables import is_placeholder
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 
 Stamp = tuple[int, int, int] | None
 

@@ -12,10 +12,10 @@ from sidecar.config import schema
 from sidecar.config.context import Context
 from sidecar.config.files import read_gate_file
 from sidecar.config.settings import DecisionSettings, OracleSettings
+from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import Vocabulary
 from sidecar.core.question import Question, label
-from sidecar.errors import BadInput
 
 _LONGEST_DEADLINE_S = 600
 
@@ -164,6 +164,6 @@ def _spelled_as_offered(key: str, gate: Gate, question: Question, context: Conte
     if len(set(names.values())) < len(names):
         context.checker.fault(key, "by_answer names one option twice")
         return gate
-    parts = tuple(part._replace(answer=names.get(part.answer or "")) for part in gate.terms.parts)
+    parts = tuple(part._replace(answer=names.get(part.answer or "")) for part in gate.terms.strata)
     by_answer = tuple(sorted((names[name], threshold) for name, threshold in gate.by_answer or ()))
-    return replace(gate, by_answer=by_answer, terms=replace(gate.terms, parts=parts))
+    return replace(gate, by_answer=by_answer, terms=replace(gate.terms, strata=parts))

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from sidecar.core import gate_file
-from sidecar.encoding.stored import decode_versioned, version_of
-from sidecar.encoding.text import decode_text
-from sidecar.errors import BadInput
+from sidecar.core.encodings import decode_versioned, version_of
+from sidecar.core.errors import BadInput
+from sidecar.core.text import decode_text
 
 
 def read_text(path: Path) -> str:

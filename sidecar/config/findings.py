@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from sidecar.config.settings import DecisionSettings, OracleSettings, Settings, is_loopback
-from sidecar.errors import MissingExtra
+from sidecar.core.errors import MissingExtra
 from sidecar.protocols.base import sends_instructions
 from sidecar.protocols.chat import Chat
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.config import schema
+from sidecar.config.checker import Checker
 from sidecar.config.context import Context, Stamp, stamp
 from sidecar.config.decisions import build_decision
 from sidecar.config.files import read_toml
 from sidecar.config.oracles import build_oracle
 from sidecar.config.settings import Address, LogSettings, Settings, is_loopback
-from sidecar.config.tables import Checker
 from sidecar.core.privacy import Privacy
 
 DEFAULT_PATH = Path("sidecar.toml")

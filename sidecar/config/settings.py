@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 from jmespath.parser import ParsedResult
 
 from sidecar.config import schema
+from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Identity, Mode
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question
 from sidecar.core.withdrawal import GateName
-from sidecar.errors import BadInput
 from sidecar.protocols.base import Protocol
 from sidecar.protocols.errors import ErrorPattern
 

@@ -1,1 +1,1 @@
-"""The project's vocabulary as plain values, the stored formats and the gate. No I/O."""
+"""Values and their rules: the gate, effects, cases, outcomes, the guard, records and encodings. No I/O."""

@@ -22,7 +22,7 @@ _STALLED_SHARE = 1 / 3
 _LEAST_PROBE_S = 2.0
 
 
-class Allowance(msgspec.Struct, frozen=True):
+class TimeBudget(msgspec.Struct, frozen=True):
     """One oracle's part of the time."""
 
     starts_at: float
@@ -65,17 +65,17 @@ class Deadline(msgspec.Struct, frozen=True):
     def body_wait_s(self) -> float:
         return max(self.configured_s, LEAST_BODY_WAIT_S)
 
-    def allowance(self, oracle_s: float, now: float, *, is_fallback: bool = False) -> Allowance:
+    def time_budget(self, oracle_s: float, now: float, *, is_fallback: bool = False) -> TimeBudget:
         """An oracle's own deadline runs from the arrival or, for a fallback, from when it is turned to."""
         ends_at = min((now if is_fallback else self.arrived_at) + oracle_s, self.arrived_at + self.configured_s)
         if self.ends_at < ends_at:
-            return Allowance(now, self.ends_at, owed_s=math.inf)
+            return TimeBudget(now, self.ends_at, owed_s=math.inf)
         owed_s = min(oracle_s, self.configured_s)
-        return Allowance(now, ends_at, owed_s - (0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)))
+        return TimeBudget(now, ends_at, owed_s - (0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)))
 
     def worth_starting_until(self, oracle_s: float, now: float) -> float:
         """Once a consult has queued away half of its time, a call would only add to the queue's cause."""
-        return (now + self.allowance(oracle_s, now).ends_at) / 2
+        return (now + self.time_budget(oracle_s, now).ends_at) / 2
 
 
 def drain_s(longest_deadline_s: float) -> float:

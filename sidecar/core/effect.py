@@ -3,8 +3,7 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from sidecar.core.labels import Vocabulary
-from sidecar.encoding.spelling import fold
+from sidecar.core.labels import Vocabulary, fold
 
 #: Two truths that are no answer, unless a question offers them. The second takes a label back.
 CANNOT_TELL, UNDONE = "cannot tell", "(undone)"

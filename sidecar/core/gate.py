@@ -2,17 +2,47 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
 from sidecar.core import guard
 from sidecar.core.answer import OracleAnswer, Scalar
-from sidecar.core.costs import Part
 from sidecar.core.question import Option, label, same_answer
 from sidecar.core.reasons import Reason
+
+#: By an answer's label. Any other mistake costs 1.
+Costs = Mapping[str, float]
+
+
+class Stratum(NamedTuple):
+    """The overrides to one answer that has a cost or, with None, to all the rest."""
+
+    answer: str | None
+    #: The share of harm at which they cost as much as `--max-harm` allows.
+    limit: float
+
+    def __str__(self) -> str:
+        return "the other answers" if self.answer is None else repr(self.answer)
+
+
+def strata_of(costs: Costs, max_harm: float, options: Collection[str], *, has_other_own_answers: bool) -> list[Stratum]:
+    """A fix is taken to save the least that it could: the lowest cost among the answers that it may have replaced."""
+    rest = [option for option in options if option not in costs]
+
+    def part(answer: str | None) -> Stratum:
+        replaceable = [cost for name, cost in costs.items() if name != answer]
+        replaceable += [1.0] * (has_other_own_answers or len(rest) > (answer is None))
+        saved, lost = (
+            max_harm * min(replaceable, default=1.0),
+            (1 - max_harm) * (1.0 if answer is None else costs[answer]),
+        )
+        return Stratum(answer, saved / (saved + lost))
+
+    return [*map(part, costs), *[part(None)] * bool(rest)]
+
 
 Operator = Literal[">=", ">"]
 Mode = Literal["off", "shadow", "enforce"]
@@ -41,7 +71,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     #: On how many of how many consults it fired when it was measured.
     rate: tuple[int, int] | None = None
     #: In a gate by answer, each part is held to its own limit.
-    parts: tuple[Part, ...] = ()
+    strata: tuple[Stratum, ...] = ()
     #: What was said about labels when it was graded.
     renamed_labels: tuple[tuple[str, str], ...] = ()
     outside_labels: tuple[str, ...] = ()
@@ -150,10 +180,10 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def harm_limit(self) -> float:
         return self.terms.max_harm or guard.EVEN
 
-    def part_of(self, answer: Option) -> Part:
+    def stratum_of(self, answer: Option) -> Stratum:
         """The overrides that the guard counts together with those to this answer, and their limit."""
         name = label(answer) if label(answer) in dict(self.by_answer or ()) else None
-        return next((part for part in self.terms.parts if part.answer == name), Part(name, self.harm_limit))
+        return next((part for part in self.terms.strata if part.answer == name), Stratum(name, self.harm_limit))
 
     def headroom(self, score: float) -> float:
         """How far the score would have to move for the gate to decide otherwise."""

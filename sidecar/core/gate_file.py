@@ -5,8 +5,7 @@ from typing import Annotated
 import msgspec
 
 from sidecar.core.answer import Scalar
-from sidecar.core.costs import Part
-from sidecar.core.gate import Gate, Operator, Terms
+from sidecar.core.gate import Gate, Operator, Stratum, Terms
 
 VERSION, BY_ANSWER_VERSION = 1, 2
 
@@ -91,5 +90,5 @@ class GateFileByAnswer(GateFile, frozen=True, kw_only=True, forbid_unknown_field
     @property
     def gate(self) -> Gate:
         gate, limits = super().gate, [*self.limits.items(), (None, self.limit)]
-        terms = msgspec.structs.replace(gate.terms, parts=tuple(Part(name, each) for name, each in limits if each))
+        terms = msgspec.structs.replace(gate.terms, strata=tuple(Stratum(name, each) for name, each in limits if each))
         return msgspec.structs.replace(gate, by_answer=tuple(sorted(self.by_answer.items())), terms=terms)

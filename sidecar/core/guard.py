@@ -27,7 +27,7 @@ def is_alarming(log_evidence: float) -> bool:
     return log_evidence >= math.log(BAR)
 
 
-class Stretch(NamedTuple):
+class CusumState(NamedTuple):
     """What a run of overrides does to S. Stretches join, so a late outcome means going through only its own again."""
 
     #: Where S ends and the highest that it gets, from S = 1. With no overrides there is neither.
@@ -38,15 +38,15 @@ class Stretch(NamedTuple):
     rise: float = -math.inf
 
     @classmethod
-    def of(cls, steps: Iterable[float]) -> "Stretch":
+    def of(cls, steps: Iterable[float]) -> "CusumState":
         end, peak, change, rise = cls()
         for each in steps:
             end, change = max(end, 0.0) + each, change + each
             peak, rise = max(peak, end), max(rise, change)
         return cls(end, peak, change, rise)
 
-    def then(self, later: "Stretch") -> "Stretch":
-        return Stretch(
+    def then(self, later: "CusumState") -> "CusumState":
+        return CusumState(
             end=max(self.end + later.change, later.end),
             peak=max(self.peak, self.end + later.rise, later.peak),
             change=self.change + later.change,

@@ -1,13 +1,14 @@
-"""An outside grader's word on a consult."""
+"""An outside grader's word on a consult, and which of several stands."""
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Literal, Self
 
 import msgspec
 
-from sidecar.encoding import jsontext
-from sidecar.encoding.spelling import fold
-from sidecar.encoding.text import printable
+from sidecar.core import jsontext
+from sidecar.core.labels import fold
+from sidecar.core.text import printable
 
 #: The longest key, id or name that a caller may send.
 MAX_NAME = 512
@@ -65,3 +66,12 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
         if raw.get("correct", b"true") not in (b"true", b"false"):
             raise ValueError("'correct' must be true or false")
         return cls(**names, truth=raw.get("truth"), correct=raw["correct"] == b"true" if "correct" in raw else None)
+
+
+Conflicts = Literal["latest", "majority", "refuse"]
+
+
+def prevailing(judgements: Sequence[Hashable], rule: Conflicts) -> int:
+    """Which of these, oldest first, stands. Between majorities of one size the latest does."""
+    votes = Counter(judgements)
+    return max(range(len(judgements)), key=lambda at: (votes[judgements[at]] if rule == "majority" else 0, at))

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from sidecar.encoding import jsontext
+from sidecar.core import jsontext
 
 MASK = b'"[masked]"'
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")

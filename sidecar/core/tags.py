@@ -2,8 +2,8 @@
 
 import math
 
-from sidecar.encoding import jsontext
-from sidecar.encoding.text import printable
+from sidecar.core import jsontext
+from sidecar.core.text import printable
 
 MOST_TAGS, LONGEST_NAME, LONGEST_VALUE, MOST_BYTES = 32, 64, 256, 4096
 

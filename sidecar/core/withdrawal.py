@@ -90,7 +90,7 @@ class Reinstatement(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
 
 
-class Standing(NamedTuple):
+class WithdrawalStatus(NamedTuple):
     """Where one gate stands."""
 
     withdrawal: Withdrawal | None = None
@@ -112,15 +112,15 @@ class Probation(NamedTuple):
 class Withdrawals:
     entries: Mapping[Entry, Withdrawal | Reinstatement] = field(default_factory=dict)
 
-    def standing(self, gate: GateName) -> Standing:
-        return self._standings.get(gate) or Standing()
+    def status(self, gate: GateName) -> WithdrawalStatus:
+        return self._statuses.get(gate) or WithdrawalStatus()
 
     def probation(
         self, decision: str | None, oracle: str | None, model: str | None, fingerprint: str | None
     ) -> Probation:
         """A reinstatement says that the consults before it may count after all. The bar stays raised."""
         bearing = [
-            (found, self.standing(entry.gate).withdrawal is found)
+            (found, self.status(entry.gate).withdrawal is found)
             for entry, found in self.entries.items()
             if isinstance(found, Withdrawal)
             and decision == entry.gate.decision
@@ -131,20 +131,20 @@ class Withdrawals:
 
     def last_of_another(self, gate: GateName) -> datetime | None:
         """When a gate that this one replaced was withdrawn."""
-        others = (s.withdrawal for name, s in self._standings.items() if name[:2] == gate[:2] and name != gate)
+        others = (s.withdrawal for name, s in self._statuses.items() if name[:2] == gate[:2] and name != gate)
         return max((withdrawal.ts for withdrawal in others if withdrawal), default=None)
 
     @cached_property
-    def _standings(self) -> dict[GateName, Standing]:
-        standings: dict[GateName, Standing] = {}
+    def _statuses(self) -> dict[GateName, WithdrawalStatus]:
+        statuses: dict[GateName, WithdrawalStatus] = {}
         for entry in sorted(self.entries, key=lambda entry: (entry.number, entry.kind == "reinstated")):
-            found, before = self.entries[entry], standings.get(entry.gate, Standing())
-            standings[entry.gate] = (
-                Standing(found, entry.number, before.reinstatement)
+            found, before = self.entries[entry], statuses.get(entry.gate, WithdrawalStatus())
+            statuses[entry.gate] = (
+                WithdrawalStatus(found, entry.number, before.reinstatement)
                 if isinstance(found, Withdrawal)
-                else Standing(None, entry.number + 1, found)
+                else WithdrawalStatus(None, entry.number + 1, found)
             )
-        return standings
+        return statuses
 
 
 def minute(time: datetime) -> str:

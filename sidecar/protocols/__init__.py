@@ -4,9 +4,8 @@ from sidecar.protocols.anthropic import Anthropic
 from sidecar.protocols.base import Protocol
 from sidecar.protocols.classifier import Classifier
 from sidecar.protocols.json_api import JsonApi
-from sidecar.protocols.openai_chat import OpenAIChat
+from sidecar.protocols.openai import OpenAIChat, OpenAIResponses
 from sidecar.protocols.openai_decisions import OpenAIDecisions
-from sidecar.protocols.openai_responses import OpenAIResponses
 from sidecar.protocols.systemone import SystemOne
 
 PROTOCOLS: dict[str, type[Protocol]] = {

@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from sidecar.core import jsontext
 from sidecar.core.answer import Unusable
 from sidecar.core.question import Option, same_answer
-from sidecar.encoding import jsontext
 from sidecar.protocols.paths import PathReader
 from sidecar.protocols.spellings import DECORATION, Spellings
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from sidecar.encoding import jsontext
+from sidecar.core import jsontext
 from sidecar.protocols.base import WRONG_SHAPE, Incoming, prose
 from sidecar.protocols.chat import Chat, Wording
 from sidecar.protocols.messages import Message

@@ -50,7 +50,7 @@ class Incoming(msgspec.Struct, frozen=True):
     opaque: bool = False
 
 
-class Opened(NamedTuple):
+class Unwrapped(NamedTuple):
     """A reply, out of its envelope."""
 
     #: What `read_answer` takes.
@@ -63,7 +63,7 @@ class Opened(NamedTuple):
     words: str = ""
 
     @classmethod
-    def of(cls, reply: Any) -> "Opened":
+    def of(cls, reply: Any) -> "Unwrapped":
         """For the usual envelope."""
         if not isinstance(reply, dict):
             return cls(reply)
@@ -110,9 +110,9 @@ class Protocol(ABC):
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
         """Never raises for a wrong shape: saying what is wrong with a request is the oracle's job."""
 
-    def open_reply(self, reply: Any) -> Opened:
+    def open_reply(self, reply: Any) -> Unwrapped:
         """Never raises."""
-        return Opened.of(reply)
+        return Unwrapped.of(reply)
 
     def is_batch(self, request: bytes, reply: Any) -> bool:
         """Did the oracle take a list for several inputs, and judge each? Never raises."""

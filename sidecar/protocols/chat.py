@@ -9,18 +9,18 @@ from typing import Any, ClassVar, NamedTuple
 import orjson
 from msgspec.structs import replace
 
+from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer, Scalar
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question
-from sidecar.encoding import jsontext
 from sidecar.protocols.base import (
     ONLY_QUESTION,
     OPEN_QUESTION,
     WRONG_SHAPE,
     Incoming,
-    Opened,
     Options,
     Protocol,
+    Unwrapped,
     prose,
     request_body,
 )
@@ -135,12 +135,12 @@ class Chat(Protocol):
         parts = [jsontext.parse(part) for part in (*before, *(members.get(name, b"null") for name in named))]
         return Incoming(input, {ONLY_QUESTION: Question("choice", parts, None, ())}, opaque="tools" in members)
 
-    def open_reply(self, reply: Any) -> Opened:
+    def open_reply(self, reply: Any) -> Unwrapped:
         message = Message()
         with suppress(*WRONG_SHAPE):
             message = self.read_message(reply)
         words = message.arguments or message.text
-        return Opened.of(reply)._replace(content=message, has_answers=bool(words), words=words or message.reasoning)
+        return Unwrapped.of(reply)._replace(content=message, has_answers=bool(words), words=words or message.reasoning)
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         return self.reader.answer(reply, asked.question)

@@ -7,11 +7,20 @@ from typing import Any
 
 import orjson
 
+from sidecar.core import jsontext
 from sidecar.core.answer import PLACES, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Option, Question, label
-from sidecar.encoding import jsontext
-from sidecar.protocols.base import ONLY_QUESTION, OPEN_QUESTION, WRONG_SHAPE, Incoming, Opened, Options, Protocol, prose
+from sidecar.protocols.base import (
+    ONLY_QUESTION,
+    OPEN_QUESTION,
+    WRONG_SHAPE,
+    Incoming,
+    Options,
+    Protocol,
+    Unwrapped,
+    prose,
+)
 from sidecar.protocols.spellings import word
 
 # Logits are no probabilities, so there is no answer to read from them.
@@ -68,10 +77,10 @@ class Classifier(Protocol):
             question = OPEN_QUESTION
         return Incoming(input, {ONLY_QUESTION: question})
 
-    def open_reply(self, reply: Any) -> Opened:
+    def open_reply(self, reply: Any) -> Unwrapped:
         with suppress(*WRONG_SHAPE):
-            return Opened.of(reply)._replace(has_answers=bool(_scores(reply)))
-        return Opened.of(reply)
+            return Unwrapped.of(reply)._replace(has_answers=bool(_scores(reply)))
+        return Unwrapped.of(reply)
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         question, scores = asked.question, _scores(reply)

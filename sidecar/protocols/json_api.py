@@ -8,11 +8,20 @@ from typing import Any
 import jmespath
 import orjson
 
+from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, label
-from sidecar.encoding import jsontext
-from sidecar.protocols.base import ONLY_QUESTION, OPEN_QUESTION, WRONG_SHAPE, Incoming, Opened, Options, Protocol, prose
+from sidecar.protocols.base import (
+    ONLY_QUESTION,
+    OPEN_QUESTION,
+    WRONG_SHAPE,
+    Incoming,
+    Options,
+    Protocol,
+    Unwrapped,
+    prose,
+)
 
 _SLOT = re.compile(r"\$(input|model|instructions|criteria|options)\b")
 _INDEX = re.compile(r"\[\s*-?\d+\s*\]")
@@ -71,11 +80,11 @@ class JsonApi(Protocol):
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
         return Incoming(jsontext.join(members), {ONLY_QUESTION: OPEN_QUESTION})
 
-    def open_reply(self, reply: Any) -> Opened:
+    def open_reply(self, reply: Any) -> Unwrapped:
         model = None
         with suppress(*WRONG_SHAPE):
             model = self.paths.find("model", reply)
-        return Opened.of(reply)._replace(model=model)
+        return Unwrapped.of(reply)._replace(model=model)
 
     def is_batch(self, request: bytes, reply: Any) -> bool:
         with suppress(*WRONG_SHAPE):

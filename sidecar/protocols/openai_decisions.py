@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
+from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, label
-from sidecar.encoding import jsontext
 from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, prose, remembered, request_body
 
 _WIRE_TYPES = {"yes_no": "predicate", "choice": "choice", "score": "score"}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from sidecar.core.answer import PLACES, OracleAnswer, Unusable
 from sidecar.core.question import Option, Question, label
 from sidecar.protocols.spellings import DECORATION, Spellings, ends_an_answer, spellings_of, word
-from sidecar.protocols.tokens import Stretch, Token, without_marks
+from sidecar.protocols.tokens import Token, TokenSpan, without_marks
 
 #: Stands for all tokens that begin no option, in a reply that is written for replay.
 _NO_OPTION = b"\x1a"
@@ -57,7 +57,7 @@ class _Tally:
         return self.certain[name] + self.begun[name] + self.shared[name]
 
 
-def scored(question: Question, said: Option, stretch: Stretch) -> OracleAnswer:
+def scored(question: Question, said: Option, stretch: TokenSpan) -> OracleAnswer:
     """`stretch` begins with the decoration before the answer, such as white space or a quotation mark."""
     tally = _follow(spellings_of(question.options), label(said), stretch)
     name, others = label(said), [other for other in question.labels if other != label(said)]
@@ -76,7 +76,7 @@ def scored(question: Question, said: Option, stretch: Stretch) -> OracleAnswer:
     return OracleAnswer(said, top, margin if margin >= 0 else None, distribution=distribution)
 
 
-def scored_without_options(said: str, stretch: Stretch) -> OracleAnswer:
+def scored_without_options(said: str, stretch: TokenSpan) -> OracleAnswer:
     """Where any text is an answer, the other tokens that could have begun it stand for the options."""
     text, top, answer = b"", 1.0, said.lstrip(DECORATION)
     rivals: dict[str, float] = defaultdict(float)
@@ -104,7 +104,7 @@ def scored_without_options(said: str, stretch: Stretch) -> OracleAnswer:
     return OracleAnswer(said, top, margin, distribution={n: round(p, PLACES) for n, p in rivals.items()} | {said: top})
 
 
-def _bare(start: bytes, stretch: Stretch) -> str:
+def _bare(start: bytes, stretch: TokenSpan) -> str:
     """What a reply that starts like this has said of its answer."""
     return start[stretch.offset :].decode(errors="replace").lstrip(DECORATION)
 
@@ -127,7 +127,7 @@ def token_for(question: Question, answer: OracleAnswer, ending: str) -> Token:
     return Token(text, top, [*rivals, (_NO_OPTION, 1 - top - sum(share for _, share in rivals) - unseen)])
 
 
-def _follow(spellings: Spellings, said: str, stretch: Stretch) -> _Tally:
+def _follow(spellings: Spellings, said: str, stretch: TokenSpan) -> _Tally:
     """Along the generated tokens, until they have spelled the answer and nothing else."""
     tally, so_far, reach = _Tally(spellings), b"", 1.0
     for place, token in enumerate(stretch.tokens):

@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
+from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, QuestionType
-from sidecar.encoding import jsontext
-from sidecar.protocols.base import WRONG_SHAPE, Incoming, Opened, Protocol, Refused, remembered, request_body
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, Unwrapped, remembered, request_body
 
 _TYPES: dict[str, QuestionType] = {"noul": "yes_no", "choice": "choice", "score": "score"}
 _WIRE_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
@@ -34,10 +34,10 @@ class SystemOne(Protocol):
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
         return Incoming(members.get("state", b"null"), *_read_questions(members.get("questions", b"{}")))
 
-    def open_reply(self, reply: Any) -> Opened:
+    def open_reply(self, reply: Any) -> Unwrapped:
         # Cloudflare wraps the reply.
         is_wrapped = isinstance(reply, dict) and "result" in reply and "answers" not in reply
-        return Opened.of(reply["result"] if is_wrapped else reply)
+        return Unwrapped.of(reply["result"] if is_wrapped else reply)
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         question, wire = asked.question, reply["answers"][asked.id]

@@ -24,7 +24,7 @@ class Token(NamedTuple):
     rivals: Sequence[tuple[bytes, float]] | None = None
 
 
-class Stretch(NamedTuple):
+class TokenSpan(NamedTuple):
     """The tokens from the one in which a span of the reply begins, to the end."""
 
     tokens: Sequence[Token]
@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
     offset: int
 
 
-def tokens_from(listed: Any, text: str, span: tuple[int, int], reasoning: str = "") -> Stretch:
+def tokens_from(listed: Any, text: str, span: tuple[int, int], reasoning: str = "") -> TokenSpan:
     """Takes the server's list of tokens, and a span of `text`. Raises Unusable unless they spell it beyond doubt."""
     if not listed:
         raise Unusable("the reply has no log probabilities")
@@ -54,7 +54,7 @@ def tokens_from(listed: Any, text: str, span: tuple[int, int], reasoning: str = 
     if any(_may_be_merged(entry) for entry in listed[first : last + 1]):
         raise Unusable("a character was split over tokens, and the server gave the probability of only a part")
     tokens = [_token(entry, has_marks) for entry in listed[first : last + 3]]
-    return Stretch(tokens, found + start - (ends[first] - len(texts[first])))
+    return TokenSpan(tokens, found + start - (ends[first] - len(texts[first])))
 
 
 def as_listed(token: Token) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from sidecar.config.settings import LogSettings
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import new_id
 from sidecar.core.gate import settle
-from sidecar.core.lines import outcome_lines
 from sidecar.core.outcome import Outcome
-from sidecar.log.store import LogStore
+from sidecar.core.records import outcome_lines
+from sidecar.store.log import LiveLog
 from tests.support.enforced import Enforced
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.oracle import PIN
@@ -34,7 +34,7 @@ duckdb.sql(f"SELECT c.reason, o.truth, count(*) FROM {log} c JOIN {log} o ON o.c
 def write_log(directory, consults, gate=None, first=0):
     """Every other consult gets an outcome. Segments are sealed, as in service."""
     chance, size = random.Random(first), 0
-    with LogStore(LogSettings(directory=directory)) as store:
+    with LiveLog(LogSettings(directory=directory)) as store:
         for number in range(first, first + consults):
             truth, score, ts = chance.choice(OPTIONS), round(chance.uniform(0.3, 1), 4), NEW_YEAR_2026 + number / 10
             own, said = (truth if chance.random() < p else chance.choice(OPTIONS) for p in (0.6, score))

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from sidecar.demo.messages import two_halves
-from sidecar.demo.stage import configuration
+from sidecar.workflows.demo.messages import two_halves
+from sidecar.workflows.demo.walk import configuration
 from tests.support.harness import DEAD_URL, QUESTION, write_config
 from tests.support.oracle import PIN, replies
 from tests.support.processes import SIDECAR

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sidecar.consulting import pipeline
+from sidecar.runtime import pipeline
 from tests.support.processes import SIDECAR, environment
 from tests.support.shared import ROOT
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from sidecar.check.contracts import contracts
-from sidecar.check.targets import gain, measure
 from sidecar.core.consult import Asked
 from sidecar.core.question import label
-from sidecar.evidence.fixture import About, Fixture, Row
-from sidecar.log.writer import LogWriter
+from sidecar.evaluation.evidence.fixture import About, Fixture, Row
 from sidecar.protocols import PROTOCOLS
 from sidecar.protocols.base import WRONG_SHAPE
 from sidecar.protocols.systemone import SystemOne
-from sidecar.replay.rows import replay
+from sidecar.store.writer import LogWriter
+from sidecar.workflows.check.contracts import contracts
+from sidecar.workflows.check.targets import gain, measure
+from sidecar.workflows.replay.rows import replay
 from tests.support.harness import QUESTION, load
 from tests.support.logs import Log
 from tests.support.oracle import PIN, chat_reply
@@ -33,8 +33,8 @@ def raises(*_, **__):
 @pytest.mark.parametrize(
     ("part", "check"),
     [
-        ("sidecar.core.lines.consult_line", "logged"),
-        ("sidecar.log.writer.LogWriter.append", "logged"),
+        ("sidecar.core.records.consult_line", "logged"),
+        ("sidecar.store.writer.LogWriter.append", "logged"),
         ("sidecar.protocols.systemone.SystemOne.read_answer", "parsed"),
     ],
 )

@@ -4,9 +4,9 @@ import typesafe_sdk as typesafe
 from sidecar.config.files import read_toml
 from sidecar.config.loader import Loader
 from sidecar.core.reasons import Reason
-from sidecar.replay.failures import FORCEABLE
-from sidecar.replay.stand_in import stand_in
-from sidecar.serving.server import running
+from sidecar.server.lifecycle import running
+from sidecar.workflows.replay.failures import FORCEABLE
+from sidecar.workflows.replay.stand_in import stand_in
 from tests.support.harness import caller
 
 TICKET = {"text": "It says my account is locked", "language": "en"}

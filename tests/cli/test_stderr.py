@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from sidecar.cli import repeats, stderr
+from sidecar.cli import stderr
 from tests.support.harness import caller, eventually, free_port, write_config
 from tests.support.oracle import PIN
 from tests.support.processes import SIDECAR, wait_until
@@ -30,7 +30,7 @@ def full_pipe():
 
 @pytest.fixture
 def limited(caplog):
-    limit = repeats.RepeatLimit(window_s=0.5)
+    limit = stderr.RepeatLimit(window_s=0.5)
     caplog.handler.addFilter(limit)
     yield logging.getLogger("sidecar.test")
     caplog.handler.removeFilter(limit)
@@ -99,7 +99,7 @@ def test_repeats_are_held_back_and_counted(limited, caplog):
     for number in range(50):
         limited.warning("oracle %s answered as %r", "jev", f"model-{number}")
     wait_until(lambda: "held back" in caplog.text, 10)
-    assert len(caplog.messages) == repeats.PER_SUBJECT + 1
+    assert len(caplog.messages) == stderr.PER_SUBJECT + 1
     assert re.fullmatch(r"held back 40 repeated lines, .*: oracle jev answered as 'model-49'", caplog.messages[-1])
     limited.warning("oracle %s answered as %r", "jev", "a later model")
     assert "a later model" in caplog.text
@@ -114,7 +114,7 @@ def test_lines_about_different_things_are_all_shown(limited, caplog):
 def test_one_bug_met_by_many_consults_is_a_repeat(limited, caplog):
     for number in range(50):
         limited.error("internal error in consult %s", number, exc_info=ValueError())
-    assert caplog.text.count("ERROR") == repeats.PER_SUBJECT
+    assert caplog.text.count("ERROR") == stderr.PER_SUBJECT
 
 
 def test_what_was_held_back_is_said_at_exit(processes):

@@ -2,7 +2,7 @@ import pytest
 
 from sidecar.config import schema
 from sidecar.config.loader import Loader
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 from tests.support.harness import load, write_config
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from sidecar.config import schema
 from sidecar.config.loader import Loader
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 from tests.support.harness import GATE, QUESTION, load, write_config
 from tests.support.shared import ROOT
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 from tests.support.harness import load, write_config
 from tests.support.oracle import FakeOracle
 

@@ -3,8 +3,8 @@ import datetime
 import msgspec
 import pytest
 
-from sidecar.config.tables import Checker
-from sidecar.errors import BadInput
+from sidecar.config.checker import Checker
+from sidecar.core.errors import BadInput
 from tests.support.harness import KEY, QUESTION, load
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.core.effect import Effect
-from sidecar.core.guard import Stretch, first_alarm, step
-from sidecar.grading.guard import last_run
+from sidecar.core.guard import CusumState, first_alarm, step
+from sidecar.evaluation.grading.max_harm import last_run
 
 EFFECTS = {"B": Effect.BENEFICIAL, "H": Effect.HARMFUL, "W": Effect.BOTH_WRONG, "-": None}
 
@@ -19,7 +19,7 @@ def steps(effects, share=0.25):
 
 
 def test_vector():
-    found = [Stretch.of(steps("BBHHBH"[:end])).evidence for end in range(1, 7)]
+    found = [CusumState.of(steps("BBHHBH"[:end])).evidence for end in range(1, 7)]
     assert found == pytest.approx([2 / 3, 2 / 3, 2, 4, 8 / 3, 16 / 3])
 
 
@@ -35,7 +35,7 @@ def test_pending_counts_as_beneficial_and_both_wrong_as_nothing():
 @given(st.lists(st.text("BHHW-", max_size=30), min_size=1, max_size=6))
 def test_joined_stretches_and_grading_give_what_the_plain_recursion_gives(parts):
     plain = list(accumulate(steps("".join(parts)), lambda s, each: max(s, 0) + each)) or [-math.inf]
-    joined = reduce(Stretch.then, (Stretch.of(steps(part)) for part in parts))
+    joined = reduce(CusumState.then, (CusumState.of(steps(part)) for part in parts))
     assert (joined.end, joined.peak) == pytest.approx((plain[-1], max(plain)))
     if column := [-1 if effect == "-" else EFFECTS[effect] for effect in "".join(parts)]:
         assert last_run(np.array(column, dtype=np.int8), 0.25).log_evidence == pytest.approx(plain[-1])

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.consulting.precondition import passes_precondition
+from sidecar.core import jsontext, outline
 from sidecar.core.privacy import Privacy
-from sidecar.encoding import jsontext, outline
+from sidecar.runtime.precondition import passes_precondition
 from tests.support.harness import load
 
 texts = st.text('[]{},"\\/a é\n\x7f\U0001f600', max_size=12)

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from sidecar.encoding.spreadsheet import csv_of
+from sidecar.core.text import csv_of
 
 
 def cells(*values):

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.intervals import wilson
 from sidecar.core.question import Question, same_answer
-from sidecar.encoding import jsontext
 from tests.support.strategies import json_values
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from sidecar.watch.metrics import WatchGauges
+from sidecar.workflows.watch.service import WatchGauges
 from tests.deploy.incidents import RULES, promtool
 from tests.support.shared import ROOT
 

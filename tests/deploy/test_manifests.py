@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from sidecar.config.loader import Loader
-from sidecar.log.store import LAST_UPLOAD_S, LAST_WRITE_S
+from sidecar.store.log import LAST_UPLOAD_S, LAST_WRITE_S
 from tests.support.monitoring import DEPLOY
 from tests.support.shared import ROOT, program
 

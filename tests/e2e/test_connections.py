@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sidecar.serving import connection, listener
+from sidecar.server import listener
 from tests.e2e.memory import LISTED, MOST_MB, peak_mb
 from tests.support.harness import caller, eventually, read_log, write_config
 from tests.support.processes import SIDECAR
@@ -135,7 +135,7 @@ def deaf_caller(stack, url):
 
 
 async def test_reply_that_nobody_reads_gives_its_room_back(start, stack, monkeypatch):
-    monkeypatch.setattr(connection, "UNREAD_REPLY_S", 0.3)
+    monkeypatch.setattr(listener, "UNREAD_REPLY_S", 0.3)
     sidecar = await start(queue={"mode": "off"})
     await deaf_caller(stack, sidecar.url)
     await eventually(lambda: sidecar.service.pipeline.rooms.requests.held == 0)

@@ -2,8 +2,8 @@ import json
 import sys
 
 from sidecar.core.reasons import Reason
-from sidecar.serving.app import App
-from sidecar.serving.rejection import Cause
+from sidecar.server.app import App
+from sidecar.server.rejection import RejectionCause
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -17,7 +17,7 @@ async def test_description_covers_the_routes_reasons_and_causes(start):
     assert App(sidecar.service).table.keys() == description["paths"].keys()
     schemas = description["components"]["schemas"]
     assert schemas["Reason"]["enum"] == list(Reason)
-    assert set(Cause) <= set(schemas["Error"]["properties"]["error"]["properties"]["cause"]["enum"])
+    assert set(RejectionCause) <= set(schemas["Error"]["properties"]["error"]["properties"]["cause"]["enum"])
 
 
 async def test_schemathesis_finds_no_reply_outside_the_description(start, processes, tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from sidecar.config.findings import examine
 from sidecar.config.loader import Loader
 from sidecar.protocols.base import sends_model
-from sidecar.replay.stand_in import stand_in
-from sidecar.serving.server import running
+from sidecar.server.lifecycle import running
+from sidecar.workflows.replay.stand_in import stand_in
 from tests.support.harness import DEAD_URL, caller, load, read_log, write_config
 
 CLASSIFIER = {"protocol": "classifier", "api_key_env": None, "pin": "v1"}

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 import yaml
 
-from sidecar.consulting import withheld
-from sidecar.encoding.zstd import zstd
-from sidecar.watch import sources
+from sidecar.core.encodings import zstd
+from sidecar.runtime import withdrawal_cache
+from sidecar.workflows.watch import sources
 from tests.support.harness import eventually, start_sidecar
 from tests.support.monitoring import DEPLOY
 from tests.support.processes import Processes
@@ -49,7 +49,7 @@ def store(seaweedfs, monkeypatch):
     with proxy_to(aws["AWS_ENDPOINT_URL"]) as proxy:
         for name, value in {**aws, "AWS_ENDPOINT_URL": proxy.url}.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(withheld, "ARCHIVE_EVERY_S", 0.1)
+        monkeypatch.setattr(withdrawal_cache, "ARCHIVE_EVERY_S", 0.1)
         yield proxy
 
 

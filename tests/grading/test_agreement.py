@@ -10,12 +10,12 @@ import pytest
 
 from sidecar.config.loader import Loader
 from sidecar.core.effect import Effect
-from sidecar.evidence.cases import NONE
-from sidecar.evidence.fixture import Fixture
-from sidecar.evidence.sources import Query, open_source
-from sidecar.grading.counting import Grading
-from sidecar.grading.rule import Rule
-from sidecar.replay.rows import replay
+from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.evidence.fixture import Fixture
+from sidecar.evaluation.evidence.sources import Query, open_source
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.workflows.replay.rows import replay
 from tests.support.harness import GATE, KEY, read_log, start_sidecar
 from tests.support.oracle import PIN, FakeOracle, replies
 

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from sidecar.core.costs import parts_of
-from sidecar.errors import BadInput
-from sidecar.grading.rule import Rule
-from sidecar.review.desk import Desk
-from sidecar.watch.watcher import Watcher
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import strata_of
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.workflows.review.service import ReviewService
+from sidecar.workflows.watch.watcher import Watcher
 from tests.support.harness import QUESTION, load, start_sidecar
 from tests.support.shadow import Shadow
 from tests.support.shared import data_file
@@ -19,7 +19,7 @@ COST = ("--max-harm", "0.5", "--cost", "block=10")
 
 def limits(costs, options, **more):
     return {
-        part.answer: part.limit for part in parts_of(costs, 0.5, options, **{"has_other_own_answers": False, **more})
+        part.answer: part.limit for part in strata_of(costs, 0.5, options, **{"has_other_own_answers": False, **more})
     }
 
 
@@ -108,7 +108,7 @@ def test_answer_that_does_not_exist_is_refused(graded, cli, tmp_path):
 
 
 def test_review_earns_a_gate_by_answer(shadow, cli):
-    with Desk(shadow.request(rule=Rule(max_harm=0.5, costs={"block": 10}))) as desk:
+    with ReviewService(shadow.request(rule=Rule(max_harm=0.5, costs={"block": 10}))) as desk:
         shadow.label(desk)
     group = cli("grade", "--json").group
     assert (group["gate"]["by_answer"], group["costs"]) == ({"block": None}, {"block": 10})

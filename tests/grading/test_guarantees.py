@@ -13,12 +13,11 @@ from sidecar.core.case import Case, are_new
 from sidecar.core.effect import Effect
 from sidecar.core.gate import Gate, settle
 from sidecar.core.intervals import paired_difference
-from sidecar.evidence.cases import NONE
-from sidecar.grading import guard, statistics
-from sidecar.grading.counting import Grading
-from sidecar.grading.rule import Rule
-from sidecar.grading.thresholds import GRID
-from sidecar.grading.verdict import rule_on
+from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.grading import max_harm, statistics
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import GRID, Rule
+from sidecar.evaluation.grading.verdict import rule_on
 from tests.support.groups import group_of
 
 operators = st.sampled_from([">=", ">"])
@@ -122,7 +121,7 @@ def test_growth_needed_is_the_least_that_passes(harmful, beneficial):
 
 
 def guard_level(effects, share):
-    return math.exp(guard.last_run(np.array(effects, dtype=np.int8), share).log_evidence)
+    return math.exp(max_harm.last_run(np.array(effects, dtype=np.int8), share).log_evidence)
 
 
 def test_guard_has_its_known_values():
@@ -135,7 +134,7 @@ def test_guard_has_its_known_values():
 def test_guard_alarms_after_the_same_harm_however_good_the_past(share, needed, good_past):
     def alarms(harmful):
         effects = np.array([Effect.BENEFICIAL] * good_past + [Effect.HARMFUL] * harmful, dtype=np.int8)
-        return guard.last_run(effects, share).is_alarming
+        return max_harm.last_run(effects, share).is_alarming
 
     assert not alarms(needed - 1)
     assert alarms(needed)
@@ -148,7 +147,7 @@ def test_guard_ends_where_its_recursion_does(effects, share):
     for step in steps:
         level = max(level, 1) * step
     assert guard_level(effects, share) == pytest.approx(level)
-    assert math.prod(steps[guard.last_run(np.array(effects, dtype=np.int8), share).start :]) == pytest.approx(level)
+    assert math.prod(steps[max_harm.last_run(np.array(effects, dtype=np.int8), share).start :]) == pytest.approx(level)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.sampled_from([1, NONE])), min_size=1))

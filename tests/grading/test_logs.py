@@ -3,9 +3,9 @@ import csv
 import pytest
 
 from sidecar.config.settings import LogSettings
-from sidecar.encoding.zstd import zstd
-from sidecar.evidence import log_join
-from sidecar.log.store import LogStore
+from sidecar.core.encodings import zstd
+from sidecar.evaluation.evidence import log_join
+from sidecar.store.log import LiveLog
 from tests.support.harness import QUESTION, eventually, read_log
 from tests.support.logs import GAP, NEW_YEAR_2026, Log, consult_line
 from tests.support.oracle import replies
@@ -137,7 +137,7 @@ def test_nothing_is_dropped_silently(damage, log, cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("damage", ["flipped bit", "cut off"])
 def test_damage_to_a_sealed_segment_is_counted(damage, log, cli):
-    with LogStore(LogSettings(directory=log.directory)) as store:
+    with LiveLog(LogSettings(directory=log.directory)) as store:
         for number in range(50):
             store.writer.append(consult_line(f"sealed{number}", NEW_YEAR_2026, "a", "a", 0.9))
     (sealed,) = log.directory.glob("*.zst")

@@ -7,13 +7,13 @@ from collections import Counter
 import duckdb
 import pytest
 
-from sidecar.consulting.precondition import passes_precondition
 from sidecar.core.consult import Usage
-from sidecar.errors import BadInput
-from sidecar.evidence.selection import precondition_for
-from sidecar.evidence.sources import Query
-from sidecar.review.desk import Desk
-from sidecar.tables.shape import Condition, Shape
+from sidecar.core.errors import BadInput
+from sidecar.evaluation.evidence.selection import precondition_for
+from sidecar.evaluation.evidence.sources import Query
+from sidecar.evaluation.tables.shape import Condition, Shape
+from sidecar.runtime.precondition import passes_precondition
+from sidecar.workflows.review.service import ReviewService
 from tests.support.logs import AGREED, GAP, write_rows
 from tests.support.shadow import Shadow
 
@@ -205,7 +205,7 @@ def test_file_with_no_usage_gives_no_figure_for_a_net_fix(cli, tmp_path):
 
 def test_under_a_plan_segments_are_of_reviewed_rows_and_a_net_fix_comes_from_the_gain(cli, tmp_path):
     (shadow := Shadow(tmp_path)).traffic(200, **tagged({"tenant": "acme"}))
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         labelled = len(shadow.label(desk))
     group = cli("grade", "--json", "--by", "tags.tenant").group
     assert counts(group) == [("acme", labelled, labelled, 0)]
@@ -215,5 +215,5 @@ def test_under_a_plan_segments_are_of_reviewed_rows_and_a_net_fix_comes_from_the
 
 def test_review_takes_no_segment_since_its_plan_would_speak_for_all(shadow):
     query = Query(Shape(where=[Condition("tags.tenant", "acme")]))
-    with pytest.raises(BadInput, match="must stand for all the traffic"), Desk(shadow.request(query=query)):
+    with pytest.raises(BadInput, match="must stand for all the traffic"), ReviewService(shadow.request(query=query)):
         pass

@@ -8,7 +8,7 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from sidecar.log.bucket import Bucket
+from sidecar.store.bucket import Bucket
 
 CONTENT = b"a sealed segment"
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from sidecar.log import reading, sealing, segments
-from sidecar.log.following import Follower
+from sidecar.store import reading, segments, upkeep
+from sidecar.store.following import Follower
 from tests.log.test_reading import DAY, line, open_segment, sealed_segment
 from tests.support.processes import SIDECAR, environment, wait_until
 
@@ -38,7 +38,7 @@ def test_each_run_prints_only_what_is_new_across_sealing_copies_and_renames(log,
     assert new() == []
     shutil.copy(path, log / "early copy.jsonl")
     append(path, line(3))
-    sealing.seal_finished(log, time.time())
+    upkeep.seal_finished(log, time.time())
     shutil.copy(segments.sealed_path(path), log / "copy.jsonl.zst")
     assert new() == [3]
     segments.sealed_path(path).rename(log / "renamed.jsonl.zst")

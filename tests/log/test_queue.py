@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from sidecar.config.settings import LogSettings
-from sidecar.log import queue
-from sidecar.log.store import LogStore
+from sidecar.store import write_queue
+from sidecar.store.log import LiveLog
 from tests.support.harness import eventually, read_log
 from tests.support.logs import NEW_YEAR_2026, consult_line
 
@@ -32,7 +32,7 @@ def ends_without_waiting(coroutine):
 
 @pytest.fixture
 def store(tmp_path, disk):
-    with LogStore(LogSettings(directory=tmp_path / "log")) as store:
+    with LiveLog(LogSettings(directory=tmp_path / "log")) as store:
         yield store
         disk.recover()
 
@@ -105,7 +105,7 @@ async def test_a_hung_call_is_failing_until_it_returns(call, store, disk):
 
 
 async def test_records_past_the_bound_are_dropped_and_counted(stalled, disk, monkeypatch):
-    monkeypatch.setattr(queue, "MAX_QUEUED_BYTES", len(line(0)) + 1)
+    monkeypatch.setattr(write_queue, "MAX_QUEUED_BYTES", len(line(0)) + 1)
     large = consult_line("large", NEW_YEAR_2026, "a", "b", 0.5, input="x" * 100_000)
     for lines in (large, line(2), line(3)):
         await stalled.record(lines)
@@ -162,15 +162,15 @@ async def test_a_large_batch_of_outcomes_is_not_copied(store):
 
 
 def test_leaving_writes_what_is_queued(tmp_path):
-    with LogStore(LogSettings(directory=tmp_path)) as store:
+    with LiveLog(LogSettings(directory=tmp_path)) as store:
         for number in range(500):
             store.record_later(line(number))
     assert len(read_log(tmp_path)) == 500
 
 
 def test_a_hung_disk_holds_up_neither_start_nor_exit(tmp_path, disk, monkeypatch, caplog):
-    monkeypatch.setattr("sidecar.log.store.LAST_WRITE_S", 0.1)
-    with disk.hung(), LogStore(LogSettings(directory=tmp_path / "log")) as store:
+    monkeypatch.setattr("sidecar.store.log.LAST_WRITE_S", 0.1)
+    with disk.hung(), LiveLog(LogSettings(directory=tmp_path / "log")) as store:
         store.record_later(line(0))
         store.record_later(line(1))
     assert store.lost_records == 2
@@ -178,14 +178,14 @@ def test_a_hung_disk_holds_up_neither_start_nor_exit(tmp_path, disk, monkeypatch
 
 
 async def test_large_records_crowd_out_nothing_on_a_healthy_disk(store, monkeypatch):
-    monkeypatch.setattr(queue, "MAX_QUEUED_LARGE_BYTES", 2**20)
+    monkeypatch.setattr(write_queue, "MAX_QUEUED_LARGE_BYTES", 2**20)
     large = b"x" * 2**23 + b"\n"
     await asyncio.gather(*(store.record(lines) for lines in (large, line(0), large, line(1), large)))
     assert store.lost_records == 0
 
 
 async def test_large_record_does_not_wait_for_room_on_a_stalled_disk(stalled):
-    large = b"x" * queue.MAX_QUEUED_LARGE_BYTES + b"\n"
+    large = b"x" * write_queue.MAX_QUEUED_LARGE_BYTES + b"\n"
     await asyncio.sleep(0.05)
     await stalled.record(large)
     assert ends_without_waiting(stalled.record(large))

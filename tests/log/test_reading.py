@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sidecar.encoding.zstd import zstd
-from sidecar.log import following, reading, sealing, segments, sorting
-from sidecar.log.selection import Selection
+from sidecar.core.encodings import zstd
+from sidecar.store import following, reading, segments, sorting, upkeep
+from sidecar.store.reading import Selection
 from tests.support.logs import NEW_YEAR_2026, consult_line
 
 HOUR, DAY = 3600, 86400
@@ -35,7 +35,7 @@ def open_segment(directory, *seconds):
 
 def sealed_segment(directory, *seconds):
     path = open_segment(directory, *seconds)
-    sealing.seal_finished(directory, time.time())
+    upkeep.seal_finished(directory, time.time())
     return segments.sealed_path(path)
 
 
@@ -88,7 +88,7 @@ def test_segments_joined_into_one_file_are_read_whole(tmp_path):
 def test_a_torn_line_hides_no_record_of_a_sealed_segment(tmp_path):
     path = open_segment(tmp_path, *range(1, 300))
     path.write_bytes(path.read_bytes() + b'{"v":1,"ty\n' + line(HOUR))
-    sealing.seal_finished(tmp_path, time.time())
+    upkeep.seal_finished(tmp_path, time.time())
     os.utime(segments.sealed_path(path), (NEW_YEAR_2026 + HOUR,) * 2)
     assert Reader(tmp_path, since=HOUR).seconds == [HOUR]
 

@@ -3,9 +3,9 @@ import shutil
 import time
 
 from sidecar.config.settings import LogSettings
-from sidecar.log import reading, sealing, segments
-from sidecar.log.store import LogStore
-from sidecar.log.writer import LogWriter
+from sidecar.store import reading, segments, upkeep
+from sidecar.store.log import LiveLog
+from sidecar.store.writer import LogWriter
 from tests.support.harness import read_log
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.processes import wait_until
@@ -21,7 +21,7 @@ def test_segments_are_sealed_by_size_by_age_and_at_shutdown(tmp_path):
 
     def sealed_and_open():
         writer.sync()
-        sealing.seal_finished(tmp_path, time.time())
+        upkeep.seal_finished(tmp_path, time.time())
         return len(segments.own(tmp_path, segments.SEALED)), len(segments.own(tmp_path, segments.OPEN))
 
     for number in range(3):
@@ -29,7 +29,7 @@ def test_segments_are_sealed_by_size_by_age_and_at_shutdown(tmp_path):
     assert sealed_and_open() == (1, 1)
     now[0] = 60
     assert sealed_and_open() == (2, 0)
-    with LogStore(LogSettings(directory=tmp_path)) as store:
+    with LiveLog(LogSettings(directory=tmp_path)) as store:
         store.writer.append(line(3))
     assert sealed_and_open() == (3, 0)
     assert [record["id"] for record in read_log(tmp_path)] == ["c0000", "c0001", "c0002", "c0003"]
@@ -39,7 +39,7 @@ def test_segments_are_sealed_by_size_by_age_and_at_shutdown(tmp_path):
 def test_written_records_are_synced_without_being_asked(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", synced.append)
-    with LogStore(LogSettings(directory=tmp_path)) as store:
+    with LiveLog(LogSettings(directory=tmp_path)) as store:
         store.writer.append(line(0))
         wait_until(lambda: synced, 10)
         assert os.fstat(synced[0]).st_size == len(line(0))
@@ -57,14 +57,14 @@ def test_deleted_directory_is_noticed_and_made_again(tmp_path):
 
 def test_expiry_spares_what_is_not_archived_and_what_is_not_ours(tmp_path):
     for number in range(2):
-        with LogStore(LogSettings(directory=tmp_path)) as store:
+        with LiveLog(LogSettings(directory=tmp_path)) as store:
             store.writer.append(line(number))
     archived, waiting = segments.own(tmp_path, segments.SEALED)
     segments.receipt_path(archived).touch()
     foreign = shutil.copy(archived, tmp_path / "mine.jsonl.zst")
-    sealing.delete_old(tmp_path, time.time() - 60, must_be_archived=False)
+    upkeep.delete_old(tmp_path, time.time() - 60, must_be_archived=False)
     assert archived.exists()
-    sealing.delete_old(tmp_path, time.time() + 60, must_be_archived=True)
+    upkeep.delete_old(tmp_path, time.time() + 60, must_be_archived=True)
     assert set(tmp_path.iterdir()) == {waiting, foreign}
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from sidecar.config.settings import LogSettings
-from sidecar.log import segments
-from sidecar.log.store import LogStore
-from sidecar.log.upkeep import Upkeep
-from sidecar.log.writer import LogWriter
+from sidecar.store import segments
+from sidecar.store.log import LiveLog
+from sidecar.store.upkeep import Upkeep
+from sidecar.store.writer import LogWriter
 from tests.support.harness import read_log
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.processes import wait_until
@@ -69,7 +69,7 @@ def test_the_oldest_records_expire_and_are_no_loss_without_an_archive(tmp_path):
 
 
 def test_a_burst_larger_than_the_limit_is_not_refused(tmp_path):
-    with LogStore(LogSettings(directory=tmp_path, max_bytes=LIMIT)) as store:
+    with LiveLog(LogSettings(directory=tmp_path, max_bytes=LIMIT)) as store:
         for lines in [line(number) for number in range(200)]:
             store.record_later(lines)
     assert store.failures == 0
@@ -153,7 +153,7 @@ def test_taking_a_sealed_segment_away_is_a_loss_only_to_an_archive(archive, lost
 
 
 def test_a_store_notices_a_wipe_by_itself(tmp_path):
-    with LogStore(LogSettings(directory=tmp_path / "log", segment_bytes=10_000)) as store:
+    with LiveLog(LogSettings(directory=tmp_path / "log", segment_bytes=10_000)) as store:
         for number in range(10):
             store.writer.append(line(number))
         wait_until(lambda: len(segments.own(tmp_path / "log", segments.OPEN)) == 1, 10)

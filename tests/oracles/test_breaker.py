@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from sidecar.config import schema
-from sidecar.oracles.breaker import Breaker
+from sidecar.runtime.oracles.breaker import Breaker
 
 FAILURES, COOLDOWN_S = 3, 10
 

@@ -14,9 +14,9 @@ import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.oracles import http, pool
-from sidecar.oracles.fleet import live_transports
-from sidecar.oracles.transport import Call
+from sidecar.runtime.oracles import http, pool
+from sidecar.runtime.oracles.oracle import live_transports
+from sidecar.runtime.oracles.transport import Call
 from tests.support.harness import SYSTEMONE, eventually, load, start_sidecar
 from tests.support.oracle import FakeOracle, hangs
 from tests.support.wire import Relay, certified, http_reply, read_request, serve_raw

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.encoding import jsontext
+from sidecar.core import jsontext
 from tests.support.harness import load
 
 RELEASED = [json.loads(line) for line in Path(__file__).with_name("released.jsonl").read_text().splitlines()]

@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 from aiohttp import web
 
-from sidecar.demo.messages import two_halves
+from sidecar.workflows.demo.messages import two_halves
 from tests.real_models import download, reference, servers
 from tests.support.harness import without_none
 from tests.support.oracle import FakeOracle

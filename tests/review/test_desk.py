@@ -2,8 +2,8 @@
 
 import pytest
 
-from sidecar.errors import BadInput
-from sidecar.review.desk import LEASE_S, Desk, Stale
+from sidecar.core.errors import BadInput
+from sidecar.workflows.review.service import LEASE_S, ReviewService, StaleTask
 from tests.support.harness import read_log
 
 
@@ -18,27 +18,27 @@ def held(desk, seat="one"):
 
 
 def test_label_is_an_ordinary_outcome_and_a_restart_goes_on_from_it(shadow):
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         labelled, shown = shadow.label(desk, 3), held(desk)
     outcomes = read_log(shadow.log.directory, "outcome")
     assert [(each["consult_id"], each["truth"]) for each in outcomes] == [(id, shadow.truths[id]) for id in labelled]
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         desk.label("one", shown, "a")
         assert desk.view("one").labels == 4
         assert held(desk) not in (*labelled, shown)
 
 
 def test_reload_shows_the_same_case_and_a_double_click_labels_once(shadow):
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         shown = held(desk)
         assert held(desk) == shown
         desk.label("one", shown, "a")
-        with pytest.raises(Stale):
+        with pytest.raises(StaleTask):
             desk.label("one", shown, "b")
 
 
 def test_undone_label_no_longer_counts_even_if_nothing_replaces_it(shadow, cli):
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         last = shadow.label(desk, 3)[-1]
         desk.undo("one", last)
         assert (held(desk), desk.view("one").labels) == (last, 2)
@@ -46,7 +46,7 @@ def test_undone_label_no_longer_counts_even_if_nothing_replaces_it(shadow, cli):
 
 
 def test_graders_at_one_desk_or_at_two_never_get_the_same_case(shadow):
-    with Desk(shadow.request(max_harm=0.1)) as first, Desk(shadow.request("another", 0.1)) as second:
+    with ReviewService(shadow.request(max_harm=0.1)) as first, ReviewService(shadow.request("another", 0.1)) as second:
         seats, seen = [(first, "one"), (first, "two"), (second, "one")], []
         for _ in range(10):
             seen += [held(desk, seat) for desk, seat in seats]
@@ -57,41 +57,41 @@ def test_graders_at_one_desk_or_at_two_never_get_the_same_case(shadow):
 
 def test_case_of_a_grader_who_went_away_goes_to_another(shadow):
     now = [0]
-    with Desk(shadow.request(), clock=lambda: now[0]) as desk:
+    with ReviewService(shadow.request(), clock=lambda: now[0]) as desk:
         abandoned = held(desk)
         now[0] += LEASE_S + 1
         assert held(desk, "two") == abandoned
-        with pytest.raises(Stale):
+        with pytest.raises(StaleTask):
             desk.label("one", abandoned, "a")
 
 
 def test_only_an_option_is_stored(shadow):
-    with Desk(shadow.request()) as desk, pytest.raises(BadInput, match="not one of the options"):
+    with ReviewService(shadow.request()) as desk, pytest.raises(BadInput, match="not one of the options"):
         desk.label("one", held(desk), "d")
 
 
 def test_oracle_cannot_be_the_grader(shadow):
-    with pytest.raises(BadInput, match="the oracle itself"), Desk(shadow.request("Jev")):
+    with pytest.raises(BadInput, match="the oracle itself"), ReviewService(shadow.request("Jev")):
         pass
 
 
 def test_hashed_inputs_are_refused_and_leave_no_plan(shadow):
     shadow.log.path.write_text(shadow.log.path.read_text().replace('"input_stored":true', '"input_stored":false'))
-    with pytest.raises(BadInput, match="nothing to show a grader"), Desk(shadow.request()):
+    with pytest.raises(BadInput, match="nothing to show a grader"), ReviewService(shadow.request()):
         pass
     assert not list(shadow.log.directory.rglob("plan.json"))
 
 
 def test_case_on_a_page_stays_there_after_a_restart_unless_another_grader_has_it(shadow):
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         taken, shown = held(desk), held(desk, "two")
-    with Desk(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as desk:
         assert desk.view("two", shown=shown).card.consult_id == shown
         assert desk.view("one", shown=shown).card.consult_id == taken
 
 
 def test_nobody_undoes_the_label_of_another_grader(shadow):
-    with Desk(shadow.request()) as first, Desk(shadow.request("another")) as second:
+    with ReviewService(shadow.request()) as first, ReviewService(shadow.request("another")) as second:
         (labelled,) = shadow.label(first, 1)
-        with pytest.raises(Stale):
+        with pytest.raises(StaleTask):
             second.undo("one", labelled)

@@ -12,10 +12,10 @@ from contextlib import ExitStack
 import pytest
 
 from sidecar.config.settings import Address
-from sidecar.demo.messages import LANGUAGES
-from sidecar.review.desk import Desk
-from sidecar.review.server import serving
-from sidecar.serving import sockets
+from sidecar.server import listener
+from sidecar.workflows.demo.messages import LANGUAGES
+from sidecar.workflows.review.server import serving
+from sidecar.workflows.review.service import ReviewService
 from tests.support.browser import Grader, chromium, expect
 from tests.support.harness import read_log
 from tests.support.processes import SIDECAR
@@ -53,17 +53,17 @@ def started(processes, *arguments, listen="127.0.0.1:0", **options):
 @pytest.fixture
 def serve(shadow):
     """In this process, which is quicker to start. Playwright has this thread's event loop, so on another thread."""
-    stop, bound = threading.Event(), sockets.bind(LOOPBACK)
+    stop, bound = threading.Event(), listener.bind(LOOPBACK)
 
     async def run(desk):
         async with serving(desk, bound, "support-team", None, lambda: None):
             await asyncio.to_thread(stop.wait)
 
     def serve():
-        desk = stack.enter_context(Desk(shadow.request()))
+        desk = stack.enter_context(ReviewService(shadow.request()))
         stack.enter_context(ThreadPoolExecutor(1)).submit(asyncio.run, run(desk))
         stack.callback(stop.set)
-        return sockets.url_of(LOOPBACK, bound)
+        return listener.url_of(LOOPBACK, bound)
 
     with ExitStack() as stack:
         yield serve
@@ -137,7 +137,7 @@ def test_two_graders_with_the_token_never_share_a_case(shadow, processes, grader
 def test_grader_may_go_on_when_it_ships_and_a_lower_threshold_is_still_open(shadow, serve, graders):
     sure = [shadow.consult("a", "b", 0.99, "b") for _ in range(20)]
     unsure = [shadow.consult("a", "b", 0.5, "b") for _ in range(2)]
-    with Desk(shadow.request()):
+    with ReviewService(shadow.request()):
         (plan,) = shadow.log.directory.rglob("plan.json")
     plan.write_text(json.dumps({**json.loads(plan.read_text()), "pool": unsure + sure}))
     for id in sure:

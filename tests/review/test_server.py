@@ -8,9 +8,9 @@ import aiohttp
 import pytest
 
 from sidecar.config.settings import Address
-from sidecar.review.desk import Desk
-from sidecar.review.server import serving
-from sidecar.serving import sockets
+from sidecar.server import listener
+from sidecar.workflows.review.server import serving
+from sidecar.workflows.review.service import ReviewService
 from tests.support.harness import read_log
 from tests.support.shadow import Shadow
 
@@ -20,11 +20,11 @@ REVIEW = ("review", "--decision", "queue", "--grader", "support-team", "--max-ha
 
 @asynccontextmanager
 async def served(shadow, token=None):
-    bound = sockets.bind(LOOPBACK)
-    with Desk(shadow.request()) as desk:
+    bound = listener.bind(LOOPBACK)
+    with ReviewService(shadow.request()) as desk:
         async with (
             serving(desk, bound, "support-team", token, lambda: None),
-            aiohttp.ClientSession(sockets.url_of(LOOPBACK, bound)) as session,
+            aiohttp.ClientSession(listener.url_of(LOOPBACK, bound)) as session,
         ):
             yield session
 

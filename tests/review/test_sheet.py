@@ -9,7 +9,7 @@ import stat
 import openpyxl
 import pytest
 
-from sidecar.log.plans import PlanStore
+from sidecar.store.plans import PlanStore
 from tests.support.harness import read_log
 from tests.support.logs import consult_line
 

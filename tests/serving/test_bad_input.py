@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.encoding.zstd import zstd
+from sidecar.core.encodings import zstd
 from tests.support.harness import SYSTEMONE
 
 ROUTES = ["/v1/decide/queue", "/proxy/jev/v1/systemone", "/v1/outcomes"]

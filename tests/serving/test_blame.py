@@ -9,9 +9,9 @@ from collections import Counter
 
 import pytest
 
-from sidecar.bodies.threads import by_size
-from sidecar.consulting import turnstile
 from sidecar.core.deadline import Deadline
+from sidecar.runtime import admission
+from sidecar.runtime.offload import by_size
 from tests.support.harness import SYSTEMONE, eventually, write_config
 from tests.support.oracle import hangs, replies
 
@@ -56,7 +56,7 @@ async def test_oracle_gets_its_whole_deadline_however_many_calls_are_under_way(s
     ids=["on time", "started late", "timer late", "shortened by the caller"],
 )
 def test_timeout_counts_only_if_the_oracle_had_its_time(now, timed_out_at, callers_s, counts):
-    assert Deadline(0, 2, callers_s).allowance(2, now).was_given_in_full(timed_out_at) is counts
+    assert Deadline(0, 2, callers_s).time_budget(2, now).was_given_in_full(timed_out_at) is counts
 
 
 @pytest.mark.parametrize("stall_s", [0.25, 0.5], ids=["within the deadline", "past it"])
@@ -106,15 +106,15 @@ async def test_two_thousand_callers_are_answered_or_shed_and_leave_the_breaker_c
 
 
 async def test_turnstile_sheds_the_late_and_still_lets_the_newest_through():
-    entrance, order = turnstile.Turnstile(), []
+    entrance, order = admission.AdmissionQueue(), []
 
     async def enter(name, patience_s):
         in_time = await entrance.enter(by=time.monotonic() + patience_s)
         order.append((name, in_time))
 
-    await asyncio.gather(*(enter("late", -1) for _ in range(10 * turnstile.PER_TURN)), enter("newest", 60))
-    assert order.index(("newest", True)) == turnstile.PER_TURN
-    assert order.count(("late", False)) == 9 * turnstile.PER_TURN
+    await asyncio.gather(*(enter("late", -1) for _ in range(10 * admission.PER_TURN)), enter("newest", 60))
+    assert order.index(("newest", True)) == admission.PER_TURN
+    assert order.count(("late", False)) == 9 * admission.PER_TURN
 
 
 async def test_caller_who_asks_for_raw_scores_gets_them(start, oracle):
@@ -152,4 +152,4 @@ async def test_reply_that_is_not_json_counts_unless_the_caller_asked_for_that(ac
 
 @pytest.mark.parametrize(("upload_s", "counts"), [(0.3, True), (0.8, False)])
 def test_body_that_is_a_little_late_does_not_spare_a_dead_oracle(upload_s, counts):
-    assert Deadline(0, 2, upload_s=upload_s).allowance(2, upload_s).was_given_in_full(2) is counts
+    assert Deadline(0, 2, upload_s=upload_s).time_budget(2, upload_s).was_given_in_full(2) is counts

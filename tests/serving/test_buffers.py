@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from sidecar.bodies.room import Claim, NoRoom, Room
+from sidecar.runtime.byte_budget import BudgetFull, ByteBudget, Reservation
 from tests.support.harness import QUESTION, SYSTEMONE, eventually
 from tests.support.oracle import replies
 
@@ -79,7 +79,7 @@ async def test_large_replies_take_turns_too(start, oracle):
 async def test_reply_with_no_room_is_shed_and_not_blamed_on_the_oracle(start, oracle):
     oracle.behave = replies(400, {"echo": LARGE})
     sidecar = await start(**ROOM_FOR_ONE, jev={"deadline_ms": 300, "breaker": {"failures": 1}})
-    with Claim(sidecar.service.pipeline.rooms.replies) as another:
+    with Reservation(sidecar.service.pipeline.rooms.replies) as another:
         await another.resize(len(LARGE))
         assert (await sidecar.proxy()).reason == "shed"
     assert await sidecar.metric("breaker_state") == 0
@@ -97,16 +97,16 @@ async def test_questions_too_many_to_read_are_still_forwarded(start, oracle):
 @pytest.mark.parametrize("framing", ["chunked", "gzip"])
 async def test_body_of_unknown_size_needs_no_room_for_the_largest(framing, start):
     sidecar = await start()
-    with Claim(sidecar.service.pipeline.rooms.requests) as others:
+    with Reservation(sidecar.service.pipeline.rooms.requests) as others:
         await others.resize(19 * 2**20)
         assert (await sidecar.request("POST", "/v1/decide/queue", *bodies()[framing])).reason == "applied"
 
 
 async def test_room_is_never_overdrawn_and_ends_up_empty():
-    room, chance, loop = Room(1_000_000), random.Random(1), asyncio.get_running_loop()
+    room, chance, loop = ByteBudget(1_000_000), random.Random(1), asyncio.get_running_loop()
 
     async def use():
-        with Claim(room, until=loop.time() + chance.uniform(0, 0.05)) as claim:
+        with Reservation(room, until=loop.time() + chance.uniform(0, 0.05)) as claim:
             for _ in range(3):
                 await claim.resize(int(10 ** chance.uniform(1, 6.5)))
                 assert 0 < room.held <= room.size
@@ -116,5 +116,5 @@ async def test_room_is_never_overdrawn_and_ends_up_empty():
     for user in users[::3]:
         loop.call_later(chance.uniform(0, 0.03), user.cancel)
     endings = {type(ending) for ending in await asyncio.gather(*users, return_exceptions=True)}
-    assert endings == {type(None), NoRoom, asyncio.CancelledError}
+    assert endings == {type(None), BudgetFull, asyncio.CancelledError}
     assert room.held == 0

@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pytest
 
-from sidecar.oracles.probes import probe
+from sidecar.runtime.oracles.probes import probe
 from tests.support.harness import GATE, KEY, QUESTION
 from tests.support.oracle import PIN, chat_reply, replies
 from tests.support.shared import data_file

@@ -5,7 +5,7 @@ import gzip
 
 import pytest
 
-from sidecar.core import lines
+from sidecar.core import records
 from sidecar.core.reasons import Reason
 from sidecar.protocols.systemone import SystemOne
 from tests.support.harness import DEAD_URL
@@ -103,7 +103,7 @@ async def test_our_own_bug_fails_open_and_shows(step, start, monkeypatch):
 
 
 async def test_record_that_cannot_be_built_is_still_accounted_for(start, monkeypatch):
-    monkeypatch.setattr(lines, "consult_line", None)
+    monkeypatch.setattr(records, "consult_line", None)
     sidecar = await start()
     response = await sidecar.decide()
     (record,) = sidecar.records()

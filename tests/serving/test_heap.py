@@ -7,7 +7,7 @@ import pytest
 
 HOLES = """
 import asyncio
-from sidecar.bodies.threads import by_size
+from sidecar.runtime.offload import by_size
 
 def resident_mb():
     return int(open("/proc/self/statm").read().split()[1]) / 256

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from sidecar.errors import BadInput
-from sidecar.oracles import hedging
+from sidecar.core.errors import BadInput
+from sidecar.runtime.oracles import hedging
 from tests.support.harness import GATE, eventually, load, write_config
 from tests.support.oracle import PIN, hangs, replies
 

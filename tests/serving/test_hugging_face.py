@@ -3,7 +3,7 @@
 import pytest
 
 from sidecar.config.findings import examine
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 from tests.support.harness import KEY, QUESTION, load
 from tests.support.hugging_face import classify
 from tests.support.oracle import replies

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from sidecar.encoding.zstd import zstd
+from sidecar.core.encodings import zstd
 from tests.support.harness import KEY, QUESTION, SYSTEMONE, eventually
 from tests.support.oracle import PIN, drips, hangs, replies, unknown_model
 

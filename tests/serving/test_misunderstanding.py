@@ -4,7 +4,7 @@ import pytest
 
 from sidecar.core.consult import Leg
 from sidecar.core.reasons import Reason
-from sidecar.oracles.misunderstanding import LOG_EVERY_S, Misunderstanding
+from sidecar.runtime.oracles.health import LOG_EVERY_S, ProtocolErrorRate
 from tests.support.harness import KEY
 from tests.support.oracle import replies
 
@@ -64,7 +64,7 @@ async def test_key_in_the_vendors_words_is_not_shown(start, oracle, caplog):
 
 def test_lasting_misunderstanding_is_printed_once_in_ten_minutes(caplog):
     now = 0
-    misunderstanding = Misunderstanding(lambda: now)
+    protocol_errors = ProtocolErrorRate(lambda: now)
     for now in range(3 * LOG_EVERY_S):
-        misunderstanding.observe(Leg(oracle="jev", reason=Reason.MALFORMED, asked=(), detail=f"at {now}"))
+        protocol_errors.observe(Leg(oracle="jev", reason=Reason.MALFORMED, asked=(), detail=f"at {now}"))
     assert len(caplog.records) == 3

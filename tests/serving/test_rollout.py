@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from sidecar.core.case import Case
-from sidecar.core.sampling import draw
+from sidecar.core.case import Case, draw
 from tests.support.harness import eventually
 from tests.support.shared import ROOT
 

@@ -8,8 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from sidecar.core.consult import Consult
 from sidecar.core.reasons import Reason
-from sidecar.serving import otel
-from sidecar.serving.tracing import open_tracing
+from sidecar.server import otel
+from sidecar.server.tracing import open_tracing
 from tests.support.monitoring import webhook
 from tests.support.shared import ROOT
 
@@ -39,7 +39,7 @@ def send(collector):
 
 
 def in_new_process(code, **variables):
-    command = [sys.executable, "-c", f"import os, sys\nfrom sidecar.serving.tracing import open_tracing\n{code}"]
+    command = [sys.executable, "-c", f"import os, sys\nfrom sidecar.server.tracing import open_tracing\n{code}"]
     return subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True, check=True)
 
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from sidecar.oracles import probes, tripwire
+from sidecar.runtime.oracles import health, probes
 from tests.support.harness import eventually
 from tests.support.oracle import PIN, replies, unknown_model
 
@@ -150,7 +150,7 @@ async def test_with_no_pin_only_quiet_clears_the_gauge(start, oracle, monkeypatc
     oracle.behave = None
     await sidecar.proxy()
     assert await sidecar.metric("pin_retired", pin="") == 1
-    monkeypatch.setattr(tripwire, "UNPINNED_QUIET_S", 0)
+    monkeypatch.setattr(health, "UNPINNED_QUIET_S", 0)
     assert await sidecar.metric("pin_retired", pin="") == 0
 
 

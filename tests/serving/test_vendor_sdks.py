@@ -4,7 +4,7 @@ import openai
 import pytest
 import typesafe_sdk as typesafe
 
-from sidecar.bodies import reading as bodies
+from sidecar.runtime import bodies as bodies
 from tests.support.harness import KEY, QUESTION
 from tests.support.oracle import PIN, replies
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sidecar.oracles.pool import IDLE_S
+from sidecar.runtime.oracles.pool import IDLE_S
 from tests.support.harness import eventually
 from tests.support.oracle import replies
 
@@ -65,7 +65,7 @@ async def test_keeping_warm_rests_after_a_rate_limit(start, oracle):
 
 
 async def test_long_interval_is_cut_to_how_long_an_idle_connection_is_kept(start, oracle, monkeypatch):
-    monkeypatch.setattr("sidecar.oracles.warmth.IDLE_S", 0.05)
+    monkeypatch.setattr("sidecar.runtime.oracles.probes.IDLE_S", 0.05)
     await start(jev={"keep_warm_s": 3600})
     await eventually(lambda: len(oracle.gets) >= 3)
 

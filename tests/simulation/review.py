@@ -9,14 +9,14 @@ from itertools import islice
 import numpy as np
 
 from sidecar.core.effect import Effect
-from sidecar.evidence.cases import NONE
-from sidecar.evidence.pool import next_block
-from sidecar.evidence.sources import Query, open_source
-from sidecar.grading.counting import Grading
-from sidecar.grading.planned import gain
-from sidecar.grading.rule import Rule
-from sidecar.review.desk import BATCH
-from sidecar.review.queue import Queue
+from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.evidence.pool import next_block
+from sidecar.evaluation.evidence.sources import Query, open_source
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.planned import gain
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.workflows.review.queue import Queue
+from sidecar.workflows.review.service import BATCH
 from tests.support.shared import DATA
 
 #: A file, the limit, and the most labels that the median run may need.

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sidecar.core.errors import Exit
 from sidecar.core.intervals import wilson
-from sidecar.errors import Exit
-from sidecar.grading.counting import Grading
-from sidecar.grading.rule import Rule
-from sidecar.grading.thresholds import GRID, NEAR_ONE
-from sidecar.grading.verdict import rule_on
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import GRID, NEAR_ONE, Rule
+from sidecar.evaluation.grading.verdict import rule_on
 from tests.simulation.scenarios import SCENARIOS
 from tests.simulation.traffic import BOTH_WRONG, untouched
 

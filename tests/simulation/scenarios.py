@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidecar.grading.thresholds import GRID, NEAR_ONE
+from sidecar.evaluation.grading.rule import GRID, NEAR_ONE
 from tests.simulation.traffic import (
     SPREAD,
     Traffic,

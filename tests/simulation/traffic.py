@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sidecar.evidence.cases import NONE
+from sidecar.evaluation.evidence.cases import NONE
 from tests.support.groups import OPTIONS, group_of
 
 SPREAD = np.linspace(0.0005, 0.9995, 1000)

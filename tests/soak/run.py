@@ -19,7 +19,7 @@ import uvloop
 
 from sidecar.config.schema import Breaker
 from sidecar.core.deadline import LEAST_BODY_WAIT_S
-from sidecar.log import reading, segments
+from sidecar.store import reading, segments
 from tests.soak.chaos import FAULTS, OPTIONS, ORACLES, Chaos, verdict
 from tests.soak.stderr import Pipe
 from tests.support.disk import HangingDisk

@@ -3,9 +3,9 @@
 import json
 from itertools import count
 
-from sidecar.core.lines import outcome_lines
 from sidecar.core.outcome import Outcome
-from sidecar.watch.watcher import Watcher
+from sidecar.core.records import outcome_lines
+from sidecar.workflows.watch.watcher import Watcher
 from tests.support.harness import QUESTION, load
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.oracle import PIN

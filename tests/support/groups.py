@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sidecar.evidence.cases import NONE, Example, Group, GroupId
-from sidecar.evidence.meaning import Hints, Written, read_answers
+from sidecar.evaluation.evidence.cases import NONE, Example, Group, GroupId
+from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, read_answers
 
 OPTIONS = (0, 1, 2)
 
@@ -23,10 +23,10 @@ def group_of(
     options, written = options and tuple(map(spell, options)), []
     for *labels, is_right in columns.T[firsts].tolist():
         mine, said, true = (None if label == NONE else spell(label) for label in labels)
-        written.append(Written(mine, said, options, true, None if is_right == NONE else bool(is_right), emitted=mine))
+        written.append(RawRow(mine, said, options, true, None if is_right == NONE else bool(is_right), emitted=mine))
     return Group(
         id=GroupId(None, None, None, "m-1", None, None),
-        answers=read_answers(written, which, Hints()),
+        answers=read_answers(written, which, ReadOptions()),
         applied=np.zeros(size, bool),
         scores={"top_probability": np.array(score, dtype=float)},
         keys=_hashed(np.zeros(size) if keys is None else keys),

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from sidecar.config.loader import Loader
-from sidecar.log import reading, segments
-from sidecar.serving.server import running
+from sidecar.server.lifecycle import running
+from sidecar.store import reading, segments
 from tests.support.oracle import PIN
 
 KEY = "sk-held-0123456789abcdef"

@@ -4,7 +4,7 @@ import csv
 
 import orjson
 
-from sidecar.core import lines
+from sidecar.core import records
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Asked, Consult, Leg
 from sidecar.core.outcome import Outcome
@@ -54,7 +54,7 @@ def consult_line(
     consult = Consult(
         id=id, ts=ts, route=route, reason=reason, oracle="jev", legs=(leg,), decision=decision, **fields, **more
     )
-    return lines.consult_line(consult, Privacy())
+    return records.consult_line(consult, Privacy())
 
 
 class Log:
@@ -73,7 +73,7 @@ class Log:
 
     def outcome(self, **fields):
         outcome = Outcome.decode(orjson.dumps({"grader": "support-team", **fields}))
-        self._append(lines.outcome_lines([outcome], NEW_YEAR_2026 + self.count + 1))
+        self._append(records.outcome_lines([outcome], NEW_YEAR_2026 + self.count + 1))
 
     def _append(self, line):
         self.count += 1

@@ -6,7 +6,7 @@ import tomllib
 import tomli_w
 
 from sidecar.config.loader import Loader
-from sidecar.serving.server import running
+from sidecar.server.lifecycle import running
 from tests.support.harness import KEY, caller
 from tests.support.shared import ROOT
 

@@ -3,8 +3,8 @@
 import random
 from dataclasses import replace
 
-from sidecar.grading.rule import Rule
-from sidecar.review.opening import Request
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.workflows.review.opening import ReviewRequest
 from tests.support.harness import QUESTION, load
 from tests.support.logs import Log
 from tests.support.oracle import PIN
@@ -36,7 +36,7 @@ class Shadow:
 
     def request(self, grader="support-team", max_harm=0.5, **changes):
         oracle = self.settings.oracles["jev"]
-        request = Request(settings=self.settings, decision=self.decision, oracle=oracle, grader=grader)
+        request = ReviewRequest(settings=self.settings, decision=self.decision, oracle=oracle, grader=grader)
         return replace(request, **{"rule": Rule(max_harm=max_harm), **changes})
 
     def label(self, desk, most=10_000, seat="one", **options):

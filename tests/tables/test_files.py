@@ -135,11 +135,11 @@ def test_ambiguous_file_gets_a_message_that_names_the_cause(old, new, says, clea
     assert (cli("grade", "odd.csv").code, says in cli("grade", "odd.csv").err) == (2, True)
 
 
-def test_skipped_lines_of_a_csv_file_are_named(read, intake):
+def test_skipped_lines_of_a_csv_file_are_named(read, summary):
     assert read("rows.csv", "Title\nid,truth\n1,a\n# remark\nid,truth\n2,b\n").numbers == [3, 6]
-    assert intake.notes == ["rows.csv: skipped titles, remarks or repeated headings, on lines 1, 4, 5."]
+    assert summary.notes == ["rows.csv: skipped titles, remarks or repeated headings, on lines 1, 4, 5."]
 
 
-def test_short_line_of_a_csv_file_is_named(read, intake):
+def test_short_line_of_a_csv_file_is_named(read, summary):
     assert read("rows.csv", "id,truth\n1\n2,b\n").cells["truth"] == [None, "b"]
-    assert intake.notes[0].endswith("taken as empty, on line 2.")
+    assert summary.notes[0].endswith("taken as empty, on line 2.")

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from sidecar.errors import BadInput
-from sidecar.evidence import cells
+from sidecar.core.errors import BadInput
+from sidecar.evaluation.evidence import cells
 from tests.support.logs import GAP
 
 RECORDS = [{"truth": "a", "score": 0.5}, {"truth": None, "score": 0.25}]
@@ -48,15 +48,15 @@ def test_document_that_is_no_table_is_refused(text, says, read):
 
 
 @pytest.mark.parametrize("line", ['{"truth": "b,}"},', '{"truth": "b,}",}', '{"raw": [1, ], "truth": "b,}" , } ,'])
-def test_row_with_a_trailing_comma_is_read_with_a_warning(line, read, intake):
+def test_row_with_a_trailing_comma_is_read_with_a_warning(line, read, summary):
     assert read("rows.jsonl", f"{FIRST}\n\n{line}\n{LAST}\n").cells["truth"] == ["a", "b,}", "c"]
-    assert intake.notes == ["rows.jsonl: ignored a trailing comma, on line 3."]
+    assert summary.notes == ["rows.jsonl: ignored a trailing comma, on line 3."]
 
 
 @pytest.mark.parametrize("line", [CUT, CUT + LAST, '{"raw": {"n": 1}', "Retrying...", "[1]", "# run 2"])
-def test_skipped_line_is_named(line, read, intake):
+def test_skipped_line_is_named(line, read, summary):
     assert read("rows.jsonl", f"{FIRST}\n{line}\n{LAST}\n").cells["truth"] == ["a", "c"]
-    assert intake.notes[0].endswith("on line 2.")
+    assert summary.notes[0].endswith("on line 2.")
 
 
 @pytest.mark.parametrize("line", ['{"truth": "a 5" nail"}', "{'truth': 'b'}", '{"truth": "two\nlines"}', FIRST + LAST])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 
 REPLY = {
     "answers": [{"label": "ham", "p": 0.1}, {"label": "spam", "p": 0.9}],

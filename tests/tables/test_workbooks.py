@@ -4,7 +4,7 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
-from sidecar.errors import BadInput
+from sidecar.core.errors import BadInput
 from tests.support.logs import GAP, write_rows
 
 
@@ -58,11 +58,11 @@ def test_cell_keeps_its_value(cell, value, read, tmp_path):
     assert repr(read("rows.xlsx").cells["truth"]) == repr([value])
 
 
-def test_first_visible_sheet_with_the_columns_is_read_and_named(read, intake, tmp_path):
+def test_first_visible_sheet_with_the_columns_is_read_and_named(read, summary, tmp_path):
     sheets = {title: [["id", "truth"], [1, title]] for title in ("Old", "March", "April")}
     write_book(tmp_path / "rows.xlsx", hidden=["Old"], Cover=[["id"]], **sheets)
     assert read("rows.xlsx").cells["truth"] == ["March"]
-    assert intake.notes == ["rows.xlsx: the sheet 'March' was read, and not 'Cover', 'April'."]
+    assert summary.notes == ["rows.xlsx: the sheet 'March' was read, and not 'Cover', 'April'."]
 
 
 def test_row_is_named_as_the_spreadsheet_numbers_it(read, tmp_path):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from sidecar.core.effect import Effect
-from sidecar.evidence.sources import Query, open_source
-from sidecar.grading.counting import Grading, count_effects
-from sidecar.grading.guard import last_run
-from sidecar.grading.rule import Rule
+from sidecar.evaluation.evidence.sources import Query, open_source
+from sidecar.evaluation.grading.counting import Grading, count_effects
+from sidecar.evaluation.grading.max_harm import last_run
+from sidecar.evaluation.grading.rule import Rule
 
 
 def write_records(enforced, draw):

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.core.case import Case
+from sidecar.core.case import Case, draw
+from sidecar.core.encodings import zstd
+from sidecar.core.errors import BadInput
 from sidecar.core.labels import Spelling
-from sidecar.core.sampling import draw
-from sidecar.encoding.zstd import zstd
-from sidecar.errors import BadInput
-from sidecar.log import segments
-from sidecar.watch.band import Band
+from sidecar.store import segments
+from sidecar.workflows.watch.control_limits import ControlLimits
 from tests.support.shared import ROOT
 
 ENOUGH_HARM = "H" * 14
@@ -261,7 +260,7 @@ def test_pass_reads_only_what_is_new(enforced, monkeypatch):
 def test_pass_that_dies_half_way_loses_nothing(enforced, monkeypatch):
     enforced.overrides("BH")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("sidecar.watch.watcher.tally", lambda *_: 1 / 0)
+        patch.setattr("sidecar.workflows.watch.watcher.tally", lambda *_: 1 / 0)
         enforced.report()
     assert enforced.report().applied == 2
 
@@ -298,7 +297,7 @@ def test_harmed_lists_the_broken_overrides(enforced, cli):
 
 
 def test_band_vector():
-    assert Band.around(48, 500) == pytest.approx((0.0336, 0.2708, 1042), abs=1e-4)
+    assert ControlLimits.around(48, 500) == pytest.approx((0.0336, 0.2708, 1042), abs=1e-4)
 
 
 @pytest.mark.parametrize(("one_in", "is_out"), [((2, 2, 2), True), ((50, 50, 50), True), ((10, 2, 2), False)])

@@ -8,8 +8,8 @@ import pytest
 
 from sidecar.config.loader import Loader
 from sidecar.core.withdrawal import Entry, Withdrawal
-from sidecar.log import segments
-from sidecar.log.withdrawals import WithdrawalStore
+from sidecar.store import segments
+from sidecar.store.withdrawals import WithdrawalStore
 from tests.support.harness import caller, eventually, load, start_sidecar
 from tests.support.processes import SIDECAR
 from tests.support.shared import ROOT

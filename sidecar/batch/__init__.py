@@ -1,1 +1,0 @@
-"""Backfill and audit: live calls, which vendors bill."""

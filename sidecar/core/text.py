@@ -1,0 +1,46 @@
+"""Text as people's editors save it, and as a terminal or a spreadsheet may safely show it."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import text_of
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark, as Windows tools write it."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def printable(text: str, limit: int = 200) -> str:
+    """One short line in which control characters are spelled out, so that they cannot drive a terminal."""
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:limit])
+    return shown + "..." if len(text) > limit else shown
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def cell_of(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it. Numbers stay numbers."""
+    if not isinstance(value, str):
+        return "" if value is None else text_of(value)
+    return f"'{value}" if value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS) else value
+
+
+def csv_of(headings: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
+    """With a byte order mark, without which Excel does not read UTF-8."""
+    text = io.TextIOWrapper(io.BytesIO(), "utf-8-sig", errors="replace", newline="")
+    # Where a spreadsheet splits at semicolons, only quotes keep the rest of a text from becoming a cell of its own.
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerow(map(cell_of, headings))
+    writer.writerows(map(cell_of, row) for row in rows)
+    return text.detach().getvalue()

@@ -1,1 +1,0 @@
-"""Bytes and text: raw JSON, zstd, spellings, printable text and versioned files."""

@@ -1,0 +1,1 @@
+"""From logs and users' files to a verdict: tables, evidence, grading and reports."""

@@ -1,0 +1,330 @@
+"""The table of cases: one group's consults in columns, labelled or not, whatever they were read from."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidecar.core.answer import SCALARS, Scalar
+from sidecar.core.effect import Effect
+from sidecar.core.labels import text_of
+from sidecar.core.plan import Plan
+from sidecar.core.withdrawal import Probation
+from sidecar.evaluation.evidence.extras import Spending, Values
+from sidecar.evaluation.tables.shape import Condition
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+#: What rows go by: their `key`, `input` and `id` and, in a file, their `place`. 0 where a row has none.
+Names = Mapping[str, Hashes]
+#: From, and until before. None leaves that end open.
+Period = tuple[datetime | None, datetime | None]
+
+#: An abstention; or a truth, an effect or a time that is not known.
+NONE = -1
+
+_LEAST_TO_TELL = 3
+
+
+class GroupId(NamedTuple):
+    """Rows are pooled only when all of this is the same."""
+
+    oracle: str | None
+    decision: str | None
+    question: str | None
+    model: str | None
+    fingerprint: str | None
+    own_version: str | None
+    #: Only where the replies named no model.
+    endpoint: str | None = None
+
+    @staticmethod
+    def pooled(ids: Iterable["GroupId"]) -> dict["GroupId", "GroupId"]:
+        """Where each belongs. Older records name no endpoint, and go with the newer ones if those have just one."""
+        endpoints: dict[GroupId, set[str]] = defaultdict(set)
+        for id in (distinct := set(ids)):
+            endpoints[id._replace(endpoint=None)] |= set(filter(None, [id.endpoint]))
+        return {
+            id: id._replace(endpoint=min(endpoints[id])) if len(endpoints.get(id, ())) == 1 else id for id in distinct
+        }
+
+    def was_asked(self, failed: "GroupId", requested_model: str | None, oracle_names: Iterable[str]) -> bool:
+        """A row that failed would have been in this group. With no reply, it seldom names a model."""
+        is_same_question = failed._replace(model=self.model, endpoint=self.endpoint) == self
+        return is_same_question and (failed.model or requested_model) in (None, self.model, *oracle_names)
+
+    def __str__(self) -> str:
+        shown = self._replace(
+            question=None if self.question == self.decision else self.question,
+            fingerprint=self.fingerprint and self.fingerprint[:15],
+        )
+        return ", ".join(f"{name} {value}" for name, value in shown._asdict().items() if value) or "all rows"
+
+
+class Example(NamedTuple):
+    id: str
+    input: str
+
+
+class JoinKeys(NamedTuple):
+    """What a comparison pairs by: the names of a group's rows, and of the rows that its oracle failed to answer."""
+
+    answered: Names
+    failed: Names
+    #: For users' files: how many places there are.
+    rows_read: int = 0
+
+
+@dataclass(kw_only=True)
+class Answers:
+    """What each row's answers and outcome mean."""
+
+    #: What `own`, `oracle`, `truth` and `ruled_out` index.
+    labels: Sequence[Any]
+    own: NDArray[np.int32]
+    oracle: NDArray[np.int32]
+    truth: NDArray[np.int32]
+    ruled_out: NDArray[np.int32]
+    #: An Effect, or NONE where there is no outcome.
+    effect: NDArray[np.int8]
+    #: A gate that fired would replace the own answer.
+    is_override: Flags
+    #: The truth is a label that cannot be placed, and may be another name for the own answer, or for the oracle's.
+    may_mean_own: Flags
+    may_mean_oracle: Flags
+    #: Those labels, the commonest first.
+    unplaced: Sequence[str] = ()
+    #: Each own answer that cannot be placed, with each class that it may be another name for.
+    own_meanings: Sequence[tuple[int, int]] = ()
+    #: The options, where they are known.
+    offered: Sequence[Any] = ()
+    notes: Sequence[str] = ()
+
+    def read_against_the_oracle(self) -> Self:
+        harmful = self.may_mean_own & (self.effect != Effect.AGREEMENT)
+        return replace(self, effect=np.where(harmful, np.int8(Effect.HARMFUL), self.effect))
+
+    def read_own_as(self, classes: Mapping[int, int]) -> Self:
+        """With each of these own answers taken for another name of a class."""
+        meant = np.append(np.arange(len(self.labels)), NONE)
+        meant[list(classes)] = list(classes.values())
+        own = meant[self.own].astype(np.int32)
+        renamed = (own != self.own) & (self.effect != NONE)
+        effect = np.where(renamed & (own == self.truth), np.int8(Effect.HARMFUL), self.effect)
+        return replace(
+            self, own=own, effect=np.where(renamed & (own == self.oracle), np.int8(Effect.AGREEMENT), effect)
+        )
+
+    def read_as_both_wrong(self, rows: Flags) -> Self:
+        return replace(self, effect=np.where(rows, np.int8(Effect.BOTH_WRONG), self.effect))
+
+    def read_for_the_oracle(self, rows: Flags) -> Self:
+        effect = np.where(rows & (self.effect != Effect.AGREEMENT), np.int8(Effect.BENEFICIAL), self.effect)
+        return replace(self, effect=effect, truth=np.where(rows, self.oracle, self.truth))
+
+
+@dataclass(kw_only=True)
+class Group:
+    """The rows of one group, oldest first."""
+
+    id: GroupId
+    answers: Answers
+    #: False for a file of predictions, which can show accuracy but no effect.
+    has_own_answers: bool = True
+    #: The oracle's answer was the one emitted.
+    applied: Flags
+    #: NaN where the row has no such score, or can never fire.
+    scores: Mapping[str, Floats]
+    #: From `key_hash` and `input_hash`; 0 where the row has none. A row that has neither has its id for a key.
+    keys: Hashes
+    inputs: Hashes
+    #: How many rows have neither a key nor an input.
+    unidentified: int = 0
+    #: Looks up the rows' names, for as long as the source is open. None where `keys` and `inputs` are all there is.
+    join_keys: Callable[[], JoinKeys] | None = None
+    #: Rows were left out, and the times of the rest, as in a fixture.
+    is_excerpt: bool = False
+    #: Microseconds since 1970. NONE for a backfill, whose time is not that of the traffic.
+    times: Ints
+    #: For each row, an index into `graders`.
+    grader: Ints
+    graders: Sequence[str | None]
+    #: Looks up rows by position, for as long as the source is open.
+    examples: Callable[[Sequence[int]], list[Example]]
+    #: Other names under which the oracle could turn up as a grader.
+    oracle_names: frozenset[str] = frozenset()
+    #: How many replies named no model, and where those came from.
+    assumed_models: int = 0
+    host: str | None = None
+    dates: tuple[str, str] | None = None
+    notes: list[str] = field(default_factory=list)
+    #: What withdrawals of earlier gates ask, and whether rows from before them are here all the same.
+    probation: Probation = field(default_factory=Probation)
+    has_withdrawn_rows: bool = False
+    #: Under a review: its plan, and the rows of its pool in the order in which they count.
+    plan: Plan | None = None
+    pool: Ints | None = None
+    #: For each row, the block of the pool that it is in, or NONE.
+    blocks: Ints | None = None
+    #: A review chose which rows have an outcome, so they say nothing of accuracy.
+    is_reviewed: bool = False
+    #: The conditions that kept only part of the traffic.
+    selection: tuple[Condition, ...] = ()
+    #: Only those that were asked for.
+    extras: Mapping[str, Values] = field(default_factory=dict)
+    spending: Spending = field(default_factory=Spending)
+
+    def __len__(self) -> int:
+        return len(self.applied)
+
+    @cached_property
+    def scalars(self) -> list[Scalar]:
+        """Those that some row has."""
+        return [name for name in SCALARS if name in self.scores and not np.isnan(self.scores[name]).all()]
+
+    @property
+    def default_scalar(self) -> Scalar:
+        return next(iter(self.scalars), SCALARS[0])
+
+    def take(self, rows: Ints) -> Self:
+        """Only the rows at these places. What was worked out about labels from all of them stands."""
+        answers = replace(self.answers, **_columns(self.answers, rows))
+
+        def join_keys() -> JoinKeys:
+            assert self.join_keys
+            whole = self.join_keys()
+            return whole._replace(answered={kind: names[rows] for kind, names in whole.answered.items()})
+
+        return replace(
+            self,
+            **_columns(self, rows),
+            answers=answers,
+            scores={name: scores[rows] for name, scores in self.scores.items()},
+            extras={name: cells[rows] for name, cells in self.extras.items()},
+            examples=lambda places: self.examples(rows[list(places)].tolist()),
+            join_keys=join_keys if self.join_keys else None,
+            pool=None if self.pool is None else _places_among(rows, self.pool),
+            unidentified=min(self.unidentified, len(rows)),
+            assumed_models=min(self.assumed_models, len(rows)),
+            dates=dates_of(self.times[rows], answers.effect != NONE) or self.dates,
+        )
+
+    @cached_property
+    def labelled(self) -> Flags:
+        labelled: Flags = self.answers.effect != NONE
+        return labelled
+
+    @cached_property
+    def labelled_rows(self) -> int:
+        return int(self.labelled.sum())
+
+    @cached_property
+    def is_new(self) -> Flags:
+        """`core.case.are_new` over the labelled rows and then the rest, so that an outcome on a repeat is not lost."""
+        return self._are_new(np.arange(len(self)))
+
+    @cached_property
+    def is_first(self) -> Flags:
+        """The first row of each case, whichever have an outcome."""
+        return first_of_each_case(self.keys, self.inputs)
+
+    @property
+    def rows_on_probation(self) -> Ints:
+        """Those that a new gate may be earned on."""
+        since = self.probation.since
+        return np.arange(len(self)) if since is None else np.flatnonzero(self.times > since.timestamp() * 1e6)
+
+    def newest_of_each_case(self, rows: Ints) -> Ints:
+        """The same from the newest row backwards, so that what a key meets when it returns is seen."""
+        return rows[self._are_new(rows[::-1])[::-1]]
+
+    def _are_new(self, rows: Ints) -> Flags:
+        order = np.argsort(~self.labelled[rows], kind="stable")
+        new = np.empty(len(rows), dtype=bool)
+        new[order] = first_of_each_case(self.keys[rows[order]], self.inputs[rows[order]])
+        return new
+
+    def label(self, code: int) -> Any:
+        return None if code == NONE else self.answers.labels[code]
+
+    def class_scored_alone(self, scalar: str) -> int | None:
+        """Of two answers, the one for which this scalar is high while it is low for the other: its probability."""
+        scores = self.scores.get(scalar, np.full(len(self), np.nan))
+        scored, said = ~np.isnan(scores), self.answers.oracle
+        # Among agreements alone, since an honest oracle may well be unsure whenever it differs.
+        among = scored & ~self.answers.is_override if self.has_own_answers else scored
+        if len(answers := np.unique(said[scored]).tolist()) != 2:
+            return None
+        for low, high in (answers, answers[::-1]):
+            lows, highs = scores[among & (said == low)], scores[among & (said == high)]
+            if min(len(lows), len(highs)) < _LEAST_TO_TELL:
+                return None
+            if np.median(lows) < 0.5 <= np.median(highs) and np.quantile(lows, 0.98) <= np.quantile(highs, 0.02):
+                return int(high)
+        return None
+
+    def digest(self, scores: Floats) -> str:
+        """Of the labelled rows."""
+        answers, rows = self.answers, self.labelled
+        texts = np.array([key_hash(text_of(label)) for label in answers.labels] + [0], dtype=np.uint64)
+        named = (texts[codes[rows]] for codes in (answers.own, answers.oracle, answers.truth))
+        hashed = hashlib.sha256()
+        for column in (self.keys[rows], self.inputs[rows], *named, np.nan_to_num(scores[rows], nan=-1)):
+            hashed.update(column.astype(column.dtype.newbyteorder("<")).tobytes())
+        return "sha256:" + hashed.hexdigest()
+
+
+def _columns(table: Answers | Group, rows: Ints) -> dict[str, Any]:
+    values = {each.name: getattr(table, each.name) for each in fields(table)}
+    return {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray) and name != "pool"}
+
+
+def _places_among(rows: Ints, wanted: Ints) -> Ints:
+    """`rows` are in order."""
+    return np.searchsorted(rows, wanted[np.isin(wanted, rows)])
+
+
+def key_hash(key: str) -> int:
+    """from_log.py does the same in SQL, here and below."""
+    return int.from_bytes(hashlib.md5(key.encode(errors="replace"), usedforsecurity=False).digest()[:8], "little")
+
+
+def input_hash(digest: str) -> int:
+    return int(digest.removeprefix("sha256:")[:16], 16)
+
+
+def moment(micros: int) -> datetime:
+    return datetime.fromtimestamp(micros / 1e6, UTC)
+
+
+def dates_of(times: Ints, labelled: Flags) -> tuple[str, str] | None:
+    """The first and last day of the labelled rows or, if there are none, of all."""
+    known = times[(times != NONE) & (labelled if labelled.any() else True)]
+    return (f"{moment(int(known.min())):%Y-%m-%d}", f"{moment(int(known.max())):%Y-%m-%d}") if len(known) else None
+
+
+def is_repeated(hashes: Hashes) -> Flags:
+    # Sorting values is far quicker than sorting places.
+    ordered = np.sort(hashes)
+    return np.isin(hashes, ordered[1:][(ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)])
+
+
+def first_of_each_case(keys: Hashes, inputs: Hashes) -> Flags:
+    """`core.case.are_new`, over columns."""
+    first: Flags = _is_first(keys) & _is_first(inputs)
+    return first
+
+
+def _is_first(hashes: Hashes) -> Flags:
+    first = ~is_repeated(hashes)
+    rows = np.flatnonzero(~first)
+    first[rows[np.unique(hashes[rows], return_index=True)[1]]] = True
+    return first

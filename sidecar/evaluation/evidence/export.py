@@ -1,0 +1,70 @@
+"""The log as one flat Parquet table, with each consult's outcome beside it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import orjson
+
+from sidecar.core.effect import truth_of
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import Vocabulary
+from sidecar.evaluation.evidence.log_join import FOR_EXPORT, WRITTEN, JoinedLog, joined_log, written
+from sidecar.evaluation.evidence.meaning import ReadOptions
+from sidecar.evaluation.tables.files import literal_path
+from sidecar.store import segments
+
+# Answers are plain text, as a warehouse's own columns will be: billing, true, 2. The last four keep what that loses.
+_TABLE = f"""
+SELECT id, ts, route, decision, mode, consult_reason, key, own_version, trace_id, backfill_of, input, input_hash,
+       leg_number::INTEGER AS leg, oracle, reason, requested_model, model, model_assumed, elapsed_ms,
+       question, fingerprint,
+       has_own_answer, own_answer ->> '$' AS own_answer, oracle_answer ->> '$' AS oracle_answer,
+       top_probability, margin, confidence, coalesce(truth, implied_truth) ->> '$' AS truth, correct, grader,
+       endpoint, host, gate_id, tags, attempts, input_tokens, output_tokens,
+       options, own_answer AS own_answer_json, oracle_answer AS oracle_answer_json, emitted AS emitted_json
+FROM wanted_rows LEFT JOIN implied ON implied.written = hash({WRITTEN}) ORDER BY ts, id, leg_number, question_number
+"""
+
+
+def export_parquet(
+    paths: Sequence[Path], ids: Iterable[str], target: Path, read_options: ReadOptions
+) -> tuple[int, list[str]]:
+    """Write a row for each question of each leg of these consults. Gives how many, and notes.
+
+    Outcomes are joined to the whole log first: which consult a keyed one is about depends on those that are left out.
+    """
+    with (
+        joined_log(paths, read_options, detail=FOR_EXPORT) as log,
+        TemporaryDirectory(prefix="sidecar-export-") as scratch,
+    ):
+        _load(log, "wanted_ids", {"id": "VARCHAR"}, ({"id": id} for id in ids), Path(scratch))
+        log.database.execute("CREATE VIEW wanted_rows AS FROM joined SEMI JOIN wanted_ids USING (id)")
+        _load(log, "implied", {"written": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log), Path(scratch))
+        try:
+            # It holds inputs, so it is as private as the log.
+            open(target, "wb", opener=segments.private).close()
+            options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+            log.database.execute(f"COPY ({_TABLE}) TO ? ({options})", [str(target.absolute())])
+        except (OSError, duckdb.IOException) as error:
+            raise BadInput(f"cannot write {target}: {error}") from None
+        return log.count("wanted_rows"), log.notes
+
+
+def _implied_truths(log: JoinedLog) -> Iterable[dict[str, object]]:
+    """The truth that an outcome gives when it has only `correct`."""
+    query = f"SELECT DISTINCT hash({WRITTEN}), {WRITTEN} FROM wanted_rows WHERE truth IS NULL AND correct IS NOT NULL"
+    for hashed, *texts in log.database.execute(query).fetchall():
+        said = written(texts)
+        if (
+            truth := truth_of(None, said.correct, said.emitted, Vocabulary(said.options or ()))
+        ) and truth.answer is not None:
+            yield {"written": hashed, "implied_truth": orjson.dumps(truth.answer).decode()}
+
+
+def _load(log: JoinedLog, table: str, columns: dict[str, str], rows: Iterable[object], scratch: Path) -> None:
+    with (path := scratch / f"{table}.jsonl").open("wb") as file:
+        file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+    query = f"CREATE TABLE {table} AS FROM read_json(?, format = 'newline_delimited', columns = ?)"
+    log.database.execute(query, [literal_path(path), columns])

@@ -1,0 +1,328 @@
+"""Groups of rows from users' own files, and from exports of a log."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import can_override
+from sidecar.core.labels import Vocabulary, label_key, text_of
+from sidecar.evaluation.evidence import cells, disputes
+from sidecar.evaluation.evidence.cases import (
+    NONE,
+    Example,
+    Group,
+    GroupId,
+    Ints,
+    JoinKeys,
+    Period,
+    dates_of,
+    is_repeated,
+)
+from sidecar.evaluation.evidence.extras import (
+    ID,
+    INPUT,
+    INPUT_START,
+    NOTHING,
+    SEGMENT,
+    TAGS,
+    Calls,
+    Spending,
+    Values,
+    Wanted,
+    values,
+)
+from sidecar.evaluation.evidence.file_rows import SPENDING, FileRows, read_file
+from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, read_answers
+from sidecar.evaluation.tables.columns import Rows, Shape
+from sidecar.evaluation.tables.read_summary import ReadSummary
+
+_ANSWER_ROLES = (
+    "own_answer",
+    "oracle_answer",
+    "truth",
+    "options",
+    "own_answer_json",
+    "oracle_answer_json",
+    "emitted_json",
+)
+
+
+def read_files(
+    paths: Sequence[Path],
+    shape: Shape,
+    scalar: str | None,
+    read_options: ReadOptions,
+    summary: ReadSummary,
+    *,
+    needs_score: bool,
+    period: Period = (None, None),
+    wanted: Wanted = NOTHING,
+) -> tuple[list[Group], str]:
+    """The groups, and the scalar to grade."""
+    files = []
+    for path in paths:
+        file, scalar = read_file(path, shape, scalar, wanted, read_options, summary, needs_score=needs_score)
+        files.append(file)
+    assert scalar
+    # A comparison has no use for times but to order repeats, which is no reason to refuse a file.
+    times = np.concatenate([_times(file.rows, period, are_needed=needs_score) for file in files])
+    stack = _Stack(files, times, read_options, summary)
+    kept = _within(period, without_duplicates([file.rows for file in files], summary), times, summary)
+    answered = [row for row in kept if stack.answered[row]]
+    failed = [row for row in kept if not stack.answered[row]]
+    summary.counts["failed"] += len(failed)
+
+    ids, codes = stack.group_ids()
+    pooled, grouped = GroupId.pooled(ids[code] for code in {codes[row] for row in answered}), defaultdict(list)
+    belongs = [pooled.get(id, id) for id in ids]
+    for row in answered:
+        grouped[belongs[codes[row]], stack.has_own_answer[row] or read_options.own_answer is not None].append(row)
+    requested = stack.names("requested_model")
+    groups = [stack.group(id, has_own, np.array(rows), wanted) for (id, has_own), rows in grouped.items()]
+    for group, rows in zip(groups, grouped.values(), strict=True):
+        its = [row for row in failed if group.id.was_asked(ids[codes[row]], requested[row], group.oracle_names)]
+        group.spending = Spending.of(stack.calls(rows), stack.calls(its))
+    return groups, scalar
+
+
+def _times(rows: Rows, period: Period, *, are_needed: bool) -> Ints:
+    try:
+        times = cells.times(rows)
+    except BadInput:
+        if are_needed:
+            raise
+        return np.full(len(rows), NONE)
+    if any(period) and "ts" not in rows.cells:
+        raise BadInput(f"{rows.path}: --since and --until need a column 'ts'; name it with --map ts=COLUMN")
+    # Leaving these out in silence could leave out just the rows that have no outcome.
+    if any(period) and len(undated := np.flatnonzero(times == NONE)):
+        advice = "Give it one, or leave such rows out with --where ts!="
+        raise rows.fault(int(undated[0]), f"there is no ts, which --since and --until need. {advice}")
+    return times
+
+
+def _within(period: Period, rows: list[int], times: Ints, summary: ReadSummary) -> list[int]:
+    if not any(period):
+        return rows
+    since, until = (at and round(at.timestamp() * 1e6) for at in period)
+    inside = [row for row in rows if (since is None or times[row] >= since) and (until is None or times[row] < until)]
+    if not inside:
+        raise BadInput("--since and --until leave no row of the files")
+    summary.counts["filtered"] += len(rows) - len(inside)
+    return inside
+
+
+def without_duplicates(files: Sequence[Rows], summary: ReadSummary) -> list[int]:
+    """Places in the files' rows, end to end. A row that stands twice under one id counts once."""
+    written = _joined(rows.column("id") for rows in files)
+    given = [text_of(cell).strip() for cell in written if cell is not None]
+    if len(set(given)) == len(given):
+        return list(range(len(written)))
+    ids = list(map(cells.name_in, written))
+    contents = chain.from_iterable(zip(*rows.cells.values(), strict=True) for rows in files)
+    first: dict[str | int, int] = {}
+    for row, (id, content) in enumerate(zip(ids, contents, strict=True)):
+        first.setdefault(repr(content) if id else row, row)
+    summary.counts["duplicate"] += len(ids) - len(first)
+    return list(first.values())
+
+
+class _Stack:
+    """The files' rows, end to end."""
+
+    def __init__(self, files: Sequence[FileRows], times: Ints, read_options: ReadOptions, summary: ReadSummary) -> None:
+        self._files, self._times, self._hints, self._intake = files, times, read_options, summary
+        self.answered = _joined(file.answered for file in files)
+        self.has_own_answer = _joined(
+            [
+                said is not False and "own_answer" in file.rows.cells
+                for said in cells.switches(file.rows, "has_own_answer")
+            ]
+            for file in files
+        )
+        self._cells = {
+            role: _joined(file.rows.column(role) for file in files) for role in (*_ANSWER_ROLES, "id", "input")
+        }
+        self._correct, self._assumed = (
+            _joined(cells.switches(file.rows, role) for file in files) for role in ("correct", "model_assumed")
+        )
+        self._numbers = _joined(file.rows.numbers for file in files)
+        self._keys, self._inputs, self._unidentified = map(
+            np.concatenate, zip(*(f.cases() for f in files), strict=True)
+        )
+        self._scores = {
+            name: np.concatenate([file.scores.get(name, np.full(len(file.rows), np.nan)) for file in files])
+            for name in dict.fromkeys(name for file in files for name in file.scores)
+        }
+        self._extras = {
+            name: _joined(file.extra(name) for file in files) for name in {n for file in files for n in file.extras}
+        }
+        self._names: dict[str, list[str | None]] = {}
+
+    def names(self, role: str) -> list[str | None]:
+        if role not in self._names:
+            self._names[role] = _joined(cells.names(file.rows, role) for file in self._files)
+        return self._names[role]
+
+    def group_ids(self) -> tuple[list[GroupId], list[int]]:
+        """The distinct ones, and each row's place among them."""
+        places: dict[tuple[str | None, ...], int] = {}
+        codes = [places.setdefault(id, len(places)) for id in zip(*map(self.names, GroupId._fields), strict=True)]
+        return list(map(GroupId._make, places)), codes
+
+    def calls(self, rows: list[int]) -> Iterator[Calls]:
+        if self._extras.keys().isdisjoint(SPENDING):
+            return
+        counts = (cells.read_each(self._extra(role, rows), cells.count_in) for role in SPENDING)
+        for (attempts, sent, received), n in Counter(zip(*counts, strict=True)).items():
+            yield Calls(n, n * (attempts or 0), n * (sent is not None), n * ((sent or 0) + (received or 0)))
+
+    def _extra(self, name: str, rows: list[int]) -> list[Any]:
+        return _picked(self._extras[name], rows) if name in self._extras else [None] * len(rows)
+
+    def _wanted(self, rows: list[int], wanted: Wanted) -> dict[str, Values]:
+        columns = {SEGMENT: self._extra(SEGMENT, rows)} if wanted.column else {}
+        if wanted.listing:
+            examples = list(map(self._example, rows))
+            columns[ID], columns[INPUT] = [each.id for each in examples], [each.input for each in examples]
+            columns[TAGS] = cells.read_each(self._extra(TAGS, rows), cells.tags_in)
+        return {name: values(column) for name, column in columns.items()}
+
+    def group(self, id: GroupId, has_own_answers: bool, places: Ints, wanted: Wanted) -> Group:
+        if (dated := self._times[places] != NONE).any():
+            # As a log's rows are. Those with no time come first, in the order of the file.
+            places = places[np.lexsort((self._inputs[places] * dated, self._keys[places] * dated, self._times[places]))]
+        rows: list[int] = places.tolist()
+
+        def named(role: str) -> list[str | None]:
+            return _picked(self.names(role), rows)
+
+        reasons = named("reason")
+        applied = [reason == "applied" for reason in reasons]
+        distinct, which = self._written(rows, applied)
+        answers = read_answers(distinct, which, self._hints)
+        labelled = answers.effect != NONE
+        for name, among in (("agreed", ~answers.is_override), ("disagreed", answers.is_override)):
+            self._intake.cover(name if has_own_answers else "answered", int(among.sum()), int((among & labelled).sum()))
+        can_fire = np.array([can_override(len(each.options or ())) for each in distinct])[which]
+        graders = {name: code for code, name in enumerate(dict.fromkeys(named("grader")))}
+        is_backfill = np.array([name is not None for name in named("backfill_of")])
+        oracle_names = frozenset(filter(None, named("requested_model")))
+        return Group(
+            id=id,
+            answers=answers,
+            has_own_answers=has_own_answers,
+            applied=np.array(applied),
+            scores={name: np.where(can_fire, scores[places], np.nan) for name, scores in self._scores.items()},
+            join_keys=lambda: self._roster(id, places, oracle_names),
+            keys=self._keys[places],
+            inputs=self._inputs[places],
+            unidentified=int(self._unidentified[places].sum()),
+            times=np.where(is_backfill, NONE, self._times[places]),
+            grader=np.array(list(map(graders.__getitem__, named("grader")))),
+            graders=list(graders),
+            examples=lambda positions: [self._example(rows[position]) for position in positions],
+            oracle_names=oracle_names,
+            host=max(filter(None, named("host")), default=None),
+            dates=dates_of(self._times[places], labelled),
+            assumed_models=sum(self._assumed[row] is True for row in rows),
+            extras=self._wanted(rows, wanted),
+        )
+
+    def _roster(self, id: GroupId, places: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+        (ids, codes), requested = self.group_ids(), self.names("requested_model")
+        unanswered = (row for row, is_answered in enumerate(self.answered) if not is_answered)
+        failed = [row for row in unanswered if id.was_asked(ids[codes[row]], requested[row], oracle_names)]
+        names = {
+            "key": np.where(self._unidentified, np.uint64(0), self._keys),
+            "input": self._inputs,
+            "id": np.concatenate([file.ids() for file in self._files]),
+            "place": np.arange(1, len(self.answered) + 1, dtype=np.uint64),
+        }
+        of_answered, of_failed = ({kind: each[rows] for kind, each in names.items()} for rows in (places, failed))
+        return JoinKeys(of_answered, of_failed, len(self.answered))
+
+    def _written(self, rows: list[int], applied: list[bool]) -> tuple[list[RawRow], Ints]:
+        columns = [_picked(self._cells[role], rows) for role in _ANSWER_ROLES]
+        self._settle_disputes(rows, *columns[:3])
+        columns += [[self._correct[row] for row in rows], applied, [self.has_own_answer[row] for row in rows]]
+        places: dict[Hashable, int] = {}
+        identities = (cells.identities(column) for column in columns[:-3] if column.count(None) < len(column))
+        which = np.array([places.setdefault(key, len(places)) for key in zip(*identities, *columns[-3:], strict=True)])
+        distinct = [[column[row] for column in columns] for row in np.unique(which, return_index=True)[1].tolist()]
+
+        # A file cannot list the options, so the oracle's first spelling of each answer stands for the others.
+        rename = Vocabulary((), spelling=self._hints.spelling).answer
+        spellings = {label_key(rename(said)): rename(said) for _, said, *_ in reversed(distinct)}
+        seen = Vocabulary(spellings.values(), are_all_known=False, spelling=self._hints.spelling)
+        try:
+            return [self._read(seen, *each) for each in distinct], which
+        except (ValueError, TypeError) as error:
+            raise BadInput(
+                f"{self._files[0].rows.path}: options or a _json column is not as exported: {error}"
+            ) from None
+
+    def _read(self, seen: Vocabulary, *row: Any) -> RawRow:
+        own_cell, said, truth, listed, own_json, said_json, emitted_json, correct, applied, has_own_answer = row
+        options = tuple(cells.json_in(listed) or ()) or None
+        vocabulary = Vocabulary(options, spelling=self._hints.spelling) if options else seen
+        if not has_own_answer:
+            own_cell = own_json = None
+            own = vocabulary.answer(self._hints.own_answer[0]) if self._hints.own_answer else None
+        elif said_json is None:
+            own = vocabulary.label(own_cell)
+        else:
+            own = cells.json_in(own_json)
+        said = vocabulary.answer(said) if said_json is None else cells.json_in(said_json)
+        emitted = (said if applied else own) if said_json is None else cells.json_in(emitted_json)
+        blank = own_cell if own is None and isinstance(own_cell, str) else None
+        return RawRow(own, said, options, truth, correct, emitted, blank)
+
+    def _settle_disputes(self, rows: list[int], own: list[Any], said: list[Any], truths: list[Any]) -> None:
+        """Rows about one case, with the same answers and scores and each from another grader, are one consult.
+
+        Where no grader is named they may as well be repeats, each with its own truth, until --conflicts says otherwise.
+        """
+        keys, inputs, graders = self._keys[rows], self._inputs[rows], self.names("grader")
+        consults = defaultdict(list)
+        for place in np.flatnonzero(is_repeated(keys ^ inputs)).tolist():
+            if cells.name_in(truths[place]) and not self.names("fingerprint")[row := rows[place]]:
+                answers = text_of(own[place]), text_of(said[place]), *(repr(s[row]) for s in self._scores.values())
+                consults[keys[place], inputs[place], *answers].append(place)
+
+        def are_votes(places: list[int]) -> bool:
+            named = {graders[rows[place]] for place in places}
+            return self._hints.conflicts != "latest" if named == {None} else len(named) == len(places)
+
+        shared = [places for places in consults.values() if len(places) > 1 and are_votes(places)]
+        judged = (
+            (self._name(rows[places[0]]), [disputes.judgement(truths[place], None) for place in places])
+            for places in shared
+        )
+        for places, standing in zip(
+            shared, disputes.settle(judged, self._hints.conflicts, self._intake.notes), strict=True
+        ):
+            truth = truths[places[standing]]
+            for place in places:
+                truths[place] = truth
+
+    def _name(self, row: int) -> str:
+        return self.names("key")[row] or self._example(row).id
+
+    def _example(self, row: int) -> Example:
+        input = self._cells["input"][row]
+        id = cells.name_in(self._cells["id"][row]) or f"line {self._numbers[row]}"
+        return Example(id, "" if input is None else text_of(input)[:INPUT_START])
+
+
+def _picked(column: list[Any], rows: list[int]) -> list[Any]:
+    return [column[row] for row in rows]
+
+
+def _joined(columns: Iterable[Sequence[Any]]) -> list[Any]:
+    return list(chain.from_iterable(columns))

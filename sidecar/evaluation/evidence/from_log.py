@@ -1,0 +1,229 @@
+"""Groups of rows from the log."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sidecar.core.answer import SCALARS
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import can_override
+from sidecar.core.tags import tag_in
+from sidecar.evaluation.evidence import cells
+from sidecar.evaluation.evidence.cases import NONE, Example, Group, GroupId, Ints, JoinKeys, Period, dates_of
+from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
+from sidecar.evaluation.evidence.log_join import WRITTEN, JoinedLog, written
+from sidecar.evaluation.evidence.meaning import ReadOptions, read_answers
+from sidecar.evaluation.tables.read_summary import ReadSummary
+from sidecar.evaluation.tables.shape import Condition
+
+_GROUP = ", ".join(GroupId._fields)
+_INPUT = "coalesce(try_cast('0x' || input_hash[8:23] AS UBIGINT), 0)"
+
+# Texts cross to Python as their hashes, and each distinct one is looked up once.
+_ROWS = f"""
+CREATE TABLE answered AS
+SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS part,
+       hash({WRITTEN}) AS written, hash(grader) AS grader, reason = 'applied' AS applied,
+       coalesce(md5_number_upper(coalesce(key, if(input_hash IS NULL, id, NULL))), 0) AS keys,
+       {_INPUT} AS inputs,
+       {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}
+FROM chosen_rows WHERE oracle_answer IS NOT NULL
+"""
+_KINDS = f"""
+SELECT hash({_GROUP}, has_own_answer), hash({WRITTEN}), hash(grader), grader, has_own_answer, reason, labelled,
+       requested_model, model_assumed, host, count(*), coalesce(sum(attempts), 0), count(input_tokens),
+       coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), {_GROUP}, {WRITTEN}
+FROM chosen_rows GROUP BY ALL ORDER BY ALL
+"""
+_ASKED = f"{_GROUP}, requested_model"
+_FAILURES = f"SELECT DISTINCT hash({_ASKED}), {_ASKED} FROM chosen_rows WHERE oracle_answer IS NULL"
+_NAMES = f"""
+SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
+       coalesce(md5_number_upper(key), 0) AS key, {_INPUT} AS input, md5_number_upper(id) AS id
+FROM chosen_rows ORDER BY row
+"""
+
+
+class _Kind(NamedTuple):
+    """Rows that are alike in all but their scores and what they are about, counted."""
+
+    part: int
+    written_hash: int
+    grader_hash: int
+    grader: str | None
+    has_own_answer: bool
+    reason: str
+    labelled: bool
+    requested_model: str | None
+    model_assumed: bool
+    host: str | None
+    rows: int
+    attempts: int
+    metered: int
+    tokens: int
+    id: GroupId
+    texts: tuple[str | None, ...]
+
+    @property
+    def calls(self) -> Calls:
+        return Calls(self.rows, self.attempts, self.metered, self.tokens)
+
+
+def read_log(
+    log: JoinedLog,
+    period: Period,
+    selection: Sequence[Condition],
+    wanted: Wanted,
+    read_options: ReadOptions,
+    summary: ReadSummary,
+) -> list[Group]:
+    """Drop-in consults that came with no own answer make groups of their own, unless the hints supply one."""
+    database = log.database
+    bounds = [f"epoch(ts) {sign} {at.timestamp()}" for sign, at in zip((">=", "<"), period, strict=True) if at]
+    bounds += [_selecting(log, condition, f"selected_{number}") for number, condition in enumerate(selection)]
+    database.execute(f"CREATE VIEW chosen_rows AS SELECT * FROM joined WHERE {' AND '.join(bounds) or 'true'}")
+    if selection and not log.count("chosen_rows"):
+        raise BadInput(f"--where {' and '.join(map(str, selection))} leaves no row of the log")
+    summary.counts.update(
+        torn=log.torn, duplicate=log.duplicates, unmatched=log.unmatched_outcomes(), outcomes=log.count("outcomes")
+    )
+    if bounds:
+        outside = log.count(f"consults WHERE NOT ({' AND '.join(bounds)})")
+        summary.counts.update(rows=outside, filtered=outside)
+    if summary.counts["unmatched"]:
+        summary.notes.append(
+            "An outcome is unmatched if its consult is not in these logs, if it needs `question` to say which of "
+            "several it means, or if it gives `correct` for a drop-in consult."
+        )
+
+    kinds, failed, named = [], [], len(_Kind._fields) - 2
+    for row in database.execute(_KINDS).fetchall():
+        id, texts = GroupId(*row[named : named + len(GroupId._fields)]), row[named + len(GroupId._fields) :]
+        kind = _Kind(*row[:named], id, texts)  # type: ignore[call-arg]
+        summary.counts["rows"] += kind.rows
+        summary.cover(kind.reason, kind.rows, kind.rows * kind.labelled)
+        if written(texts).oracle_answer is None:
+            summary.counts["failed"] += kind.rows
+            failed.append(kind)
+        else:
+            kinds.append(kind)
+
+    database.execute(_ROWS)
+    pooled, grouped = GroupId.pooled(kind.id for kind in kinds), defaultdict(list)
+    for kind in kinds:
+        grouped[pooled[kind.id], kind.has_own_answer or read_options.own_answer is not None].append(kind)
+    ordered = sorted(grouped.items(), key=lambda entry: [name or "" for name in entry[0][0]])
+    extras = _extras(log, wanted)
+    return [_group(log, id, has_own, members, failed, extras, read_options) for (id, has_own), members in ordered]
+
+
+def _selecting(log: JoinedLog, condition: Condition, table: str) -> str:
+    """SQL for the rows that it keeps. Each distinct value is put to the condition itself, as a file's cells are."""
+    found = "oracle_answer"
+    if tag := tag_in(condition.column):
+        pointer = "/" + tag.replace("~", "~0").replace("/", "~1").replace("'", "''")
+        found = f"json_extract(tags, '{pointer}')::VARCHAR"
+    found = f"coalesce({found}, 'null')"
+    texts = [text for (text,) in log.database.execute(f"SELECT DISTINCT {found} FROM consults").fetchall()]
+    if tag and texts == ["null"]:
+        raise BadInput(f"--where {condition}: no consult in the log has that tag")
+    # Few values are equal to the one named, however many there are.
+    equal = [text for text in texts if condition.holds(json.loads(text)) != condition.negated]
+    log.database.execute(f"CREATE TABLE {table} AS SELECT unnest(?::VARCHAR[]) AS text", [equal])
+    return f"{found} {'NOT ' * condition.negated}IN (FROM {table})"
+
+
+class _Extras(NamedTuple):
+    #: In order.
+    rows: Ints
+    columns: dict[str, Values]
+
+    def of(self, rows: Ints) -> dict[str, Values]:
+        return {name: column[np.searchsorted(self.rows, rows)] for name, column in self.columns.items()}
+
+
+def _extras(log: JoinedLog, wanted: Wanted) -> _Extras:
+    if not (wanted.tag or wanted.listing):
+        return _Extras(np.empty(0, dtype=np.int64), {})
+    listed = f", id AS {ID}, coalesce(input, '') AS {INPUT}" * wanted.listing
+    query = f"SELECT row, coalesce(tags, 'null') AS tags {listed} FROM consults SEMI JOIN answered USING (row)"
+    columns: dict[str, Any] = log.database.execute(f"{query} ORDER BY row").fetchnumpy()
+    columns[TAGS] = values(cells.read_each(columns[TAGS].tolist(), json.loads))
+    if wanted.tag:
+        columns[SEGMENT] = values([tag_of(tags, wanted.tag) for tags in columns[TAGS]])
+    return _Extras(columns.pop("row"), columns)
+
+
+def _group(
+    log: JoinedLog,
+    id: GroupId,
+    has_own_answers: bool,
+    kinds: list[_Kind],
+    failed: list[_Kind],
+    extras: _Extras,
+    read_options: ReadOptions,
+) -> Group:
+    query = "FROM answered WHERE part IN (SELECT unnest(?::UBIGINT[])) ORDER BY ts, keys, inputs, written"
+    fetched = log.database.execute(f"SELECT * EXCLUDE part {query}", [list({kind.part for kind in kinds})])
+    columns = {name: np.asarray(column) for name, column in fetched.fetchnumpy().items()}
+
+    by_hash = {kind.written_hash: kind for kind in kinds}
+    hashes, which = np.unique(columns.pop("written"), return_inverse=True)
+    distinct = [
+        written(kind.texts)._replace(own_answer=read_options.own_answer[0])
+        if read_options.own_answer and not kind.has_own_answer
+        else written(kind.texts)
+        for kind in map(by_hash.__getitem__, hashes.tolist())
+    ]
+    answers = read_answers(distinct, which, read_options)
+    can_fire = np.array([can_override(len(each.options or ())) for each in distinct])[which]
+    graders = {kind.grader_hash: kind.grader for kind in kinds}
+    hashes, grader = np.unique(columns.pop("grader"), return_inverse=True)
+    rows, oracle_names = columns["row"], frozenset(kind.requested_model for kind in kinds if kind.requested_model)
+
+    def examples(positions: Sequence[int]) -> list[Example]:
+        wanted = rows[list(positions)].tolist()
+        query = (
+            "SELECT row, id, coalesce(input, '') FROM flat SEMI JOIN (SELECT unnest(?::BIGINT[]) AS row) USING (row)"
+        )
+        found = {row: Example(*rest) for row, *rest in log.database.execute(query, [wanted]).fetchall()}
+        return [found[row] for row in wanted]
+
+    return Group(
+        id=id,
+        answers=answers,
+        has_own_answers=has_own_answers,
+        applied=columns["applied"],
+        scores={scalar: np.where(can_fire, columns.pop(scalar), np.nan) for scalar in SCALARS},
+        keys=columns["keys"],
+        inputs=columns["inputs"],
+        times=np.where(columns["is_backfill"], NONE, columns["ts"]),
+        grader=grader,
+        graders=[graders[hashed] for hashed in hashes.tolist()],
+        examples=examples,
+        join_keys=lambda: _roster(log, id, rows, oracle_names),
+        oracle_names=oracle_names,
+        host=max((kind.host for kind in kinds if kind.host), default=None),
+        dates=dates_of(columns["ts"], answers.effect != NONE),
+        assumed_models=sum(kind.rows for kind in kinds if kind.model_assumed),
+        extras=extras.of(rows),
+        spending=Spending.of(
+            (kind.calls for kind in kinds),
+            (kind.calls for kind in failed if id.was_asked(kind.id, kind.requested_model, oracle_names)),
+        ),
+    )
+
+
+def _roster(log: JoinedLog, id: GroupId, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+    failures = [
+        hashed
+        for hashed, *failed, requested_model in log.database.execute(_FAILURES).fetchall()
+        if id.was_asked(GroupId(*failed), requested_model, oracle_names)
+    ]
+    names = {name: np.asarray(column) for name, column in log.database.execute(_NAMES).fetchnumpy().items()}
+    chosen = np.searchsorted(names.pop("row"), rows), np.isin(names.pop("failure"), np.array(failures, np.uint64))
+    of_answered, of_failed = ({kind: each[among] for kind, each in names.items()} for among in chosen)
+    return JoinKeys(of_answered, of_failed)

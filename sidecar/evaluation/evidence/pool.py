@@ -1,0 +1,53 @@
+"""A plan's pool among a group's rows: overrides, one a case, in an order that no label has touched."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sidecar.core.plan import Plan
+from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case, key_hash
+
+
+def plan_for(group: Group, plans: Sequence[Plan]) -> Plan | None:
+    """The newest. One from before a withdrawal has served its purpose, and a fixture has none."""
+    if group.join_keys is None:
+        return None
+    id, since = group.id, group.probation.since
+    for plan in reversed(plans):
+        is_same_question = (plan.oracle, plan.decision, plan.fingerprint) == (id.oracle, id.decision, id.fingerprint)
+        is_same_pair = (plan.model, plan.own_version) == (id.model, id.own_version)
+        if is_same_question and is_same_pair and plan.endpoint in (None, id.endpoint):
+            return plan if since is None or plan.ts > since else None
+    return None
+
+
+def with_plan(group: Group, plan: Plan) -> Group:
+    """Consults that are not here, through expiry or a filter, are passed over. What is left is as random."""
+    assert group.join_keys
+    ids, wanted = group.join_keys().answered["id"], np.fromiter(map(key_hash, plan.pool), np.uint64)
+    order = np.argsort(ids, kind="stable")
+    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    places = np.flatnonzero((ids[rows] == wanted) & group.answers.is_override[rows])
+    # Two reviewers may each have added the same case.
+    places = places[first_of_each_case(group.keys[rows[places]], group.inputs[rows[places]])]
+    blocks = np.full(len(group), NONE)
+    blocks[rows[places]] = np.searchsorted(plan.block_ends, places, side="right")
+    return replace(group, plan=plan, pool=rows[places], blocks=blocks, is_reviewed=True)
+
+
+def with_block(group: Group, block: Ints) -> Group:
+    """With these rows at the end of its pool."""
+    blocks = np.full(len(group), NONE) if group.blocks is None else group.blocks.copy()
+    blocks[block] = blocks.max() + 1
+    return replace(group, pool=block if group.pool is None else np.concatenate([group.pool, block]), blocks=blocks)
+
+
+def next_block(group: Group, overrides: Ints, pool: Ints, seed: str) -> Ints:
+    """Those of the overrides whose case is not in the pool yet, shuffled."""
+    rows = np.concatenate([pool, np.setdiff1d(overrides, pool)])
+    rows = rows[len(pool) :][first_of_each_case(group.keys[rows], group.inputs[rows])[len(pool) :]]
+    cases = zip(group.keys[rows].tolist(), group.inputs[rows].tolist(), strict=True)
+    places = [hashlib.sha256(f"{seed}\n{key:016x}{input:016x}".encode()).digest() for key, input in cases]
+    return rows[sorted(range(len(rows)), key=places.__getitem__)]

@@ -1,0 +1,241 @@
+"""From what the command line names to groups of rows: logs, users' files, or both."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from sidecar.config.settings import DecisionSettings, OracleSettings
+from sidecar.core.answer import SCALARS
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import text_of
+from sidecar.core.tags import tag_in
+from sidecar.core.text import printable
+from sidecar.core.withdrawal import Withdrawals
+from sidecar.evaluation.evidence.cases import Group, GroupId
+from sidecar.evaluation.evidence.extras import ANSWERS, NOTHING, Spending, Wanted
+from sidecar.evaluation.evidence.fixture import ABOUT, Fixture
+from sidecar.evaluation.evidence.from_files import read_files
+from sidecar.evaluation.evidence.from_fixture import read_fixture
+from sidecar.evaluation.evidence.from_log import read_log
+from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, joined_log
+from sidecar.evaluation.evidence.meaning import ReadOptions
+from sidecar.evaluation.evidence.pool import plan_for, with_plan
+from sidecar.evaluation.evidence.selection import ORACLE_ANSWER, selection_in
+from sidecar.evaluation.tables.columns import Condition, Shape
+from sidecar.evaluation.tables.read_summary import ReadSummary
+from sidecar.store import segments
+from sidecar.store.objects import places_below
+from sidecar.store.plans import PlanStore
+from sidecar.store.withdrawals import WithdrawalStore
+
+_RECORD = re.compile(rb'(^|\n)(\xef\xbb\xbf)?\{"v": ?\d+, ?"type": ?"(consult|outcome|probe)"')
+
+
+@dataclass(frozen=True)
+class Query:
+    shape: Shape = field(default_factory=Shape)
+    scalar: str | None = None
+    #: Picks a model among several, and names the one that rows leave unsaid.
+    model: str | None = None
+    decision: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    read_options: ReadOptions = field(default_factory=ReadOptions)
+    #: False for a comparison, which needs neither an own answer nor a score.
+    is_for_a_gate: bool = True
+    #: Logs that may hold withdrawals and plans, beside the sources themselves.
+    other_logs: tuple[str, ...] = ()
+    #: Keep the rows from before a withdrawal, to look into it. They never ship.
+    with_withdrawn: bool = False
+    #: Take the outcomes as they are, even if a review chose which there are.
+    without_plan: bool = False
+    wanted: Wanted = NOTHING
+
+
+@dataclass(frozen=True)
+class Source:
+    groups: list[Group]
+    scalar: str
+    summary: ReadSummary
+    #: The log's segments, if a log was read.
+    segments: Sequence[Path]
+
+    def only_group(self, needed_for: str, flag: str = "--where") -> Group:
+        if not self.groups:
+            raise BadInput(f"{needed_for} found no row with an oracle answer")
+        if len(self.groups) > 1:
+            listed = "".join(f"\n  {group.id} ({group.labelled_rows:,} rows with an outcome)" for group in self.groups)
+            raise BadInput(f"{needed_for} needs exactly one group; pick one with {flag} NAME=VALUE:{listed}")
+        return self.groups[0]
+
+    def asked_now(self, decision: DecisionSettings, oracle: OracleSettings) -> list[Group]:
+        """The groups whose consults asked what the settings would ask now."""
+        groups = [
+            group
+            for group in self.groups
+            if (group.id.oracle, group.id.fingerprint) == (oracle.name, decision.fingerprints[oracle.name])
+            and group.id.decision == decision.name
+            and (oracle.model is None or oracle.model in (group.id.model, *group.oracle_names))
+            and group.id.endpoint in (None, oracle.endpoint())
+        ]
+        if gate := decision.gates.get(oracle.name):
+            same_version = [g for g in groups if not gate.measured or g.id.own_version == gate.own_version]
+            return [group for group in same_version if group.id.model in gate.models] or groups
+        return groups
+
+
+def is_fixture(source: str) -> bool:
+    return not source.startswith("s3://") and (Path(source) / ABOUT).is_file()
+
+
+def is_log(source: str) -> bool:
+    """An address, a directory, a segment, or what `sidecar log --json` printed; not a user's own file."""
+    path = Path(source)
+    if is_fixture(source):
+        return False
+    if source.startswith("s3://") or not path.is_file() or segments.is_own(path):
+        return True
+    with segments.open_segment(path) as file:
+        try:
+            return bool(_RECORD.search(file.read(2**16)))
+        except segments.DAMAGE:
+            return False
+
+
+def require_logs(sources: Sequence[str]) -> None:
+    if files := [source for source in sources if not is_log(source)]:
+        raise BadInput(f"{files[0]} is not a log; `sidecar backfill` turns a file of rows into one")
+
+
+@contextmanager
+def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
+    logs = [source for source in sources if is_log(source)]
+    files = [Path(source) for source in dict.fromkeys(sources) if source not in logs and not is_fixture(source)]
+    groups: list[Group] = []
+    summary, scalar, paths = ReadSummary(), query.scalar, []
+    period, selection = (query.since, query.until), selection_in(query.shape)
+    if not files and query.wanted.column and not query.wanted.tag:
+        raise BadInput(f"--by {query.wanted.by}: on a log or a fixture it takes tags.NAME, {', '.join(ANSWERS)}")
+    with ExitStack() as stack:
+        if files:
+            groups, scalar = read_files(
+                files,
+                query.shape,
+                scalar,
+                query.read_options,
+                summary,
+                needs_score=query.is_for_a_gate,
+                period=period,
+                wanted=query.wanted,
+            )
+            _name_the_model(groups, query.model, summary)
+            if query.is_for_a_gate:
+                _refuse_one_sided_scores(groups, scalar)
+        for fixture in filter(is_fixture, dict.fromkeys(sources)):
+            if any(period) or query.shape.where:
+                raise BadInput("a fixture is one group, and keeps no times, so it takes no --since, --until or --where")
+            groups += read_fixture(Fixture.read(Path(fixture)), query.wanted, query.read_options, summary)
+        if logs:
+            paths = stack.enter_context(segments.gathered(logs))
+            _check_for_logs(query, scalar, bool(files), logs, paths)
+            graders = [(c.value, c.negated) for c in query.shape.where if c.column == "grader"]
+            log = stack.enter_context(joined_log(paths, query.read_options, graders=graders, detail=_detail(query)))
+            summary.notes += log.notes
+            logged = read_log(log, period, selection, query.wanted, query.read_options, summary)
+            groups += _choose(logged, [c for c in query.shape.where if c.column in GroupId._fields], summary)
+        for group in groups:
+            group.id = group.id._replace(model=group.id.model or query.model)
+            group.selection = selection
+            # A gate needs the calls that gave the other answers too.
+            if any(condition.column == ORACLE_ANSWER for condition in selection):
+                group.spending = Spending()
+        wanted = [Condition("model", query.model)] if query.model else []
+        if query.decision and (logs or any(group.id.decision for group in groups)):
+            wanted.append(Condition("decision", query.decision))
+        groups = _choose(groups, wanted, summary)
+        if any(group.has_own_answers for group in groups):
+            if left_out := sum(len(group) for group in groups if not group.has_own_answers):
+                summary.counts["no_own_answer"] += left_out
+            groups = [group for group in groups if group.has_own_answers]
+        places = [*places_below(logs), *query.other_logs]
+        if query.is_for_a_gate:
+            withdrawals = WithdrawalStore.read_from(places).known
+            groups = [_on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]
+        plans = [] if query.without_plan else PlanStore(places).read()
+        groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]
+        summary.counts["unlabelled"] += sum(len(group) - group.labelled_rows for group in groups)
+        yield Source(groups, scalar or SCALARS[0], summary, paths)
+
+
+def _detail(query: Query) -> Detail:
+    reads_tags = query.wanted.tag or any(tag_in(condition.column) for condition in query.shape.where)
+    return FOR_LISTING if query.wanted.listing else WITH_TAGS if reads_tags else FOR_GRADING
+
+
+def _on_probation(group: Group, withdrawals: Withdrawals, keeps_all: bool, summary: ReadSummary) -> Group:
+    """Good rows from before the harm would outweigh it, so a new gate is earned on later traffic alone."""
+    id = group.id
+    group.probation = withdrawals.probation(id.decision, id.oracle, id.model, id.fingerprint)
+    if group.probation.since is None:
+        return group
+    later = group.rows_on_probation
+    if keeps_all or not group.labelled[later].any():
+        group.has_withdrawn_rows = len(later) < len(group)
+        return group
+    summary.counts["filtered"] += len(group) - len(later)
+    return group.take(later)
+
+
+def _name_the_model(groups: list[Group], model: str | None, summary: ReadSummary) -> None:
+    """A file that names one model, perhaps by an alias, may be told which it really was."""
+    named = {group.id.model for group in groups} - {None}
+    if model and len(named) == 1 and model not in named:
+        summary.notes.append(f"The rows name the model {named.pop()!r}; --model says that it was {model!r}.")
+        for group in groups:
+            group.id = group.id._replace(model=model)
+
+
+def _refuse_one_sided_scores(groups: list[Group], scalar: str) -> None:
+    for group in groups:
+        if (favoured := group.class_scored_alone(scalar)) is not None:
+            name = printable(text_of(group.label(favoured)), 40)
+            raise BadInput(
+                f"{scalar} is high for the answer {name!r} and low for the other, so it is the "
+                "probability of one class "
+                f"and not the score of the answer given. Use --probability-of {name}=COLUMN"
+            )
+
+
+def _check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: list[str], paths: list[Path]) -> None:
+    if not paths:
+        raise BadInput(f"there is no log segment in {', '.join(logs)}")
+    if scalar not in (None, *SCALARS):
+        raise BadInput(f"--scalar must be one of {', '.join(SCALARS)} for a log, not {scalar!r}")
+    if not with_files and (query.shape.mapping or query.shape.join):
+        raise BadInput("--map and --join are for files. To give a log its truths, use `sidecar outcomes FILE`")
+    if not with_files and query.read_options.probability_of:
+        raise BadInput("--probability-of is for files; a log holds the oracle's answer and its scores")
+    known = (*GroupId._fields, "grader", ORACLE_ANSWER)
+    unknown = [c.column for c in query.shape.where if c.column not in known and not tag_in(c.column)]
+    if unknown and not with_files:
+        raise BadInput(f"--where {unknown[0]}: on a log it takes tags.NAME, {', '.join(known)}")
+
+
+def _choose(groups: list[Group], conditions: Sequence[Condition], summary: ReadSummary) -> list[Group]:
+    def holds(condition: Condition, id: GroupId) -> bool:
+        value = getattr(id, condition.column)
+        # Reports show only the start of a fingerprint.
+        return condition.holds(value and value[: len(condition.value)] if condition.column == "fingerprint" else value)
+
+    chosen = []
+    for group in groups:
+        if all(holds(condition, group.id) for condition in conditions):
+            chosen.append(group)
+        else:
+            summary.counts["filtered"] += len(group)
+    if groups and not chosen:
+        raise BadInput("no group is left after filtering; there are:" + "".join(f"\n  {group.id}" for group in groups))
+    return chosen

@@ -1,0 +1,191 @@
+"""Two models or wordings, paired on the same cases."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
+from sidecar.core.intervals import paired_difference
+from sidecar.core.labels import Vocabulary, label_key, text_of
+from sidecar.evaluation.evidence.cases import NONE, Flags, Group, Ints, JoinKeys, Names
+from sidecar.evaluation.grading import statistics
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import Rule
+
+
+class Pairs(NamedTuple):
+    a: Ints
+    b: Ints
+    #: The kinds of name that paired any.
+    by: list[str]
+
+
+def with_places(a: JoinKeys, b: JoinKeys) -> tuple[JoinKeys, JoinKeys]:
+    """Places are kept only if a side has nothing else, since two files need not be in one order."""
+    is_named = [any(names.any() for kind, names in side.answered.items() if kind != "place") for side in (a, b)]
+    if all(is_named) or not ("place" in a.answered and "place" in b.answered):
+        return _without_places(a), _without_places(b)
+    if a.rows_read != b.rows_read:
+        raise BadInput(
+            f"the sides share no key, input or id, so they can only pair by place, but A has {a.rows_read:,} rows "
+            f"and B has {b.rows_read:,}; name a column that both have with --map id=COLUMN"
+        )
+    return a, b
+
+
+def pair(a: Names, among_a: Flags, b: Names, among_b: Flags) -> Pairs:
+    """By key, then what is left by input, then by id, then by place."""
+    free_a, free_b = among_a.copy(), among_b.copy()
+    found_a, found_b, by = [], [], []
+    for kind in (kind for kind in ("key", "input", "id", "place") if kind in a and kind in b):
+        rows_a, rows_b = np.flatnonzero(free_a & (a[kind] != 0)), np.flatnonzero(free_b & (b[kind] != 0))
+        _, in_a, in_b = np.intersect1d(a[kind][rows_a], b[kind][rows_b], return_indices=True)
+        rows_a, rows_b = rows_a[in_a], rows_b[in_b]
+        # An id may be no more than a row's number, so it cannot join what keys or inputs tell apart.
+        for stronger in ("key", "input") if kind == "id" else ():
+            one_lacks_it = (a[stronger][rows_a] == 0) | (b[stronger][rows_b] == 0)
+            rows_a, rows_b = rows_a[one_lacks_it], rows_b[one_lacks_it]
+        free_a[rows_a], free_b[rows_b] = False, False
+        found_a.append(rows_a)
+        found_b.append(rows_b)
+        by += [kind] if len(rows_a) else []
+    return Pairs(np.concatenate(found_a), np.concatenate(found_b), by)
+
+
+def _without_places(join_keys: JoinKeys) -> JoinKeys:
+    answered, failed = (
+        {k: v for k, v in names.items() if k != "place"} for names in (join_keys.answered, join_keys.failed)
+    )
+    return JoinKeys(answered, failed)
+
+
+_FAILURES_NAMED = 5
+
+
+class Side(msgspec.Struct):
+    group: dict[str, str | None]
+    #: Cases that have an outcome here, and no answer on the other side.
+    unpaired: int
+    #: Cases that only the other side answered though this one was asked, and that side's ids for the first few.
+    failed: int
+    failed_ids: list[str]
+    right: int
+    accuracy: float | None
+    #: What the gate would do to the paired rows: fixed, broken and overrides.
+    gate: dict[str, int] | None
+
+
+class Comparison(msgspec.Struct):
+    pairs: int
+    #: Of key, input, id and place, those that paired any case.
+    paired_by: list[str]
+    #: Cases that are left out because the two sides give different truths, or because one gives none.
+    truth_differs: int
+    no_truth: int
+    answers_changed: int
+    only_a_right: int
+    only_b_right: int
+    mcnemar_p: float
+    #: B's accuracy less A's, as a 95% interval. None if there are no pairs.
+    difference: tuple[float, float] | None
+    a: Side
+    b: Side
+    gate: dict[str, Any] | None
+    #: Pairs for which the application would get another answer under the gate.
+    emitted_changed: int | None
+
+    @property
+    def is_clear(self) -> bool:
+        return self.mcnemar_p < statistics.SIGNIFICANT
+
+    @property
+    def b_is_worse(self) -> bool:
+        return self.is_clear and self.only_a_right > self.only_b_right
+
+
+def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
+    """Each case counts once, by its first row on each side."""
+    if a.is_reviewed or b.is_reviewed:
+        raise BadInput(
+            "a review chose which of these rows have an outcome, and took only one side's overrides, so they cannot "
+            "compare two. Label a random sample; if the log holds one, give --no-plan"
+        )
+    gate = gate if a.has_own_answers and b.has_own_answers else None
+    roster_a, roster_b = with_places(_roster(a), _roster(b))
+    matched_a, matched_b, paired_by = pair(roster_a.answered, a.is_new, roster_b.answered, b.is_new)
+    codes_a, codes_b = _shared_codes(a, b)
+    truth_a, truth_b = codes_a[a.answers.truth[matched_a]], codes_b[b.answers.truth[matched_b]]
+    known = (truth_a != NONE) & (truth_b != NONE)
+    usable = known & (truth_a == truth_b)
+    rows_a, rows_b = matched_a[usable], matched_b[usable]
+
+    alone_a, alone_b = _alone(a, matched_a), _alone(b, matched_b)
+    side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(roster_a, b, roster_b, alone_b))
+    side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(roster_b, a, roster_a, alone_a))
+    said_a, said_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
+    only_a, only_b = (int(((x == truth) & (y != truth)).sum()) for x, y in ((said_a, said_b), (said_b, said_a)))
+    return Comparison(
+        pairs=len(rows_a),
+        paired_by=paired_by,
+        truth_differs=int((known & ~usable).sum()),
+        no_truth=int((~known).sum()),
+        answers_changed=int((said_a != said_b).sum()),
+        only_a_right=only_a,
+        only_b_right=only_b,
+        mcnemar_p=statistics.mcnemar(only_a, only_b),
+        difference=paired_difference(only_b, only_a, len(rows_a)) if len(rows_a) else None,
+        a=side_a,
+        b=side_b,
+        gate=gate.rule if gate else None,
+        emitted_changed=int((codes_a[emitted_a] != codes_b[emitted_b]).sum()) if gate else None,
+    )
+
+
+def _roster(group: Group) -> JoinKeys:
+    if group.join_keys:
+        return group.join_keys()
+    names = {"key": group.keys, "input": group.inputs}
+    return JoinKeys(names, {kind: each[:0] for kind, each in names.items()})
+
+
+def _alone(group: Group, matched: Ints) -> Flags:
+    alone = group.is_new.copy()
+    alone[matched] = False
+    return alone
+
+
+def _failures(join_keys: JoinKeys, other: Group, others_roster: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
+    """Of the other side's cases that have no partner, those that this side failed to answer."""
+    every = np.ones(len(join_keys.failed["key"]), dtype=bool)
+    rows = np.sort(pair(others_roster.answered, alone, join_keys.failed, every).a)
+    return len(rows), [example.id for example in other.examples(rows[:_FAILURES_NAMED].tolist())]
+
+
+def _shared_codes(a: Group, b: Group) -> tuple[Ints, Ints]:
+    """B's labels are read as spellings of A's. The last place is for NONE."""
+    of_a = Vocabulary(a.answers.labels, are_all_known=False)
+    codes: dict[object, int] = {}
+
+    def code(label: object) -> int:
+        meant = of_a.answer(label)
+        return codes.setdefault((text_of(meant),) if of_a.offers(meant) else label_key(meant), len(codes))
+
+    return np.array([*map(code, a.answers.labels), NONE]), np.array([*map(code, b.answers.labels), NONE])
+
+
+def _side(
+    group: Group, rows: Ints, alone: Flags, gate: Gate | None, failures: tuple[int, list[str]]
+) -> tuple[Side, Ints]:
+    grading, fired, emitted = Grading(group, Rule()), None, group.answers.own.astype(np.int64)
+    if gate:
+        scores = np.full(len(group), np.nan)
+        scores[rows] = group.scores.get(gate.scalar, scores)[rows]
+        paired = Grading(replace(group, scores={gate.scalar: scores}), Rule(gate.scalar))
+        fired = {name: getattr(paired.on_rows(gate), name) for name in ("fixed", "broken", "overrides")}
+        emitted[paired.firing(gate)] = group.answers.oracle[paired.firing(gate)]
+    right, unpaired = int(grading.oracle_right[rows].sum()), int((alone & group.labelled).sum())
+    accuracy = right / len(rows) if len(rows) else None
+    return Side(group.id._asdict(), unpaired, *failures, right, accuracy, fired), emitted[rows]

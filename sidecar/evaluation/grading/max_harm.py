@@ -1,0 +1,142 @@
+"""`--max-harm`: a threshold whose share of harm is shown to be under what the user accepts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidecar.core import guard
+from sidecar.core.effect import Effect
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
+from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.grading import selection, statistics
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.ruling import Cause, Ruling
+
+
+class Run(NamedTuple):
+    """The stretch at the end of the overrides that speaks most against them."""
+
+    log_evidence: float
+    start: int
+
+    @property
+    def is_alarming(self) -> bool:
+        return guard.is_alarming(self.log_evidence)
+
+
+def last_run(effects: NDArray[np.int8], share: float) -> Run:
+    """Where S ends."""
+    if not len(effects):
+        return Run(0.0, 0)
+    # The last place is for NONE.
+    steps = np.array([guard.step(effect, share) for effect in (*Effect, None)])
+    from_the_end = np.cumsum(steps[effects][::-1])
+    best = int(from_the_end.argmax())
+    return Run(float(from_the_end[best]), len(effects) - 1 - best)
+
+
+#: What to aim for when the overrides so far point nowhere.
+_A_USEFUL_SAMPLE = 30
+#: After this many, the chance that the next one outscores them all is under 5%.
+_CASES_TO_WAIT = 20
+
+
+def rule_on(grading: Grading) -> Ruling:
+    passing = wanted_among(grading, {named: gate for named, gate in grading.tested.items() if holds(grading, gate)})
+    if not passing:
+        return _not_passing(grading)
+    ranked = sorted(passing, key=lambda named: (grading.saving(grading.counted(passing[named])), named), reverse=True)
+    best, *others = map(passing.__getitem__, ranked)
+
+    assumes = not holds(grading, best, unlabelled_harm=True)
+    if assumes and (refusal := selection.refusal(grading, best)):
+        certain = next((gate for gate in others if holds(grading, gate, unlabelled_harm=True)), None)
+        if certain is None:
+            return refusal
+        best, assumes = certain, False
+    return recent_harm(grading, best) or Ruling(Cause.UNDER_MAX_HARM, best, assumes_missing_at_random=assumes)
+
+
+def wanted_among(grading: Grading, passing: dict[float, Gate]) -> dict[float, Gate]:
+    if (wanted := grading.rule.threshold) is None or not passing:
+        return passing
+    if wanted not in passing:
+        raise BadInput(f"--threshold {wanted:g} does not pass; these do: {', '.join(f'{t:g}' for t in passing)}")
+    return {wanted: passing[wanted]}
+
+
+def would_ship(grading: Grading, gate: Gate) -> bool:
+    """For another reading of the rows behind a gate that ships."""
+    is_certain = holds(grading, gate, unlabelled_harm=True)
+    is_shown = is_certain or (holds(grading, gate) and not selection.refusal(grading, gate))
+    return is_shown and not recent_harm(grading, gate)
+
+
+def holds(grading: Grading, gate: Gate, *, unlabelled_harm: bool = False) -> bool:
+    """The test counts each case once. But the application meets every repeat, so those must be under the share too."""
+    share, traffic = grading.harm_limit, grading.on_traffic(gate)
+    harm = traffic.broken + traffic.unlabelled * unlabelled_harm
+    is_under = passes(grading, gate, unlabelled_harm) and harm < share * (harm + traffic.fixed)
+    # Where both answers are wrong, an override can still swap a cheap mistake for a dear one.
+    return is_under and grading.saving(grading.counted(gate)) > 0
+
+
+def passes(grading: Grading, gate: Gate, unlabelled_harm: bool = False) -> bool:
+    cases = grading.on_cases(gate)
+    harm = cases.broken + cases.unlabelled * unlabelled_harm
+    return bool(statistics.passes(harm, cases.fixed, grading.harm_limit, grading.bar))
+
+
+def recent_harm(grading: Grading, gate: Gate) -> Ruling | None:
+    group, rows = grading.group, grading.firing(gate)
+    rows = group.newest_of_each_case(rows[group.times[rows] != NONE])
+    # Outcomes that are still to come could put the second right, since bad news comes first.
+    for cause, among in ((Cause.TURNED_HARMFUL, rows), (Cause.NEWEST_LOOK_HARMFUL, rows[group.labelled[rows]])):
+        if (run := last_run(grading.effects[among], grading.harm_limit)).is_alarming:
+            return Ruling(cause, gate, since_row=int(among[run.start]))
+    return None
+
+
+def _not_passing(grading: Grading) -> Ruling:
+    share, gates = grading.harm_limit, list(grading.tested.values())
+    counted = {gate: grading.on_cases(gate) for gate in gates}
+    fired = {gate: cases for gate, cases in counted.items() if cases.fixed + cases.broken}
+
+    if is_too_harmful([(cases.fixed + cases.unlabelled, cases.broken) for cases in counted.values()], share):
+        return Ruling(Cause.TOO_HARMFUL)
+    if refusal := passing_only_by_cases(grading, gates):
+        return refusal
+    if grading.on_traffic(gates[0]).unlabelled and (refusal := selection.refusal(grading, gates[0])):
+        return refusal
+    if is_too_harmful([(cases.fixed, cases.broken) for cases in counted.values()], share):
+        return Ruling(Cause.TOO_HARMFUL)
+
+    needs = {g: statistics.growth_needed(cases.broken, cases.fixed, share, grading.bar) for g, cases in fired.items()}
+    growth = {gate: factor for gate, factor in needs.items() if factor}
+    nearest = min(reversed(growth), key=growth.__getitem__, default=None)
+    graded = max((cases.fixed + cases.broken for cases in fired.values()), default=1)
+    factor = max(_A_USEFUL_SAMPLE / graded, 2) if nearest is None else growth[nearest]
+    more = max(math.ceil(int((grading.group.is_new & grading.group.labelled).sum()) * (factor - 1)), 1)
+    return Ruling(Cause.TOO_FEW, nearest, more_rows=round(more, 2 - len(str(more))))
+
+
+def passing_only_by_cases(grading: Grading, gates: list[Gate]) -> Ruling | None:
+    """Why a threshold that passes the test does not hold all the same."""
+    if (gate := next((gate for gate in reversed(gates) if passes(grading, gate)), None)) is None:
+        return None
+    return Ruling(Cause.REPEATS_HARMED if grading.saving(grading.counted(gate)) > 0 else Cause.SAVES_NOTHING, gate)
+
+
+def is_too_harmful(counts: list[tuple[int, int]], share: float) -> bool:
+    """Takes what each threshold fixes and breaks. One that has not fired may yet be good, so it is given some time."""
+    fired = [count for count in counts if any(count)]
+    if len(fired) < len(counts) and max(map(sum, counts)) < _CASES_TO_WAIT:
+        return False
+    return all(is_shown_harmful(fixed, broken, share) for fixed, broken in fired)
+
+
+def is_shown_harmful(fixed: int, broken: int, share: float) -> bool:
+    return bool(statistics.passes(fixed, broken, 1 - share, statistics.ONE_IN))

@@ -1,0 +1,332 @@
+"""All that is said about one group, as plain values. `--json` prints these; the terminal and the page show them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from sidecar.core.answer import SCALARS
+from sidecar.core.effect import Effect
+from sidecar.core.errors import BadInput, Exit
+from sidecar.core.gate import Gate, Operator
+from sidecar.core.gate_file import GateFile, GateFileByAnswer
+from sidecar.core.guard import EVEN
+from sidecar.core.intervals import wilson
+from sidecar.core.labels import AS_WRITTEN, Spelling
+from sidecar.evaluation.evidence.cases import NONE, GroupId
+from sidecar.evaluation.evidence.selection import precondition_for
+from sidecar.evaluation.grading import by_answer, statistics
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.ruling import Ruling, Verdict
+from sidecar.evaluation.grading.segments import Basis, Segment, firing_under, segments
+from sidecar.evaluation.grading.verdict import rule_on
+from sidecar.evaluation.report import headlines
+from sidecar.evaluation.report.cautions import cautions, classes_made_worse, limits_of_selection
+
+#: A class with fewer rows is not validated: even with no miss, its accuracy could be under 90%.
+THIN_CLASS = 30
+_WORST_ROWS = 5
+
+
+class ClassRow(msgspec.Struct):
+    label: Any
+    rows: int
+    oracle_right: int
+    own_right: int
+    validated: bool
+
+
+class ThresholdRow(msgspec.Struct):
+    threshold: float
+    overrides: int
+    fixed: int
+    broken: int
+    # These count each case once, and are what a threshold is tested and chosen on.
+    cases_fixed: int
+    cases_broken: int
+    harm_share: float | None
+    harm_bound: float
+    #: That the harm share is under `limit`.
+    evidence: float
+    #: With --cost: the answer whose overrides these are, or null for the rest, and the share that they are held to.
+    answer: str | None
+    limit: float
+
+
+class HarmfulRow(msgspec.Struct):
+    id: str
+    score: float
+    own_answer: Any
+    oracle_answer: Any
+    truth: Any
+    input: str
+
+
+class Shipped(msgspec.Struct):
+    #: With --cost, for the answers that `by_answer` does not name. Null means never.
+    threshold: float | None
+    by_answer: dict[str, float | None] | None
+    fixed: int
+    broken: int
+    overrides: int
+    #: Rows that fire and have no outcome.
+    unlabelled: int
+    harm_bound: float | None
+    assumes_missing_at_random: bool
+    reason: str
+
+
+class Alternative(msgspec.Struct):
+    """What `--max-harm 0.5` would give."""
+
+    max_harm: float
+    verdict: Verdict
+    headline: str
+    gate: Shipped | None
+
+
+class Segmenting(msgspec.Struct):
+    by: str
+    #: Which overrides `segments` count, and that gate in words.
+    under: Basis
+    gate: str | None
+    reviewed_only: bool
+
+
+class Report(msgspec.Struct, kw_only=True):
+    verdict: Verdict
+    headline: str
+    oracle: str | None
+    decision: str | None
+    question: str | None
+    model: str | None
+    fingerprint: str | None
+    own_version: str | None
+    endpoint: str | None
+    host: str | None
+    graders: list[str]
+    dates: tuple[str, str] | None
+    scalar: str
+    operator: Operator
+    max_harm: float | None
+    rows: int
+    unlabelled: int
+    rows_hash: str
+    accuracy: dict[str, float | None]
+    accuracy_intervals: dict[str, tuple[float, float]]
+    counts: dict[str, int]
+    interval: dict[str, float] | None
+    gate: Shipped | None
+    #: The seed of the review's plan, and what the gate gains as shares of all cases. Null without a plan.
+    plan: str | None
+    gain: dict[str, float] | None
+    #: What the gate that ships takes for each row that it fixes beyond those that it breaks.
+    calls_per_net_fix: float | None
+    tokens_per_net_fix: float | None
+    #: The conditions that kept only part of the traffic, and what a decision's precondition must then include.
+    where: list[str]
+    precondition: str | None
+    #: Null without --by.
+    segmenting: Segmenting | None
+    segments: list[Segment] | None
+    costs: dict[str, float]
+    more_rows: int | None
+    alternative: Alternative | None
+    thresholds: list[ThresholdRow]
+    #: The evidence that a threshold needs.
+    bar: int
+    separation: dict[str, float]
+    classes: list[ClassRow]
+    worst: list[HarmfulRow]
+    #: The classes that the gate clearly makes worse. They lead `warnings` too.
+    made_worse: list[str]
+    warnings: list[str]
+
+    @property
+    def id(self) -> GroupId:
+        return GroupId(*(getattr(self, name) for name in GroupId._fields))
+
+    def gate_file(self, spelling: Spelling = AS_WRITTEN) -> GateFile:
+        assert self.gate and self.model
+        if self.scalar not in SCALARS:
+            advice = f"say which it is, as in --map confidence={self.scalar} --scalar confidence"
+            raise BadInput(f"a gate reads one of {', '.join(SCALARS)}, not {self.scalar!r}; {advice}")
+        limits = {row.answer: row.limit for row in self.thresholds}
+        by_answer = {"by_answer": self.gate.by_answer, "costs": self.costs, "limit": limits.pop(None, None)}
+        more: dict[str, Any] = {**by_answer, "limits": limits} if self.gate.by_answer else {}
+        return (GateFileByAnswer if more else GateFile)(
+            **more,
+            **self.id._asdict(),
+            host=self.host if self.endpoint else None,
+            scalar=self.scalar,
+            operator=self.operator,
+            threshold=self.gate.threshold,  # type: ignore[arg-type]
+            rule="max_harm" if self.max_harm else "free_interval",
+            max_harm=self.max_harm,
+            counts={"rows": self.rows, **self.counts, "fixed": self.gate.fixed, "broken": self.gate.broken}
+            | {"consults": self.rows + self.unlabelled, "fires": self.gate.overrides + self.gate.unlabelled},
+            renamed_labels=dict(spelling.renamed) or None,
+            outside_labels=tuple(spelling.outside) or None,
+            grader=", ".join(self.graders),
+            date=datetime.now(UTC).date().isoformat(),
+            rows_hash=self.rows_hash,
+            precondition=self.precondition,
+            reason=self.gate.reason,
+        )
+
+
+def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None = None) -> Report:
+    group, rule, ruling = grading.group, grading.rule, ruling or rule_on(grading)
+    rows, has_effects = group.labelled_rows, group.has_own_answers
+    right = {
+        "oracle": int(grading.oracle_right.sum()),
+        "own": int(grading.own_right.sum()),
+        "majority": grading.majority,
+    }
+    # A review labels overrides alone, and the high scores first, so these would all be wrong.
+    is_sample = not group.is_reviewed
+    measured = {who: count for who, count in right.items() if is_sample and (has_effects or who != "own")}
+    interval, parts = grading.interval if has_effects and is_sample else None, by_answer.split(grading)
+    gain = headlines.planned_gain(grading, ruling)
+    beneficial, harmful = (grading.effects == effect for effect in (Effect.BENEFICIAL, Effect.HARMFUL))
+    separation = {name: statistics.separation(each[beneficial], each[harmful]) for name, each in group.scores.items()}
+    made_worse = list(classes_made_worse(grading, ruling.shipped)) if ruling.shipped else []
+    segmenting, found = _segmented(grading, ruling, by) if by and has_effects else (None, None)
+    calls, tokens = _per_net_fix(grading, ruling)
+    return Report(
+        verdict=ruling.verdict,
+        headline=headlines.headline(grading, ruling),
+        **group.id._asdict(),
+        host=group.host,
+        graders=sorted(filter(None, grading.graders)),
+        dates=group.dates,
+        scalar=rule.scalar,
+        operator=rule.operator,
+        max_harm=rule.max_harm,
+        rows=rows,
+        unlabelled=len(group) - rows,
+        rows_hash=group.digest(grading.scores),
+        accuracy={who: measured[who] / rows if rows and who in measured else None for who in right},
+        accuracy_intervals={who: wilson(count, rows) for who, count in measured.items()},
+        counts=grading.counts if has_effects else {},
+        interval=interval and {**interval._asdict(), "width": round(interval.high - interval.low, 15)},
+        gate=_shipped(grading, ruling),
+        plan=group.plan.seed if group.plan else None,
+        gain=gain._asdict() if gain else None,
+        calls_per_net_fix=calls,
+        tokens_per_net_fix=tokens,
+        where=list(map(str, group.selection)),
+        precondition=precondition_for(group.selection),
+        segmenting=segmenting,
+        segments=found,
+        costs=rule.costs,
+        more_rows=ruling.more_rows,
+        alternative=_alternative(grading, ruling),
+        thresholds=[_threshold_row(part, gate) for part in parts for gate in part.tested.values() if has_effects],
+        bar=parts[0].bar,
+        separation={name: area for name, area in separation.items() if area is not None and has_effects and is_sample},
+        classes=_class_rows(grading) if is_sample else [],
+        worst=_worst_rows(grading) if has_effects else [],
+        made_worse=made_worse,
+        warnings=[*made_worse, *cautions(grading, ruling)],
+    )
+
+
+def overall(reports: Iterable[Report]) -> Exit:
+    """A no outweighs a deferral, which outweighs a yes. Nothing to grade is a deferral."""
+    codes = {report.verdict.exit for report in reports} or {Exit.DEFERRED}
+    return next(code for code in (Exit.NO, Exit.DEFERRED, Exit.YES) if code in codes)
+
+
+def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
+    if (gate := ruling.shipped) is None:
+        return None
+    return Shipped(
+        gate.rule["threshold"],
+        gate.rule.get("by_answer"),
+        *headlines.shipped_counts(grading, ruling),
+        harm_bound=None if ruling.parts else headlines.harm_bound(grading, gate),
+        assumes_missing_at_random=ruling.assumes_missing_at_random,
+        reason=" ".join([headlines.reason(grading, ruling), *limits_of_selection(grading.group)]),
+    )
+
+
+def _segmented(grading: Grading, ruling: Ruling, by: str) -> tuple[Segmenting, list[Segment]]:
+    basis, gate, rows = firing_under(grading, ruling)
+    part = f" for overrides to {ruling.about.part}" if ruling.about else ""
+    return Segmenting(by, basis, f"{gate}{part}" if gate else None, grading.group.is_reviewed), segments(
+        grading, by, rows
+    )
+
+
+def _per_net_fix(grading: Grading, ruling: Ruling) -> list[float | None]:
+    """Rows with no outcome took calls too, and are taken to gain as the others do."""
+    net_share = 0.0
+    if gain := headlines.planned_gain(grading, ruling):
+        net_share = gain.estimate
+    elif ruling.shipped:
+        net_share = grading.on_rows(ruling.shipped).net / grading.group.labelled_rows
+    return [None if each is None or net_share <= 0 else round(each / net_share, 6) for each in grading.group.spending]
+
+
+def _alternative(grading: Grading, ruling: Ruling) -> Alternative | None:
+    """The default rule has no guarantee, so the one that has stands beside it."""
+    if grading.rule.max_harm or grading.group.is_reviewed:
+        return None
+    other = Grading(grading.group, replace(grading.rule, max_harm=EVEN, threshold=None))
+    found = rule_on(other)
+    if found.cause is ruling.cause and found.verdict.is_in_doubt:
+        return None
+    return Alternative(EVEN, found.verdict, headlines.headline(other, found), _shipped(other, found))
+
+
+def _threshold_row(grading: Grading, gate: Gate) -> ThresholdRow:
+    every, (fixed, broken, *_) = grading.on_rows(gate), grading.on_cases(gate)
+    return ThresholdRow(
+        threshold=gate.rule["threshold"],
+        overrides=every.overrides,
+        fixed=every.fixed,
+        broken=every.broken,
+        cases_fixed=fixed,
+        cases_broken=broken,
+        harm_share=broken / (broken + fixed) if broken + fixed else None,
+        harm_bound=statistics.harm_bound(broken, fixed, grading.bar),
+        evidence=statistics.evidence(broken, fixed, grading.harm_limit),
+        answer=grading.part.answer if grading.part else None,
+        limit=grading.harm_limit,
+    )
+
+
+def _class_rows(grading: Grading) -> list[ClassRow]:
+    answers = grading.group.answers
+    known = answers.truth != NONE
+    rows, oracle, own = (
+        np.bincount(answers.truth[known & among], minlength=len(answers.labels)).tolist()
+        for among in (known, grading.oracle_right, grading.own_right)
+    )
+    # A class that the oracle gives but no outcome confirms is the thinnest of all.
+    listed = {*np.unique(answers.truth[known]).tolist(), *np.unique(answers.oracle[grading.group.labelled]).tolist()}
+    return [
+        ClassRow(answers.labels[code], rows[code], oracle[code], own[code], rows[code] >= THIN_CLASS)
+        for code in sorted(listed, key=lambda code: (-rows[code], str(answers.labels[code])))
+    ]
+
+
+def _worst_rows(grading: Grading) -> list[HarmfulRow]:
+    group, answers, scores = grading.group, grading.group.answers, grading.scores
+    harmful = grading.overrides[grading.effects[grading.overrides] == Effect.HARMFUL]
+    worst = harmful[np.argsort(-scores[harmful], kind="stable")][:_WORST_ROWS].tolist()
+    return [
+        HarmfulRow(
+            id=example.id,
+            score=float(scores[row]),
+            own_answer=group.label(answers.own[row]),
+            oracle_answer=group.label(answers.oracle[row]),
+            truth=group.label(answers.truth[row]),
+            input=example.input,
+        )
+        for row, example in zip(worst, group.examples(worst), strict=True)
+    ]

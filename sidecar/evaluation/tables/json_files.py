@@ -1,0 +1,155 @@
+"""JSON as a table: one object a line, an array of objects, or a data frame as pandas writes it.
+
+A line that was cut off is skipped, since a crash does not choose its row. A whole row in broken JSON is refused: it
+broke because of what it holds, and the rows that hold such things may be just those that the oracle gets wrong.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sidecar.core.errors import BadInput
+from sidecar.evaluation.tables.table import Expected, Table, places
+
+_REMARKS = ("#", "//", "```")
+# Strings are matched too, so that no comma inside one is touched.
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,\s*(?=[}\]]|$)')
+
+_decode = json.JSONDecoder(strict=False).decode
+
+
+def read_json_lines(path: Path, text: str) -> Table | None:
+    """None if most lines are no object."""
+    rows: dict[int, dict[str, Any] | None] = {}
+    remarks, mended, skipped = [], [], {}
+    for number, line in enumerate(re.split("\r?\n|\r", text), 1):
+        if not (line := line.strip("\ufeff \t\x1e")):
+            continue
+        if line.startswith(_REMARKS):
+            remarks.append(number)
+            continue
+        if (row := _object(line)) is None:
+            if (row := _object(_TRAILING_COMMA.sub(r"\1", line))) is None:
+                skipped[number] = line
+            else:
+                mended.append(number)
+        rows[number] = row
+    if len(skipped) > len(rows) / 2:
+        return None
+    if broken := [number for number, line in skipped.items() if line.rstrip(", ").endswith("}") and not _is_cut(line)]:
+        raise BadInput(
+            f"{path}, {places('line', broken)}: not valid JSON ({_fault(skipped[broken[0]])}). "
+            "Leaving such rows out could change the result, so mend or remove them"
+        )
+    table, last = Table.of_objects(path, list(rows.values()), list(rows)), max(rows, default=0)
+    table.unreadable = [number for number, line in skipped.items() if number != last or not line.startswith("{")]
+    table.warn("ignored a trailing comma", mended)
+    table.warn("skipped remarks", remarks)
+    table.warn("skipped what is not a JSON object", list(skipped))
+    return table
+
+
+def _object(line: str) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        return value if isinstance(value := _decode(line), dict) else None
+    return None
+
+
+def _is_cut(line: str) -> bool:
+    """Cut just after a brace, or with a restarted writer's next row straight after the cut."""
+    try:
+        _decode(line)
+    except json.JSONDecodeError as error:
+        if error.pos >= len(line) or error.msg.startswith("Unterminated string"):
+            return True
+        restart = line.rfind(line.partition(":")[0])
+        return restart > 0 and error.msg != "Extra data" and _object(line[restart:]) is not None
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _fault(line: str) -> str:
+    try:
+        _decode(line)
+    except json.JSONDecodeError as error:
+        return f"{error.msg.removesuffix(' at')} at character {error.colno}"
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return "not an object"
+
+
+# An array, or a first line that is left open on purpose.
+_OPENS_A_DOCUMENT = re.compile(r"\s*(\[|\{\s*\n|\{[^\n]{0,200}\[\s*\n)")
+
+
+def read_json(path: Path, text: str, expected: Expected) -> Table:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if _OPENS_A_DOCUMENT.match(text) or (table := read_json_lines(path, text)) is None:
+            raise BadInput(f"{path}: neither JSON nor one JSON object a line: {error}") from None
+        return table
+    if not isinstance(document, dict):
+        return _of_array(path, document)
+    if (table := _of_frame(path, document, expected)) is not None:
+        return table
+    arrays = [name for name, value in document.items() if _holds_objects(value)]
+    if len(arrays) != 1:
+        return _of_array(path, [document])
+    table = _of_array(path, document[arrays[0]])
+    table.notes.append(f"{path.name}: the rows were taken from {arrays[0]!r}.")
+    return table
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _of_array(path: Path, rows: Any) -> Table:
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise BadInput(f"{path}: expected an array of objects, one for each row, whose keys name the columns")
+    return Table.of_objects(path, rows)
+
+
+def _of_frame(path: Path, document: dict[str, Any], expected: Expected) -> Table | None:
+    """The orients `split`, `index` and `columns`, and a list for each column. `table` is an array under a name."""
+    values, known = list(document.values()), expected.count_in(document)
+    if _is_split(document):
+        names, data = list(map(str, document["columns"])), document["data"]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise BadInput(f"{path}: two columns are named {twice[0]!r}")
+        for number, row in enumerate(data, 1):
+            if len(row) != len(names):
+                raise BadInput(f"{path}, row {number}: {len(row)} cells under {len(names)} headings")
+        return _indexed(path, [dict(zip(names, row, strict=True)) for row in data], document.get("index"))
+    if values and all(isinstance(value, dict) for value in values):
+        labels = list({label: None for value in values for label in value})
+        if expected.count_in(labels) > known:
+            return _indexed(path, values, list(document))
+        rows = [{name: column.get(label) for name, column in document.items()} for label in labels]
+        return _indexed(path, rows, labels)
+    if values and all(isinstance(value, list) for value in values):
+        if any(expected.count_in(value[0]) >= known for value in values if _holds_objects(value)):
+            return None
+        if len(set(map(len, values))) > 1:
+            lengths = ", ".join(f"{name} has {len(column)}" for name, column in document.items())
+            raise BadInput(f"{path}: the columns differ in length: {lengths}")
+        return Table(path, range(1, len(values[0]) + 1), "row", document)
+    return None
+
+
+def _is_split(document: dict[str, Any]) -> bool:
+    columns, data = document.get("columns"), document.get("data")
+    return isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data)
+
+
+def _indexed(path: Path, rows: Sequence[dict[str, Any]], labels: Any) -> Table:
+    """The labels are not taken for ids, since they are mostly positions, and would pair rows that are unrelated."""
+    table = Table.of_objects(path, rows)
+    if isinstance(labels, list) and len(labels) == len(rows):
+        table.columns.setdefault("index", labels)
+    return table

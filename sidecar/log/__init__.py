@@ -1,1 +1,0 @@
-"""Writing, sealing, shipping and reading the log's segments."""

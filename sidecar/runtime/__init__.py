@@ -1,0 +1,1 @@
+"""The consult pipeline and the oracles that it calls. No HTTP server."""

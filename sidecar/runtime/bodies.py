@@ -1,0 +1,115 @@
+"""Reading an HTTP body within a size limit, and within the room that there is for it."""
+
+import asyncio
+import select
+import zlib
+from typing import Any, Protocol
+
+from aiohttp import StreamReader
+from multidict import CIMultiDictProxy
+
+from sidecar.core.encodings import zstd
+from sidecar.runtime.byte_budget import UNRESERVED_BYTES, Reservation
+from sidecar.runtime.offload import by_size
+
+_MOST_FRAMES = 1000
+# A body of unknown size gets its room in steps, so that it does not queue for the room of the largest.
+_GROWTH = 3
+
+
+class HttpMessage(Protocol):
+    """A caller's request, or an oracle's reply."""
+
+    @property
+    def headers(self) -> CIMultiDictProxy[str]: ...
+    @property
+    def content(self) -> StreamReader: ...
+    @property
+    def content_length(self) -> int | None: ...
+
+
+class TooLarge(Exception):
+    pass
+
+
+class BadEncoding(Exception):
+    pass
+
+
+class UnknownEncoding(BadEncoding):
+    pass
+
+
+async def read_body(message: HttpMessage, limit: int, claim: Reservation) -> bytes:
+    """The whole body, decompressed, with `claim` grown to its size. The limit holds before and after."""
+    body = await _receive(message, limit, claim)
+    encoding = message.headers.get("Content-Encoding", "").strip().lower()
+    if body and encoding not in ("", "identity"):
+        body = await _inflated(body, encoding, limit, claim)
+    await claim.resize(len(body))
+    return body
+
+
+def has_unread_bytes(transport: asyncio.Transport) -> bool:
+    """Bytes that came while the event loop was busy are still with the kernel."""
+    poll = select.poll()
+    poll.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
+
+async def _receive(message: HttpMessage, limit: int, claim: Reservation) -> bytes:
+    stream, announced = message.content, message.content_length or 0
+    if announced > limit:
+        raise TooLarge
+    if announced > UNRESERVED_BYTES:
+        await claim.resize(announced)
+    chunks, size = [], 0
+    while not stream.at_eof():
+        if size > max(claim.size, UNRESERVED_BYTES):
+            await claim.resize(min(size * _GROWTH, limit))
+        chunks.append(await stream.readany())
+        if (size := size + len(chunks[-1])) > limit:
+            raise TooLarge
+    return b"".join(chunks)
+
+
+async def _inflated(body: bytes, encoding: str, limit: int, claim: Reservation) -> bytes:
+    room = min(max(len(body) * _GROWTH, UNRESERVED_BYTES), limit)
+    while True:
+        if room > UNRESERVED_BYTES:
+            await claim.resize(len(body))
+            await claim.resize(room)
+        if (plain := await by_size(room, _inflate, body, encoding, room)) is not None:
+            return plain
+        if room == limit:
+            raise TooLarge
+        room = min(room * _GROWTH, limit)
+
+
+def _inflate(data: bytes, encoding: str, limit: int) -> bytes | None:
+    """None past the limit. An exception would keep all that was inflated alive, through its traceback."""
+    parts, room = [], limit
+    try:
+        for _ in range(_MOST_FRAMES):
+            decoder = _decoder(encoding, data)
+            parts.append(decoder.decompress(data, room + 1))
+            if (room := room - len(parts[-1])) < 0:
+                return None
+            if not decoder.eof:
+                raise BadEncoding(f"the {encoding} data is cut off")
+            if not (data := decoder.unused_data):
+                return b"".join(parts)
+    except (zlib.error, zstd.ZstdError):
+        raise BadEncoding(f"the body is not valid {encoding} data") from None
+    raise BadEncoding(f"the {encoding} data has more than {_MOST_FRAMES} frames")
+
+
+def _decoder(encoding: str, data: bytes) -> Any:
+    if encoding == "zstd":
+        return zstd.ZstdDecompressor()
+    if encoding in ("gzip", "x-gzip"):
+        return zlib.decompressobj(16 + zlib.MAX_WBITS)
+    if encoding == "deflate":
+        # Some senders leave out the zlib header that the standard asks for.
+        return zlib.decompressobj(zlib.MAX_WBITS if data[0] & 0x0F == 8 else -zlib.MAX_WBITS)
+    raise UnknownEncoding("the Content-Encoding must be gzip, deflate or zstd")

@@ -1,0 +1,62 @@
+"""The narrow interface that HTTP, command and recorded oracles share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import msgspec
+
+from sidecar.core.consult import Asked
+from sidecar.core.reasons import Reason
+from sidecar.runtime.byte_budget import Reservation
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    method: str = "POST"
+    #: Below the oracle's `url`.
+    path: str
+    query: str = ""
+    headers: Headers = ()
+    #: The caller's own credential headers, which go out only when the oracle holds no key.
+    credentials: Headers = ()
+    body: bytes = b""
+
+    # What the body asks.
+    model: str | None = None
+    input: bytes = b"null"
+    asked: tuple[Asked, ...] = ()
+    opaque: bool = False
+
+    #: A drop-in caller wrote the body, and may have asked for a reply that the sidecar cannot read.
+    is_callers_own: bool = False
+    is_probe: bool = False
+    #: Where the reply is held, if its memory is to be counted.
+    reply_claim: Reservation | None = None
+
+    @property
+    def is_question(self) -> bool:
+        """Listing the models says nothing about whether the oracle can answer."""
+        return self.method == "POST"
+
+
+class Reply(msgspec.Struct, frozen=True):
+    #: 0 for an error that came without a status.
+    status: int
+    #: Decompressed.
+    body: bytes
+    headers: Mapping[str, str] = {}
+
+
+class Failure(Exception):
+    """No reply came."""
+
+    def __init__(self, reason: Reason, detail: str, quote: str | None = None) -> None:
+        """`detail` is in our words, and `quote` in the oracle's."""
+        super().__init__(detail)
+        self.reason, self.quote = reason, quote
+
+
+class Transport(Protocol):
+    async def send(self, call: Call) -> Reply:
+        """Raises Failure. The deadline arrives as cancellation, which must release everything."""

@@ -1,0 +1,1 @@
+"""The HTTP routes around the pipeline, metrics, and the process's life."""

@@ -1,0 +1,151 @@
+"""Which address serves which routes. Every refusal is JSON that names its cause, and nothing is ever a 500."""
+
+import logging
+from importlib.resources import files
+from typing import Any
+
+import orjson
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from sidecar import __version__
+from sidecar.core.reasons import Reason
+from sidecar.core.records import timestamp
+from sidecar.core.text import printable
+from sidecar.runtime.oracles.oracle import Oracle
+from sidecar.server.access import check_access
+from sidecar.server.listener import Handler
+from sidecar.server.rejection import Rejected, RejectionCause
+from sidecar.server.routes import Routes, error_response
+from sidecar.server.service import Service
+
+logger = logging.getLogger(__name__)
+
+_READ = ("GET", "HEAD")
+_OPENAPI = files(__package__).joinpath("openapi.json").read_bytes()
+
+
+class App:
+    def __init__(self, service: Service, *, admin_only: bool = False) -> None:
+        self._service, routes = service, Routes(service)
+        #: Each path's methods and handler. The drop-in route checks its own methods.
+        self.table: dict[str, tuple[tuple[str, ...], Handler]] = {
+            "/metrics": (_READ, self._metrics),
+            "/healthz": (_READ, self._healthz),
+            "/readyz": (_READ, self._readyz),
+        }
+        if not admin_only:
+            self.table |= {
+                "/v1/decide/{decision}": (("POST",), routes.decide),
+                "/proxy/{oracle}/{path}": ((), routes.proxy),
+                "/v1/outcomes": (("POST",), routes.outcomes),
+                "/status": (_READ, self._status),
+                "/openapi.json": (_READ, self._openapi),
+            }
+        self._prefixes = [(path.partition("{")[0], path) for path in self.table if "{" in path]
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._handler(request)(request)
+        except Rejected as rejected:
+            self._service.metrics.count_rejection(rejected.cause)
+            response = error_response(rejected.status, rejected.cause, str(rejected))
+            if rejected.cause is RejectionCause.BUSY:
+                response.headers["Retry-After"] = "1"
+            if rejected.allow:
+                response.headers["Allow"] = rejected.allow
+        except Exception:
+            logger.exception("internal error on %s", printable(request.path))
+            self._service.metrics.count_internal_error()
+            # SDKs retry a 500, and raise at once on this.
+            response = error_response(424, Reason.INTERNAL, "a bug in the sidecar; use the own answer")
+        if not request.content.is_eof():
+            response.force_close()
+        return response
+
+    def _handler(self, request: web.BaseRequest) -> Handler:
+        # The path as it was sent: anything percent-encoded or with dots in it then matches no route.
+        path = request.rel_url.raw_path
+        for prefix, pattern in self._prefixes:
+            if path.startswith(prefix):
+                path = pattern
+        if path not in self.table:
+            routes = ", ".join(self.table)
+            raise Rejected(
+                RejectionCause.UNKNOWN_ROUTE, f"there is no route {printable(path)}; the routes are {routes}"
+            )
+        methods, handler = self.table[path]
+        if methods and request.method not in methods:
+            raise Rejected(RejectionCause.WRONG_METHOD, f"this route takes {methods[0]}", allow=", ".join(methods))
+        return handler
+
+    async def _metrics(self, _: web.BaseRequest) -> web.Response:
+        text = generate_latest(self._service.metrics.registry)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _healthz(self, _: web.BaseRequest) -> web.Response:
+        return _json({"status": "ok"})
+
+    async def _readyz(self, _: web.BaseRequest) -> web.Response:
+        return _json({"status": "draining"}, 503) if self._service.draining else _json({"status": "ok"})
+
+    async def _status(self, request: web.BaseRequest) -> web.Response:
+        check_access(request.headers, self._service.pipeline.settings)
+        return _json(status(self._service))
+
+    async def _openapi(self, _: web.BaseRequest) -> web.Response:
+        return web.Response(body=_OPENAPI, content_type="application/json")
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps(value), content_type="application/json")
+
+
+def status(service: Service) -> dict[str, Any]:
+    settings, withheld = service.pipeline.settings, service.pipeline.withheld
+    return {
+        "version": __version__,
+        "disabled": settings.disabled,
+        "withdrawals_error": withheld.fault,
+        "reload_error": service.reload_error,
+        "log": {"failing": service.log.failing, "archive_backlog": service.log.backlog[0]},
+        "oracles": {name: _oracle(oracle) for name, oracle in service.pipeline.oracles.items()},
+        "decisions": {
+            name: {
+                "mode": decision.mode,
+                "enforce_share": decision.enforce_share,
+                "oracles": decision.oracles,
+                "fingerprints": decision.fingerprints,
+                "gates": {
+                    oracle: {
+                        "id": gate.id,
+                        **gate.rule,
+                        "measured": gate.measured,
+                        "reason": gate.reason,
+                        "misfit": withheld.why(decision.gate_name(oracle)) or service.fit.misfits[oracle, name],
+                        "withdrawn": bool(withheld.store.known.status(decision.gate_name(oracle)).withdrawal),
+                    }
+                    for oracle, gate in decision.gates.items()
+                },
+            }
+            for name, decision in settings.decisions.items()
+        },
+    }
+
+
+def _oracle(oracle: Oracle) -> dict[str, Any]:
+    settings, health = oracle.settings, oracle.state.health
+    misunderstood = oracle.protocol_errors.current
+    return {
+        "protocol": settings.protocol.name,
+        "pin": settings.pin,
+        "pin_retired": health.pin_retired,
+        "retires_at": health.retires_at and timestamp(health.retires_at),
+        "model_drift": health.drift,
+        "credential_fault": settings.key_fault or health.key_fault,
+        "probe_failing": health.is_probe_failing,
+        "misunderstanding": misunderstood and {"reason": misunderstood[0], "detail": misunderstood[1]},
+        "breaker": oracle.state.breaker.state,
+        "in_flight": oracle.state.in_flight,
+    }

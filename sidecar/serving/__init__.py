@@ -1,1 +1,0 @@
-"""The consult pipeline, the HTTP routes around it, metrics and the process's life."""

@@ -1,0 +1,64 @@
+"""Reading and storing review plans. No file ever changes: a plan grows by a file for each block."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from sidecar.core import plan as plans
+from sidecar.core.encodings import decode_versioned, pretty
+from sidecar.core.errors import BadInput
+from sidecar.core.plan import Block, Plan
+from sidecar.store.objects import ObjectStore, object_stores
+
+T = TypeVar("T")
+
+FOLDER = "plans"
+_PLAN = re.compile(r"[^/]+/[0-9a-f]+/plan[^/]*\.json")
+
+
+class PlanStore:
+    """Raises BadInput for a plan that cannot be read: its labels would pass for a random sample."""
+
+    def __init__(self, places: Iterable[str]) -> None:
+        self._shelves = object_stores(places, FOLDER)
+
+    def read(self) -> list[Plan]:
+        """Oldest first, each with its later blocks in its pool."""
+        files = {path: shelf for shelf in self._shelves for path in shelf.listing()}
+        found = []
+        for path in filter(_PLAN.fullmatch, files):
+            plan, start = _decode(files[path], path, Plan), f"{path.rpartition('/')[0]}/block-"
+            blocks = (_decode(files[name], name, Block) for name in sorted(files) if name.startswith(start))
+            pool, ends = dict[str, None](), []
+            for ids in (plan.pool, *(block.pool for block in blocks)):
+                pool |= dict.fromkeys(ids)
+                ends.append(len(pool))
+            found.append(msgspec.structs.replace(plan, pool=tuple(pool), block_ends=tuple(ends)))
+        return sorted(found, key=lambda plan: (plan.ts, plan.seed))
+
+    def add(self, plan: Plan) -> None:
+        self._write(f"{plan.decision}/{plan.seed}/plan.json", plan)
+
+    def revise(self, plan: Plan) -> None:
+        """Other terms for the same order, so that no label is wasted."""
+        first = msgspec.structs.replace(plan, pool=plan.pool[: plan.block_ends[0]], block_ends=())
+        self._write(f"{plan.decision}/{plan.seed}/plan-{plan.ts:%Y%m%dT%H%M%S.%f}Z.json", first)
+
+    def extend(self, plan: Plan, pool: Iterable[str], now: datetime) -> None:
+        """Blocks sort by how long the pool was, so that a clock that is behind cannot put one before another."""
+        name = f"block-{len(plan.pool):09d}-{now:%Y%m%dT%H%M%S.%f}Z.json"
+        self._write(f"{plan.decision}/{plan.seed}/{name}", Block(pool=tuple(pool)))
+
+    def _write(self, path: str, value: Plan | Block) -> None:
+        for shelf in self._shelves:
+            shelf.write(path, pretty(value))
+
+
+def _decode(shelf: ObjectStore, path: str, kind: type[T]) -> T:
+    try:
+        return decode_versioned(shelf.read(path).decode(errors="replace"), kind, plans.VERSION, f"{FOLDER}/{path}")
+    except BadInput as error:
+        raise BadInput(f"a review's plan cannot be read: {error}") from None

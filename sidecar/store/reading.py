@@ -1,0 +1,167 @@
+"""Records from any number of segments, oldest first, each once."""
+
+import codecs
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from sidecar.core import records
+from sidecar.core.errors import BadInput
+from sidecar.core.records import ConsultRecord
+from sidecar.store import segments
+from sidecar.store.segments import Span, stated_span
+from sidecar.store.sorting import Record, Sorter
+
+
+class _Leg(msgspec.Struct):
+    oracle: object = None
+
+
+class _Fields(msgspec.Struct):
+    consult_id: object = None
+    key: object = None
+    decision: object = None
+    oracle: object = None
+    reason: str | None = None
+    legs: tuple[_Leg, ...] = ()
+
+
+_fields = msgspec.json.Decoder(_Fields).decode
+
+
+@dataclass(frozen=True)
+class Selection:
+    id: str | None = None
+    key: str | None = None
+    decision: str | None = None
+    oracle: str | None = None
+    reasons: frozenset[str] = frozenset()
+    type: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def overlaps(self, span: Span) -> bool:
+        return not ((self.since and span.last < self.since) or (self.until and span.first >= self.until))
+
+    def matches(self, record: Record) -> bool:
+        if not self.overlaps(Span(record.ts, record.ts)):
+            return False
+        try:
+            fields = _fields(record.line)
+        except msgspec.ValidationError:
+            fields = _Fields()
+        return (
+            self.type in (None, record.type)
+            and (self.id is None or self.id in (record.id, fields.consult_id))
+            and self.key in (None, fields.key)
+            and self.decision in (None, fields.decision)
+            and self.oracle in (None, fields.oracle, *(leg.oracle for leg in fields.legs))
+            and (not self.reasons or fields.reason in self.reasons)
+        )
+
+
+# A consult is stamped at its start and written at its end, so a segment is in order only up to the longest deadline.
+# This also covers a file server whose clock is behind.
+_DISORDER = timedelta(minutes=15)
+
+Lines = Callable[[Path], Iterable[bytes]]
+
+
+class _Head(msgspec.Struct):
+    v: int
+    type: str
+    id: str
+    ts: datetime
+
+
+_head = msgspec.json.Decoder(_Head).decode
+
+
+@dataclass
+class Skipped:
+    torn: int = 0
+    duplicates: int = 0
+
+
+def decode(lines: Iterable[bytes], path: Path, skipped: Skipped) -> Iterator[Record]:
+    for raw in lines:
+        line = raw.removeprefix(codecs.BOM_UTF8).strip()
+        if not line:
+            continue
+        try:
+            head = _head(line)
+            if head.ts.tzinfo is None or not (line.isascii() or line.decode()):
+                raise ValueError
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            skipped.torn += 1
+            continue
+        if head.v > records.VERSION:
+            raise BadInput(records.too_new(path, head.v))
+        yield Record(head.ts, head.id, head.type, line)
+
+
+def read(
+    paths: Iterable[Path], skipped: Skipped, lines: Lines = segments.lines, *, only: Selection | None = None
+) -> Iterator[Record]:
+    """Merge the segments by time, in bounded memory. Those that lie outside the times of `only` are not read."""
+    last_id = None
+    for record in _merged(paths, skipped, lines, only):
+        if record.id == last_id:
+            skipped.duplicates += 1
+        else:
+            last_id = record.id
+            yield record
+
+
+def span_of(path: Path) -> Span:
+    """What a segment states; or else, if it is still as a sidecar named it, what its first record and its age imply."""
+    if stated := stated_span(path):
+        return stated
+    span = Span()
+    if named_at := segments.named_at(path):
+        if first := next(decode(segments.lines(path), path, Skipped()), None):
+            with suppress(OverflowError):
+                span = span._replace(first=min(first.ts, named_at) - _DISORDER)
+        # Copying makes a file look newer, which is safe. One that looks older than its name has had its time reset.
+        with suppress(OSError, OverflowError, ValueError):
+            last = datetime.fromtimestamp(path.stat().st_mtime, UTC) + _DISORDER
+            if last >= max(named_at, first.ts if first else named_at):
+                span = span._replace(last=last)
+    return span
+
+
+def _merged(paths: Iterable[Path], skipped: Skipped, lines: Lines, only: Selection | None) -> Iterator[Record]:
+    with closing(Sorter()) as sorter:
+        for span, path in sorted((span_of(path), path) for path in paths):
+            if only is None or only.overlaps(span):
+                yield from sorter.take_before(span.first)
+                for record in decode(lines(path), path, skipped):
+                    if only is None or only.matches(record):
+                        sorter.add(record)
+        yield from sorter.take_before(None)
+
+
+_decode = msgspec.json.Decoder(ConsultRecord).decode
+
+
+def logged_consults(paths: Sequence[Path], decision: str) -> Iterator[ConsultRecord]:
+    return map(_typed, read(paths, Skipped(), only=Selection(type="consult", decision=decision)))
+
+
+def consults_with_ids(paths: Sequence[Path], ids: Container[str]) -> Iterator[ConsultRecord]:
+    """In no order, and once for each copy."""
+    for path in paths if ids else ():
+        for record in decode(segments.lines(path), path, Skipped()):
+            if record.id in ids and record.type == "consult":
+                yield _typed(record)
+
+
+def _typed(record: Record) -> ConsultRecord:
+    try:
+        return _decode(record.line)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"record {record.id} is not a consult as the sidecar writes them: {error}") from None

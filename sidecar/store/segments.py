@@ -1,0 +1,248 @@
+"""Segment files: their names, finding them, reading their lines, and the times that they cover.
+
+Sealing ends a segment with its span, in a frame that zstd decoders skip. Being inside the file, it holds for a copy, a
+download or a new name.
+"""
+
+import gzip
+import os
+import re
+import struct
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from io import BufferedIOBase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, BinaryIO, NamedTuple
+
+import msgspec
+
+from sidecar.core.encodings import zstd
+from sidecar.core.errors import BadInput
+
+OPEN = ".jsonl"
+SEALED = ".jsonl.zst"
+SUFFIXES = (OPEN, SEALED, ".jsonl.gz")
+#: In a log's directory: where `sidecar watch` keeps its index. It is no part of the log.
+WATCH_FOLDER = "watch"
+#: What reading damaged compressed data raises.
+DAMAGE = (EOFError, zstd.ZstdError, gzip.BadGzipFile, zlib.error)
+_BLOCK_BYTES = 2**18
+_OWN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12}\.jsonl")
+
+
+def new_name(now: float) -> str:
+    """Sorts by time, and is unique without any agreement between writers."""
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1e6):06d}Z-{os.urandom(6).hex()}{OPEN}"
+
+
+def sealed_path(path: Path) -> Path:
+    return path.with_name(path.name + ".zst")
+
+
+def receipt_path(sealed: Path) -> Path:
+    return sealed.with_name(f".{sealed.name}.archived")
+
+
+def own(directory: Path, suffix: str) -> list[Path]:
+    """The segments that a sidecar named, oldest first. Upkeep touches no other file."""
+    return [directory / name for name in sorted(names(directory)) if name.endswith(suffix) and _OWN_NAME.match(name)]
+
+
+def is_own(path: Path) -> bool:
+    return bool(_OWN_NAME.match(path.name))
+
+
+def named_at(path: Path) -> datetime | None:
+    """When a sidecar began the segment, by its name. A download has a number before that."""
+    if name := _OWN_NAME.search(path.name):
+        with suppress(ValueError):
+            return datetime.fromisoformat(name[0].partition("Z")[0]).replace(tzinfo=UTC)
+    return None
+
+
+def unarchived(directory: Path) -> list[Path]:
+    present = set(names(directory))
+    return [path for path in own(directory, SEALED) if receipt_path(path).name not in present]
+
+
+def names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An opener for files that only their user may read."""
+    return os.open(path, flags, 0o600)
+
+
+def sync_directory(directory: Path) -> None:
+    """Make a new file's name as durable as its content."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def written_whole(target: Path, partial: Path) -> Iterator[BinaryIO]:
+    """A private file that takes the place of `target` once it is on the disk, or else not at all."""
+    try:
+        with open(partial, "wb", opener=private) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_directory(target.parent)
+
+
+def find(source: Path) -> list[Path]:
+    """The segments at or below `source`, by name. One that is being sealed is listed once."""
+    if source.is_file():
+        return [source]
+    if not source.is_dir():
+        raise BadInput(f"{source}: no such file or directory")
+    if not os.access(source, os.R_OK | os.X_OK):
+        raise BadInput(f"{source}: permission denied; a log is private to the user that wrote it")
+    found = {path for path in source.rglob("*.jsonl*") if path.name.endswith(SUFFIXES) and not path.is_dir()}
+    return sorted((path for path in found if sealed_path(path) not in found), key=lambda path: (path.name, path))
+
+
+@contextmanager
+def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
+    """The segments of directories, files and s3:// addresses, as local files that last as long as the block."""
+    with TemporaryDirectory(prefix="sidecar-log-") as scratch:
+        paths: list[Path] = []
+        for number, source in enumerate(sources):
+            if source.startswith("s3://"):
+                from sidecar.store.bucket import Bucket
+
+                paths += Bucket(source).download(Path(scratch, str(number)), SUFFIXES)
+            else:
+                paths += find(Path(source))
+        yield list({path.resolve(): path for path in paths}.values())
+
+
+def open_segment(path: Path) -> BufferedIOBase:
+    """Open a segment for reading, even one that was sealed after it was listed."""
+    try:
+        if path.suffix == ".zst":
+            return zstd.ZstdFile(path)
+        if path.suffix == ".gz":
+            return gzip.GzipFile(path)
+        return path.open("rb")
+    except FileNotFoundError:
+        if path.suffix == OPEN:
+            return open_segment(sealed_path(path))
+        raise BadInput(f"{path}: removed while it was being read") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+
+
+def is_damaged(path: Path) -> bool:
+    if path.suffix not in (".zst", ".gz"):
+        return False
+    with open_segment(path) as file:
+        try:
+            while file.read(2**20):
+                pass
+        except DAMAGE:
+            return True
+    return False
+
+
+def lines(path: Path) -> Iterable[bytes]:
+    """A segment's lines. Where compressed data is cut off, the rest is given as one torn line."""
+    with open_segment(path) as file:
+        try:
+            yield from file
+        except DAMAGE:
+            yield b"{"
+
+
+def blocks(file: BufferedIOBase) -> Iterator[bytes]:
+    """The whole lines from here on, many at a time. Raises one of DAMAGE where compressed data is cut off."""
+    begun: list[bytes] = []
+    while piece := file.read1(_BLOCK_BYTES):
+        if end := piece.rfind(b"\n") + 1:
+            yield b"".join([*begun, piece[:end]])
+            begun.clear()
+        begun.append(piece[end:])
+
+
+def torn_line(segment: object) -> bytes:
+    """Stands for what is lost of a damaged segment."""
+    return f"{{ the rest of {segment!r}\n".encode(errors="replace")
+
+
+def unseen_below(directory: Path) -> Iterator[str]:
+    """Why `find` may miss segments here."""
+    refused: list[OSError] = []
+    for parent, folders, _ in os.walk(directory, onerror=refused.append):
+        links = (path for name in folders if (path := Path(parent, name)).is_symlink() and find(path))
+        yield from (f"{link} is a link, which is not followed; name it as a source" for link in links)
+    yield from (f"{error.filename}: {error.strerror}" for error in refused if not isinstance(error, FileNotFoundError))
+
+
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
+
+# The mark and length of a skippable frame (RFC 8878), our own mark, and then the bytes before the frame and the span.
+_HEAD = struct.pack("<II", 0x184D2A50, 32) + b"sidecar1"
+_BODY = struct.Struct("<Qqq")
+_FRAME_BYTES = len(_HEAD) + _BODY.size
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Span(NamedTuple):
+    """No record is before `first` or after `last`."""
+
+    first: datetime = EARLIEST
+    last: datetime = LATEST
+
+
+class _Stamped(msgspec.Struct):
+    ts: Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+_stamped = msgspec.json.Decoder(_Stamped).decode_lines
+
+
+class SpanFinder:
+    """Is shown all of a segment's lines, and gives the frame to end it with."""
+
+    def __init__(self) -> None:
+        self._ends: list[datetime] = []
+        self._certain = True
+
+    def add(self, lines: bytes) -> None:
+        try:
+            if times := [record.ts for record in _stamped(lines)]:
+                self._ends += min(times), max(times)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            self._certain = False
+
+    def frame(self, offset: int) -> bytes:
+        if not (self._certain and self._ends):
+            return b""
+        return _HEAD + _BODY.pack(offset, *((end(self._ends) - _EPOCH) // _MICROSECOND for end in (min, max)))
+
+
+def stated_span(path: Path) -> Span | None:
+    with suppress(OSError, OverflowError, struct.error), path.open("rb") as file:
+        at = file.seek(-_FRAME_BYTES, os.SEEK_END)
+        if file.read(len(_HEAD)) == _HEAD:
+            offset, *ends = _BODY.unpack(file.read())
+            # In segments that were joined into one file, the frame speaks for the last of them only.
+            if offset == at:
+                return Span(*(_EPOCH + end * _MICROSECOND for end in ends))
+    return None

@@ -1,0 +1,1 @@
+"""What the commands do: watch, review, check, backfill, audit, doctor and the demo."""

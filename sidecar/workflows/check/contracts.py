@@ -1,0 +1,140 @@
+"""The promises that a configuration must keep on a fixture's rows."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from sidecar.config.settings import Settings
+from sidecar.core import jsontext
+from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
+from sidecar.core.consult import Leg
+from sidecar.core.question import same_answer
+from sidecar.core.reasons import Reason
+from sidecar.core.records import ConsultRecord
+from sidecar.evaluation.evidence.fixture import Fixture
+from sidecar.workflows.check.results import CheckResult, judged
+from sidecar.workflows.replay.failures import FIVE_MODES, can_be_missed
+from sidecar.workflows.replay.rows import Replayed, replay
+
+NAMES = (
+    *(f"fails open: {mode}" for mode in FIVE_MODES),
+    *("precondition", "parsed", "logged", "no regression", "gate fits"),
+)
+
+
+def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> Iterator[CheckResult]:
+    log_faults = list(_log_faults(replayed))
+    for mode, reason in FIVE_MODES.items():
+        failed = replay(fixture, settings, reason)
+        log_faults = log_faults or [f"with the oracle {mode}, {fault}" for fault in _log_faults(failed)]
+        note = _on_stand_in_gate(fixture, settings) if reason is Reason.BELOW_THRESHOLD else ""
+        yield _fails_open(f"fails open: {mode}", failed, reason, note)
+    yield _precondition(fixture, settings, replayed)
+    yield _parsed(fixture, settings, replayed)
+
+    agreed = sum(each.consult.reason is Reason.AGREED for each in replayed)
+    logged = f"one record was written and read back for each of {len(replayed)} consults, {agreed} agreements included"
+    yield judged("logged", log_faults, logged)
+
+    were_right = [row for row in replayed if row.row.right_under_gate]
+    faults = [
+        f"row {r.row.id} was right and now gives {r.emitted.decode()} ({r.reason})"
+        for r in were_right
+        if not r.is_right
+    ]
+    yield judged("no regression", faults, f"{len(were_right)} answers that were right still are")
+    yield gate_fits(fixture, settings)
+
+
+def gate_fits(fixture: Fixture, settings: Settings) -> CheckResult:
+    about, oracle = fixture.about, settings.oracles[fixture.about.oracle]
+    if (gate := settings.decisions[about.decision].gates.get(about.oracle)) is None:
+        return CheckResult("gate fits", "pass", "there is no gate, so the oracle never overrides")
+    kind = "measured" if gate.measured else "hand-written"
+    fits = f"{gate} ({kind}) fits {about.model} and this question"
+    misfit = gate.misfit(msgspec.structs.replace(about.identity, endpoint=oracle.endpoint()))
+    return judged("gate fits", [misfit] if misfit else [], fits)
+
+
+def _fails_open(name: str, rows: Sequence[Replayed], reason: Reason, note: str) -> CheckResult:
+    if faults := [f"row {row.row.id} gave {row.emitted.decode()}" for row in rows if not row.kept_own_answer]:
+        return judged(name, faults, "")
+    # It would be an accident to pass on rows that never met the failure.
+    if not (met := sum(row.reason is reason for row in rows)):
+        return CheckResult(name, "deferred", f"no row ended in {reason}, so this was not put to the test")
+    return CheckResult(name, "pass", f"own answer, byte for byte, on {len(rows)} rows; {met} ended in {reason}{note}")
+
+
+def _on_stand_in_gate(fixture: Fixture, settings: Settings) -> str:
+    decision = settings.decisions[fixture.about.decision]
+    gate = decision.gates.get(fixture.about.oracle)
+    if gate is None or can_be_missed(gate, decision.question):
+        return ""
+    return f", under a stand-in gate, since every scored reply{' of some answer' * bool(gate.by_answer)} clears {gate}"
+
+
+def _parsed(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult:
+    about = fixture.about
+    protocol, gate = settings.oracles[about.oracle].protocol, settings.decisions[about.decision].gates.get(about.oracle)
+    legs = [(each.row, leg) for each in replayed for leg in each.consult.legs if leg.oracle == about.oracle]
+    faults = []
+    for row, leg in legs:
+        scalars = [gate.scalar] if gate else [scalar for scalar in SCALARS if row.answer.score(scalar) is not None]
+        if misreading := _misreading(leg, row.answer, about.model, scalars):
+            faults.append(f"row {row.id} {misreading}")
+    if not legs:
+        return CheckResult("parsed", "deferred", f"no row reached oracle {about.oracle}, so no reply was read")
+    detail = f"the {protocol.name} parser read the recorded answer and score from each of {len(legs)} replies"
+    if untested := ", ".join(f"read.{name}" for name in protocol.paths.unwritable):
+        detail += f"; not put to the test, since no reply can be built to match: {untested}"
+    return judged("parsed", faults, detail)
+
+
+def _misreading(leg: Leg, recorded: OracleAnswer, model: str, scalars: Sequence[Scalar]) -> str | None:
+    if (read := leg.answer) is None:
+        return f"ended in {leg.reason} ({leg.detail})"
+    compared: dict[str, tuple[object, object]] = {"answer": (read.value, recorded.value), "model": (leg.model, model)}
+    compared |= {scalar: (read.score(scalar), recorded.score(scalar)) for scalar in scalars}
+    for name, (now, was) in compared.items():
+        if not same_answer(now, was):
+            return f"was recorded with {name} {was!r} and is read with {now!r}"
+    return None
+
+
+def _log_faults(replayed: Sequence[Replayed]) -> Iterator[str]:
+    yield from {each.log_fault for each in replayed if each.log_fault}
+    for each in replayed:
+        if len(each.records) != 1:
+            yield f"row {each.row.id} has {len(each.records)} records"
+        elif not _tells_of(each.records[0], each):
+            yield f"the record of row {each.row.id} does not say what happened"
+
+
+def _tells_of(record: ConsultRecord, replayed: Replayed) -> bool:
+    """It holds what grading needs: the reason, the emitted answer, and each oracle's answer and scores."""
+    said = [(q.oracle_answer, *(getattr(q, name) for name in SCALARS)) for leg in record.legs for q in leg.questions]
+    answers = [leg.answer for leg in replayed.consult.legs if leg.answer]
+    return (
+        record.reason == replayed.consult.reason
+        and record.emitted is not None
+        and bytes(record.emitted.answer) == jsontext.compact(replayed.emitted)
+        and [each for each in said if each[0] is not None] == [(a.value, *map(a.score, SCALARS)) for a in answers]
+    )
+
+
+def _precondition(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult:
+    precondition, own_version = settings.decisions[fixture.about.decision].precondition, fixture.about.own_version
+
+    def is_excluded(row: Replayed) -> bool:
+        try:
+            body = jsontext.parse(row.row.request_body(own_version))
+            return precondition is not None and precondition.search(body) is not True
+        except Exception:
+            return True
+
+    excluded = list(filter(is_excluded, replayed))
+    rows = [*excluded, *replay(fixture, settings, Reason.PRECONDITION)]
+    faults = [f"row {row.row.id} was sent to an oracle" for row in rows if row.calls or not row.kept_own_answer]
+    return judged(
+        "precondition", faults, f"no call for the {len(excluded)} rows that fail it, nor when it is made false"
+    )

@@ -1,0 +1,144 @@
+"""Freezing a log's graded consults as a fixture, with targets and a lock that it meets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+import numpy as np
+
+from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
+from sidecar.evaluation.evidence import fixture
+from sidecar.evaluation.evidence.cases import Group
+from sidecar.evaluation.evidence.fixture import About, Fixture
+from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
+from sidecar.evaluation.grading import by_answer
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.evaluation.grading.ruling import Cause
+from sidecar.evaluation.grading.verdict import grading_of, rule_on
+from sidecar.evaluation.report.headlines import headline
+from sidecar.store.reading import logged_consults
+from sidecar.workflows.check.contracts import gate_fits
+from sidecar.workflows.replay.rows import Replayed, replay
+
+
+class NotRecordable(Exception):
+    """The log does not yet hold what a fixture needs."""
+
+
+def freeze(
+    logs: Sequence[str],
+    query: Query,
+    settings: Settings,
+    decision: DecisionSettings,
+    oracle: OracleSettings,
+    *,
+    synthetic: bool,
+    missing_at_random: bool,
+) -> tuple[Fixture, list[Replayed]]:
+    require_logs(logs)
+    with open_source(logs, query) as source:
+        group = _current_group(source, decision, oracle)
+        rule = _rule(group, decision, oracle, missing_at_random)
+        ruling = rule_on(grading := grading_of(group, rule, names_scalar=oracle.name in decision.gates))
+        # A fixture takes undetermined rows at their worst, so it can be made whether or not they were harmful.
+        if ruling.verdict.is_in_doubt and ruling.cause is not Cause.HARM_UNDETERMINED:
+            raise NotRecordable(headline(grading, ruling))
+        recorded, requested_model = _rows(
+            source, group, _to_keep(grading, decision.gates.get(oracle.name)), decision, oracle
+        )
+
+    assert group.id.model and group.dates
+    about = About(
+        synthetic=synthetic,
+        decision=decision.name,
+        oracle=oracle.name,
+        behind=decision.oracles[: decision.oracles.index(oracle.name)],
+        requested_model=requested_model,
+        model=group.id.model,
+        fingerprint=decision.fingerprints[oracle.name],
+        question={name: getattr(decision.question, name) for name in ("type", "instructions", "criteria")},
+        own_version=group.id.own_version,
+        grader=", ".join(sorted(filter(None, grading.graders))),
+        consulted=group.dates,
+        date=datetime.now(UTC).date().isoformat(),
+        renamed_labels=dict(query.read_options.spelling.renamed),
+        outside_labels=tuple(query.read_options.spelling.outside),
+        reviewed=group.is_reviewed,
+    )
+    if mismatch := about.mismatch(settings):
+        raise NotRecordable(f"Cannot record: {mismatch}.")
+    if (fit := gate_fits(Fixture(about, ()), settings)).status != "pass":
+        raise BadInput(f"the configured gate does not fit these consults: {fit.detail}")
+    rows = replay(Fixture(about, recorded), settings)
+    return Fixture(about, tuple(msgspec.structs.replace(r.row, right_under_gate=r.is_right) for r in rows)), rows
+
+
+def _rule(group: Group, decision: DecisionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:
+    """Doubts about the evidence are judged on the gate's own scalar, and by the rule that any real oracle can pass."""
+    gate = decision.gates.get(oracle.name)
+    return Rule(gate.scalar if gate else group.default_scalar, max_harm=0.5, missing_at_random=missing_at_random)
+
+
+def _current_group(source: Source, decision: DecisionSettings, oracle: OracleSettings) -> Group:
+    groups = [group for group in source.asked_now(decision, oracle) if group.labelled_rows]
+    if not groups:
+        found = "".join(f"\n  {group.id} ({group.labelled_rows:,} with an outcome)" for group in source.groups)
+        wanted = f"of decision {decision.name} with its present question, address and model {oracle.model}"
+        raise NotRecordable(f"Cannot record: the log has no graded consult {wanted}.{found}")
+    return replace(source, groups=groups).only_group("sidecar record")
+
+
+def _to_keep(grading: Grading, gate: Gate | None) -> list[int]:
+    """Of the rows that a gate fires on, a review's are a fair sample only up to the first that has no label."""
+    kept = grading.group.labelled.copy()
+    if grading.group.pool is not None:
+        if gate is None:
+            raise NotRecordable(
+                "Cannot record: a review labels only overrides, so configure the gate that it earned first."
+            )
+        kept[grading.firing(gate)] = False
+        by_its_parts = replace(grading.rule, costs={answer: 1.0 for answer, _ in gate.by_answer or ()})
+        for part in by_answer.split(replace(grading, rule=by_its_parts)):
+            kept[part.counted(gate)] = True
+    if not kept.any():
+        raise NotRecordable("Cannot record: none of the review's labels counts for this gate yet.")
+    return list(np.flatnonzero(kept).tolist())
+
+
+def _rows(
+    source: Source, group: Group, labelled: list[int], decision: DecisionSettings, oracle: OracleSettings
+) -> tuple[tuple[fixture.Row, ...], str | None]:
+    rows = {example.id: row for row, example in zip(labelled, group.examples(labelled), strict=True)}
+    recorded, requested = [], set()
+    for consult in logged_consults(source.segments, decision.name):
+        if consult.id not in rows:
+            continue
+        if not consult.input_stored:
+            raise BadInput('these consults were logged with inputs = "hash", and a fixture needs their inputs')
+        leg = next(leg for leg in consult.legs if leg.oracle == oracle.name)
+        said, row = leg.questions[0], rows[consult.id]
+        assert said.oracle_answer is not None
+        requested.add(leg.requested_model)
+        frozen = fixture.Row(
+            id=consult.id,
+            key=consult.key,
+            tags=consult.tags,
+            input=consult.input,
+            input_hash=consult.input_hash,
+            criteria=consult.criteria,
+            own_answer=consult.own_answer,
+            oracle_answer=said.oracle_answer,
+            truth=group.label(group.answers.truth[row]),
+            ruled_out=group.label(group.answers.ruled_out[row]),
+            right_under_gate=False,
+            top_probability=said.top_probability,
+            margin=said.margin,
+            confidence=said.confidence,
+            distribution=said.distribution,
+        )
+        recorded.append(frozen)
+    return tuple(recorded), oracle.model if oracle.model in requested else requested.pop()

@@ -1,0 +1,139 @@
+"""The lock, format version 1: what fixture, targets and gate were, in enough detail to name any edit.
+
+It holds what the files mean and not their bytes, so that line endings and comments do not matter.
+"""
+
+import hashlib
+import json
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from sidecar.config.files import read_gate_file
+from sidecar.config.settings import Settings
+from sidecar.core import jsontext
+from sidecar.core.encodings import decode_versioned
+from sidecar.core.errors import BadInput
+from sidecar.core.text import decode_text
+from sidecar.evaluation.evidence.fixture import LOCK, Fixture, Row
+from sidecar.workflows.check.targets import TIERS, Targets
+
+VERSION = 1
+
+# The parts of a row that are hashed apart, in this order.
+_PARTS = {
+    "truth": ("truth", "ruled_out"),
+    "input": ("input", "input_hash", "key", "criteria", "tags"),
+    "own answer": ("own_answer",),
+    "oracle's answer": ("oracle_answer", "top_probability", "margin", "confidence", "distribution"),
+    "right_under_gate": ("right_under_gate",),
+}
+# Older locks were written before there were such fields, so they are hashed only where a row has them.
+_LATER_FIELDS = ("ruled_out", "tags")
+
+
+class Lock(msgspec.Struct, frozen=True, kw_only=True):
+    v: int = VERSION
+    fixture: dict[str, Any]
+    targets: dict[str, Any]
+    gate: dict[str, Any]
+    #: By id, in the fixture's order.
+    rows: dict[str, str]
+
+    @classmethod
+    def of(cls, fixture: Fixture, targets: Targets, settings: Settings) -> Self:
+        flat = {
+            f"{name}.{key}": value
+            for name, target in targets.named().items()
+            for key, value in msgspec.structs.asdict(target).items()
+            if value is not None
+        }
+        rows = {row.id: " ".join(_hash(row, names) for names in _PARTS.values()) for row in fixture.rows}
+        return cls(fixture=_plain(fixture.about), targets=flat, gate=_gate(fixture, settings), rows=rows)
+
+    def changes_since(self, old: "Lock", *, allow_stricter: bool = False) -> list[str]:
+        changes = [*_changed("fixture", old.fixture, self.fixture), *_changed("gate", old.gate, self.gate)]
+        for key in dict.fromkeys([*old.targets, *self.targets]):
+            was, now = old.targets.get(key), self.targets.get(key)
+            is_level = key.endswith((*TIERS, "min_gain")) and None not in (was, now)
+            stricter = was is None or now == "lower_bound" or (is_level and now > was)
+            if was != now and not (allow_stricter and stricter):
+                verb = "changed" if not is_level else "raised" if stricter else "lowered"
+                changes.append(f"target {key} was {verb} from {json.dumps(was)} to {json.dumps(now)}")
+        for id, hashes in old.rows.items():
+            if id not in self.rows:
+                changes.append(f"row {id} was removed")
+            elif hashes != self.rows[id]:
+                pairs = zip(_PARTS, hashes.split(), self.rows[id].split(), strict=False)
+                edited = " and ".join(part for part, was, now in pairs if was != now) or "content"
+                changes.append(f"the {edited} of row {id} was edited")
+        # New rows can be easy ones, so they never count as stricter.
+        changes += [f"row {id} was added" for id in self.rows if id not in old.rows]
+        if self.rows.keys() == old.rows.keys() and list(self.rows) != list(old.rows):
+            changes.append("the rows were reordered")
+        return changes
+
+
+def lock_at(reference: str, directory: Path, decision: str) -> Lock | None:
+    """The fixture's lock in that commit, even if the fixture has moved since; None if it is new."""
+    commit = _git(directory, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").decode().strip()
+    top = Path(_git(directory, "rev-parse", "--show-toplevel").decode().strip())
+    here = (directory.resolve() / LOCK).relative_to(top.resolve()).as_posix()
+    listed = _git(top, "ls-tree", "-r", "-z", "--name-only", commit).decode(errors="surrogateescape").split("\0")
+    if here in listed:
+        return _decode(top, commit, here)
+    for path in listed:
+        if Path(path).name == LOCK and not (top / path).exists():
+            try:
+                if (moved := _decode(top, commit, path)).fixture.get("decision") == decision:
+                    return moved
+            except BadInput:
+                continue
+    return None
+
+
+def _decode(top: Path, commit: str, path: str) -> Lock:
+    text = decode_text(_git(top, "cat-file", "blob", f"{commit}:{path}"))
+    return decode_versioned(text, Lock, VERSION, f"{path} in {commit[:12]}")
+
+
+def _git(directory: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=directory, capture_output=True, check=False)
+    except OSError as error:
+        raise BadInput(f"--base needs git: {error.strerror}") from None
+    if done.returncode:
+        raise BadInput(f"--base: git {' '.join(arguments)} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout
+
+
+def _changed(what: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    if bool(old) != bool(new):
+        yield f"the {what} was {'added' if new else 'removed'}"
+        return
+    for key, was in old.items():
+        if json.dumps(was) != json.dumps(now := new.get(key)):
+            values = "" if len(f"{was}{now}") > 80 else f" from {json.dumps(was)} to {json.dumps(now)}"
+            yield f"the {what}'s {key} was changed{values}"
+
+
+def _gate(fixture: Fixture, settings: Settings) -> dict[str, Any]:
+    oracle, decision = fixture.about.oracle, settings.decisions.get(fixture.about.decision)
+    if decision is None or (gate := decision.gates.get(oracle)) is None:
+        return {}
+    rule = gate.rule | {"measured": gate.measured}
+    return rule | _plain(read_gate_file(decision.gate_files[oracle])) if gate.measured else rule
+
+
+def _hash(row: Row, names: tuple[str, ...]) -> str:
+    absent = [name for name in _LATER_FIELDS if getattr(row, name) is None or getattr(row, name) is msgspec.UNSET]
+    values = [getattr(row, name) for name in names if name not in absent]
+    texts = [jsontext.digest(bytes(v)) if isinstance(v, msgspec.Raw) else json.dumps(v, sort_keys=True) for v in values]
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
+
+
+def _plain(value: msgspec.Struct) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])

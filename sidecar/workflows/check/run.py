@@ -1,0 +1,68 @@
+"""The offline check: the lock, the contracts and the targets of one fixture, under the current settings."""
+
+from pathlib import Path
+
+import msgspec
+
+from sidecar.config.files import read_text
+from sidecar.config.settings import Settings
+from sidecar.core.encodings import decode_versioned
+from sidecar.evaluation.evidence.fixture import LOCK, TARGETS, About, Fixture
+from sidecar.store.withdrawals import WithdrawalStore
+from sidecar.workflows.check import contracts, lock
+from sidecar.workflows.check.lock import Lock
+from sidecar.workflows.check.results import CheckResult, Status, judged, worst
+from sidecar.workflows.check.targets import Tier, assess, read_targets
+from sidecar.workflows.replay.rows import replay
+
+
+class Check(msgspec.Struct, frozen=True):
+    status: Status
+    #: The highest tier that the targets reach, and the one that was required.
+    tier: Tier | None
+    required: Tier
+    rows: int
+    fixture: About
+    results: list[CheckResult]
+
+
+def current_lock(directory: Path, settings: Settings) -> Lock:
+    fixture = Fixture.read(directory)
+    return Lock.of(fixture, read_targets(directory / TARGETS, fixture.about), settings)
+
+
+def check(directory: Path, settings: Settings, required: Tier = "must_pass", base: str | None = None) -> Check:
+    fixture = Fixture.read(directory)
+    about, targets = fixture.about, read_targets(directory / TARGETS, fixture.about)
+    now = Lock.of(fixture, targets, settings)
+    decision = settings.decisions.get(about.decision)
+    # With the oracle gone there is no gate to compare, and that is a deferral and not an edit.
+    comparable = decision is not None and about.oracle in decision.oracles
+
+    def changes(old: Lock, *, allow_stricter: bool = False) -> list[str]:
+        new = now if comparable else msgspec.structs.replace(now, gate=old.gate)
+        return new.changes_since(old, allow_stricter=allow_stricter)
+
+    faults = [f"{LOCK} is missing"]
+    if (directory / LOCK).exists():
+        faults = changes(decode_versioned(read_text(directory / LOCK), Lock, lock.VERSION, directory / LOCK))
+    results = [judged("lock", faults, "fixture, targets and gate are as they were locked")]
+    if base is not None:
+        old = lock.lock_at(base, directory, about.decision)
+        unchanged = f"nothing was weakened since {base}" if old else f"the fixture is new since {base}"
+        results.append(judged("base", changes(old, allow_stricter=True) if old else [], unchanged))
+
+    if decision and about.oracle in decision.gates:
+        # Only the directory: this check opens no connection.
+        withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
+        if withdrawal := withdrawals.status(decision.gate_name(about.oracle)).withdrawal:
+            results.append(CheckResult("not withdrawn", "fail", str(withdrawal)))
+
+    tier = None
+    if cause := about.mismatch(settings) or (None if fixture.rows else "the fixture has no rows"):
+        results += [CheckResult(name, "deferred", cause) for name in (*contracts.NAMES, "targets")]
+    else:
+        replayed = replay(fixture, settings)
+        tier, assessed = assess(targets, replayed, required)
+        results += [*contracts.contracts(fixture, settings, replayed), *assessed]
+    return Check(worst(result.status for result in results), tier, required, len(fixture.rows), about, results)

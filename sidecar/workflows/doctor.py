@@ -1,0 +1,129 @@
+"""`sidecar doctor --live`: probe each pin and ask each decision's question once, and put what was found into words."""
+
+import asyncio
+import json
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from sidecar.config.findings import Finding
+from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
+from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
+from sidecar.core.consult import Asked, Leg
+from sidecar.core.deadline import TimeBudget
+from sidecar.core.question import Question
+from sidecar.core.reasons import ORACLE_FAULTS, Reason
+from sidecar.core.text import printable
+from sidecar.protocols.chat import Chat
+from sidecar.runtime.oracles.oracle import Oracle, build_oracles, live_transports
+from sidecar.runtime.oracles.probes import probe, read_listing
+from sidecar.runtime.oracles.replies import read_reply
+from sidecar.runtime.oracles.secrets import Secrets
+from sidecar.runtime.oracles.transport import Call, Reply
+
+#: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
+_LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
+
+
+class Checkup:
+    def __init__(self, settings: Settings, input: bytes) -> None:
+        """`input` is raw JSON."""
+        self._settings, self._input = settings, input
+        self._decisions_of = {
+            name: [decision for decision in settings.decisions.values() if name in decision.oracles]
+            for name, oracle in settings.oracles.items()
+            if not oracle.key_fault
+        }
+
+    @property
+    def probes(self) -> int:
+        return len(self._decisions_of)
+
+    @property
+    def questions(self) -> int:
+        return sum(not each.criteria_by_request for decisions in self._decisions_of.values() for each in decisions)
+
+    async def run(self) -> list[Finding]:
+        async with live_transports() as transports:
+            oracles = build_oracles(self._settings, transports)
+            by_oracle = await asyncio.gather(*(self._check(oracles[name]) for name in self._decisions_of))
+        return [finding for findings in by_oracle for finding in findings]
+
+    async def _check(self, oracle: Oracle) -> list[Finding]:
+        """One call at a time, since a local server may take no more."""
+        if (leg := await probe(oracle)).was_served:
+            await read_listing(oracle)
+        findings = list(_describe_probe(oracle, leg))
+        for decision in self._decisions_of[oracle.settings.name]:
+            findings += await self._ask(oracle, decision)
+        return [finding._replace(text=self._redacted(finding.text, oracle)) for finding in findings]
+
+    async def _ask(self, oracle: Oracle, decision: DecisionSettings) -> list[Finding]:
+        settings = oracle.settings
+        where = f"decision {decision.name}, oracle {settings.name}"
+        if decision.criteria_by_request:
+            return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
+        asked = Asked(decision.name, decision.question, decision.fingerprints[settings.name])
+        call = replace(oracle.question_call(asked, self._input), is_probe=True)
+        leg, reply, _ = await oracle.call(call, TimeBudget.for_probe(settings.deadline_s, oracle.clock()))
+
+        def shown(body: bytes, longest: int) -> str:
+            return printable(self._redacted(body.decode(errors="replace").strip(), oracle), longest)
+
+        findings = [Finding("ok", f"{where}: request: {shown(call.body, _LONGEST_REQUEST)}")]
+        if reply:
+            findings.append(Finding("ok", f"{where}: reply: {shown(reply.body, _LONGEST_REPLY)}"))
+        if not (leg.answer and reply):
+            return [*findings, _failure(where, settings, leg) or Finding("warning", f"{where}: {_cause(leg)}")]
+        findings.append(Finding("ok", f"{where}: answered {_with_scores(leg.answer)}"))
+        gate = decision.gates.get(settings.name)
+        for scalar in settings.protocol.scalars(decision.question):
+            is_gated = gate is not None and gate.scalar == scalar
+            if leg.answer.score(scalar) is None and (is_gated or isinstance(settings.protocol, Chat)):
+                why = _why_no(scalar, settings, call, reply, decision.question)
+                consequence = ", so the gate would not apply it" * is_gated
+                findings.append(Finding("warning", f"{where}: this answer has no {scalar}{consequence}: {why}"))
+        return findings
+
+    def _redacted(self, text: str, oracle: Oracle) -> str:
+        return Secrets.of(oracle.settings).in_text(text, Call(path=""))
+
+
+def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:
+    settings, health = oracle.settings, oracle.state.health
+    where = f"oracle {settings.name}, pin {settings.pin or '(none)'}"
+    if failure := _failure(where, settings, leg):
+        yield failure
+    elif health.drift:
+        advice = "if that is the same model, add it to resolves_to"
+        yield Finding("failed", f"{where}: model drift, it answered as {printable(leg.model or '')}; {advice}")
+    else:
+        model = "without naming its model" if leg.model_assumed else f"as {printable(leg.model or '')}"
+        yield Finding("ok", f"{where}: answered {model} in {leg.elapsed_s * 1000:.0f} ms")
+    if health.retires_at:
+        day = time.strftime("%Y-%m-%d", time.gmtime(health.retires_at))
+        yield Finding("warning", f"{where}: the vendor has announced its retirement for {day}")
+
+
+def _failure(where: str, settings: OracleSettings, leg: Leg) -> Finding | None:
+    if leg.reason in ORACLE_FAULTS or leg.reason is Reason.RATE_LIMITED:
+        return Finding("deferred", f"{where}: could not be checked: {_cause(leg)}")
+    if leg.reason is Reason.AUTH and not settings.holds_key:
+        return Finding("deferred", f"{where}: could not be checked, since callers bring the key: {_cause(leg)}")
+    return None if leg.reason in (Reason.ANSWERED, Reason.REFUSED) else Finding("failed", f"{where}: {_cause(leg)}")
+
+
+def _cause(leg: Leg) -> str:
+    return f"{leg.reason} ({leg.detail})"
+
+
+def _with_scores(answer: OracleAnswer) -> str:
+    scores = [f"{scalar} {score:.4g}" for scalar in SCALARS if (score := answer.score(scalar)) is not None]
+    return f"{json.dumps(answer.value, ensure_ascii=False)} with {', '.join(scores) or 'no scores'}"
+
+
+def _why_no(scalar: Scalar, settings: OracleSettings, call: Call, reply: Reply, question: Question) -> str:
+    if not isinstance(protocol := settings.protocol, Chat):
+        return "the reply does not give it"
+    return protocol.reader.why_no(scalar, protocol.read_message(read_reply(settings, call, reply).parsed), question)

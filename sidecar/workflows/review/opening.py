@@ -1,0 +1,206 @@
+"""Opening a review: read the log, and store or extend the plan before any label is asked for."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings, Settings
+from sidecar.core.answer import Scalar
+from sidecar.core.case import Case, draw
+from sidecar.core.errors import BadInput
+from sidecar.core.outcome import names_the_oracle
+from sidecar.core.plan import Plan
+from sidecar.evaluation.evidence.cases import Group, GroupId, Ints
+from sidecar.evaluation.evidence.pool import next_block, with_block
+from sidecar.evaluation.evidence.selection import selection_in
+from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
+from sidecar.evaluation.grading import by_answer
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.evaluation.grading.verdict import grading_of
+from sidecar.store.objects import places_below
+from sidecar.store.plans import PlanStore
+from sidecar.store.reading import consults_with_ids
+from sidecar.store.withdrawals import WithdrawalStore
+from sidecar.workflows.review.queue import Queue
+from sidecar.workflows.review.tasks import Task, Tasks
+
+#: For each threshold. When they are used up, the log is read again.
+_CARDS_AHEAD = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewRequest:
+    settings: Settings
+    decision: DecisionSettings
+    oracle: OracleSettings
+    grader: str
+    named_sources: Sequence[str] = ()
+    rule: Rule = field(default_factory=Rule)
+    names_scalar: bool = False
+    query: Query = field(default_factory=Query)
+    #: Work towards a new gate even while one is in force.
+    wants_plan: bool = False
+    #: Draw a new order over all the consults that there are now.
+    starts_afresh: bool = False
+
+    @property
+    def log(self) -> LogSettings:
+        """Where labels go: the first directory among the sources, or else the configuration's log."""
+        configured = replace(self.settings.log, keep_days=None, max_bytes=None)
+        first = next((Path(each) for each in self.named_sources if Path(each).is_dir()), configured.directory)
+        return configured if first.resolve() == configured.directory.resolve() else LogSettings(directory=first)
+
+    @property
+    def sources(self) -> list[str]:
+        own = [str(self.log.directory)] * (self.log.directory.is_dir() or not self.named_sources)
+        return list(dict.fromkeys([*self.named_sources, *own]))
+
+
+@dataclass(frozen=True)
+class OpenedReview:
+    queue: Queue
+    #: By row, for those that it could ask about.
+    ids: dict[int, str]
+    #: The decision's other groups of consults, which are not reviewed.
+    others: list[GroupId]
+
+
+def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _CARDS_AHEAD) -> OpenedReview:
+    """Also adds to `cards` those that could be asked for soon."""
+    require_logs(request.sources)
+    if selection := selection_in(request.query.shape):
+        raise BadInput(f"--where {selection[0]}: a review's pool must stand for all the traffic; give it to `grade`")
+    query = replace(request.query, decision=request.decision.name, with_withdrawn=True)
+    with open_source(request.sources, query) as source:
+        group = _group(source, request)
+        if names_the_oracle(request.grader, (group.id.model, group.id.oracle, *group.oracle_names)):
+            raise BadInput(f"the grader {request.grader!r} is the oracle itself; outcomes must come from outside")
+        stored = None if request.starts_afresh else group.plan
+        if _has_gate_to_guard(request):
+            queue, soon = Queue(Grading(group, Rule()), _marked(source, group, request)), []
+        else:
+            queue, block = _under_plan(group, stored, request)
+            parts = by_answer.split(queue.grading)
+            pooled = (part.pooled(gate) for part in parts for gate in part.tested.values())
+            soon = [row for rows in pooled for row in rows[~queue.grading.is_settled[rows]][:ahead].tolist()]
+
+        rows = queue.rows.tolist()
+        ids = {row: example.id for row, example in zip(rows, group.examples(rows), strict=True)}
+        wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in cards}
+        cards.add(Task.of(consult, request.decision) for consult in consults_with_ids(source.segments, wanted))
+
+    # Last, so that a review that is refused leaves no plan behind.
+    if plan := queue.grading.group.plan if queue.marked is None else None:
+        store = PlanStore([*places_below(request.sources), str(request.log.directory)])
+        added = tuple(map(ids.__getitem__, block))
+        if stored is None:
+            store.add(msgspec.structs.replace(plan, pool=added))
+        if stored and plan != stored:
+            store.revise(plan)
+        if stored and added:
+            store.extend(plan, added, datetime.now(UTC))
+    return OpenedReview(queue, ids, [each.id for each in source.groups if each.id != group.id])
+
+
+def _group(source: Source, request: ReviewRequest) -> Group:
+    if not (groups := source.asked_now(request.decision, request.oracle)):
+        found = "".join(f"\n  {group.id}" for group in source.groups)
+        asked = f"decision {request.decision.name} with its present question and model {request.oracle.model}"
+        raise BadInput(f"the log has no answered consult of {asked}{'; it has:' * bool(found)}{found}")
+    group = replace(source, groups=groups).only_group("sidecar review")
+    if not group.has_withdrawn_rows:
+        return group
+    if not len(later := group.rows_on_probation):
+        raise BadInput("the gate was withdrawn, a new one is earned on later consults alone, and there are none yet")
+    return replace(group.take(later), has_withdrawn_rows=False)
+
+
+def _has_gate_to_guard(request: ReviewRequest) -> bool:
+    decision, oracle = request.decision, request.oracle.name
+    if (
+        request.wants_plan
+        or request.starts_afresh
+        or not (decision.mode == "enforce" and decision.review_share and oracle in decision.gates)
+    ):
+        return False
+    withdrawals = WithdrawalStore.read_from(places_below(request.sources)).known
+    return not withdrawals.status(decision.gate_name(oracle)).withdrawal
+
+
+def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
+    """Newest first, since that is where harm would be. The guard takes one override for each case."""
+    decision, gate = request.decision, request.decision.gates[request.oracle.name]
+    applied = np.flatnonzero(group.applied)
+    rows = dict(zip((example.id for example in group.examples(applied.tolist())), applied.tolist(), strict=True))
+    marked = [
+        rows[consult.id]
+        for consult in consults_with_ids(source.segments, rows.keys())
+        if draw("review", decision.name, Case(consult.key, consult.input_hash)) < decision.review_share
+        and any(leg.gate and leg.gate.id in (None, gate.id) and leg.reason == "applied" for leg in consult.legs)
+    ]
+    return group.newest_of_each_case(np.unique(np.array(marked, dtype=np.int64)))[::-1]
+
+
+def _under_plan(group: Group, stored: Plan | None, request: ReviewRequest) -> tuple[Queue, list[int]]:
+    """Gives the queue, and the rows that are new in its pool."""
+    if stored is None:
+        group = replace(group, plan=None, pool=None, blocks=None)
+    plan = _revised(group, stored, request) if stored else _new_plan(group, request)
+    grading = grading_of(replace(group, plan=plan, is_reviewed=True), request.rule, names_scalar=request.names_scalar)
+    pool = np.empty(0, dtype=np.int64) if group.pool is None else group.pool
+    block = next_block(group, grading.overrides, pool, plan.seed)
+    return Queue(replace(grading, group=with_block(grading.group, block))), block.tolist()
+
+
+def _revised(group: Group, plan: Plan, request: ReviewRequest) -> Plan:
+    """With whatever the command line names. Until the first label, nothing can have swayed a scalar or a threshold."""
+    rule = request.rule
+    terms = {
+        "max_harm": rule.max_harm or plan.max_harm,
+        "costs": by_answer.costs_by_label(group, rule.costs) or plan.costs,
+    }
+    if not group.labelled[group.pool].any():
+        scalar = _scalar(group, request) if request.names_scalar else plan.scalar
+        terms |= {"scalar": scalar, "thresholds": tuple(sorted(set(rule.thresholds))) or plan.thresholds}
+    revised = msgspec.structs.replace(plan, **terms)
+    return plan if revised == plan else msgspec.structs.replace(revised, ts=datetime.now(UTC))
+
+
+def _scalar(group: Group, request: ReviewRequest) -> Scalar:
+    wanted, scored = request.rule.scalar if request.names_scalar else group.default_scalar, group.scalars
+    if wanted not in scored:
+        raise BadInput(f"no consult has a {wanted}" + (f"; try --scalar {scored[0]}" if scored else ""))
+    return wanted
+
+
+def _new_plan(group: Group, request: ReviewRequest) -> Plan:
+    if not request.rule.max_harm:
+        raise BadInput("a new review needs --max-harm: the share of broken answers that you accept, such as 0.25")
+    scalar = _scalar(group, request)
+    grading = grading_of(group, replace(request.rule, scalar=scalar))
+    if not len(grading.overrides):
+        raise BadInput("the oracle has agreed with the application on every consult, so there is nothing to review")
+    id = group.id
+    return Plan(
+        seed=secrets.token_hex(8),
+        ts=datetime.now(UTC),
+        oracle=request.oracle.name,
+        decision=request.decision.name,
+        model=id.model,
+        fingerprint=request.decision.fingerprints[request.oracle.name],
+        own_version=id.own_version,
+        endpoint=id.endpoint,
+        scalar=scalar,
+        operator=grading.rule.operator,
+        thresholds=tuple(grading.tested),
+        max_harm=request.rule.max_harm,
+        costs=grading.rule.costs,
+        pool=(),
+    )

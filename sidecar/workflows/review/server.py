@@ -1,0 +1,205 @@
+"""The review page's server: a few static files, and the review service behind four routes."""
+
+import asyncio
+import hmac
+import logging
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib.resources import files
+from typing import Annotated, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import text_of
+from sidecar.core.outcome import MAX_NAME
+from sidecar.core.question import Option, label
+from sidecar.server.access import names_this_machine
+from sidecar.server.rejection import Rejected, RejectionCause
+from sidecar.workflows.review.service import NotAnOption, ReviewService, StaleTask, View
+from sidecar.workflows.review.tasks import Task
+
+
+def check_page_access(headers: Mapping[str, str], token: str | None) -> None:
+    """The page's own files hold no case, so a link from elsewhere may open them, and they ask for the token."""
+    host = headers.get("Host", "")
+    # A page elsewhere can point its own host name at loopback, and is then of the same origin.
+    if token is None and not names_this_machine(host):
+        message = "the Host header must be localhost or a loopback address, unless --token-env is given"
+        raise Rejected(RejectionCause.CROSS_ORIGIN, message)
+    if headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
+        raise Rejected(RejectionCause.CROSS_ORIGIN, "requests from a web page of another origin are refused")
+
+
+def check_api_access(headers: Mapping[str, str], token: str | None) -> None:
+    check_page_access(headers, token)
+    if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        raise Rejected(RejectionCause.CROSS_ORIGIN, "requests from a web page of another origin are refused")
+    sent = headers.get("Sidecar-Token", "").encode(errors="replace")
+    if token is not None and not hmac.compare_digest(sent, token.encode()):
+        raise Rejected(RejectionCause.UNAUTHORIZED, "send the review's token in Sidecar-Token")
+
+
+logger = logging.getLogger(__name__)
+
+_EXPIRE_EVERY_S = 5.0
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "seat", "options", "values")},
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME)]
+
+
+class _Look(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    seat: _Name
+    goes_on: bool = False
+    shown: _Name | None = None
+    #: The page still has the card that it has shown, which may be large.
+    has_card: bool = False
+
+
+class _Undo(_Look, kw_only=True):
+    consult_id: _Name
+
+
+class _Label(_Undo, kw_only=True):
+    truth: Option | None
+
+
+Sent = TypeVar("Sent", bound=_Look)
+
+
+@asynccontextmanager
+async def serving(
+    desk: ReviewService, sockets: list[socket.socket], grader: str, token: str | None, on_change: Callable[[], None]
+) -> AsyncIterator[None]:
+    """`on_change` is called on the desk's thread whenever the review may have moved on."""
+    with ThreadPoolExecutor(1, "desk") as thread:
+        routes = _Routes(desk, thread, grader, token, on_change)
+        app = web.Application(middlewares=[routes.guard])
+        for path, (name, kind) in _FILES.items():
+            app.router.add_get(path, partial(_file, (files(__package__) / "static" / name).read_bytes(), kind))
+        for handler in (routes.view, routes.label, routes.undo, routes.leave):
+            app.router.add_post(f"/{handler.__name__}", handler)
+        await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=5)).setup()
+        expiring = asyncio.create_task(routes.keep_expiring())
+        try:
+            for bound in sockets:
+                await web.SockSite(runner, bound).start()
+            yield
+        finally:
+            expiring.cancel()
+            await runner.cleanup()
+
+
+class _Routes:
+    def __init__(
+        self,
+        desk: ReviewService,
+        thread: ThreadPoolExecutor,
+        grader: str,
+        token: str | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._desk, self._grader, self._token, self._on_change = desk, grader, token, on_change
+        self._at_the_desk = partial(asyncio.get_running_loop().run_in_executor, thread)
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            (check_page_access if request.path in _FILES else check_api_access)(request.headers, self._token)
+            return await handler(request)
+        except Rejected as rejected:
+            return _json({"error": str(rejected)}, rejected.status)
+        except NotAnOption as error:
+            return _json({"error": str(error)}, 400)
+        except BadInput as error:
+            # Its words may name an answer, so they are for the terminal alone.
+            logger.error("%s", error)
+            return _json({"error": "the review cannot go on just now; its terminal says why"}, 503)
+
+    async def view(self, request: web.Request) -> web.Response:
+        return await self._reply(await _read(request, _Look))
+
+    async def label(self, request: web.Request) -> web.Response:
+        sent = await _read(request, _Label)
+        return await self._reply(sent, partial(self._desk.label, sent.seat, sent.consult_id, sent.truth))
+
+    async def undo(self, request: web.Request) -> web.Response:
+        sent = await _read(request, _Undo)
+        return await self._reply(sent, partial(self._desk.undo, sent.seat, sent.consult_id))
+
+    async def leave(self, request: web.Request) -> web.Response:
+        await self._at_the_desk(self._desk.leave, (await _read(request, _Look)).seat)
+        return _json({})
+
+    async def keep_expiring(self) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRE_EVERY_S)
+            await self._at_the_desk(self._desk.expire)
+
+    async def _reply(self, sent: _Look, store: Callable[[], None] | None = None) -> web.Response:
+        def work() -> tuple[bool, View]:
+            is_stored = store is not None
+            try:
+                if store:
+                    store()
+            except StaleTask:
+                is_stored = False
+            view = self._desk.view(sent.seat, goes_on=sent.goes_on, shown=sent.shown)
+            self._on_change()
+            return is_stored, view
+
+        is_stored, (standing, card, labels, cases) = await self._at_the_desk(work)
+        is_known = card is not None and sent.has_card and card.consult_id == sent.shown
+        progress = {"grader": self._grader, "labels": labels, "cases": cases, **standing._asdict()}
+        return _json({"stored": is_stored, **progress, "card": card and _shown(card, is_known)})
+
+
+def _shown(card: Task, is_known: bool) -> dict[str, object]:
+    """The input goes as JSON inside a string, since a browser that parsed it would round its numbers."""
+    if is_known:
+        return {"consult_id": card.consult_id}
+    return {
+        "consult_id": card.consult_id,
+        "question": msgspec.json.encode(card.instructions or "").decode(),
+        "input": card.input.decode(),
+        "options": [
+            {"value": each.value, "name": label(each.value), "description": text_of(each.description or "")}
+            for each in card.options
+        ],
+        "offers_cannot_tell": card.offers_cannot_tell,
+    }
+
+
+async def _file(content: bytes, kind: str, _: web.Request) -> web.Response:
+    return web.Response(body=content, content_type=kind, charset="utf-8", headers=_HEADERS)
+
+
+async def _read(request: web.Request, kind: type[Sent]) -> Sent:
+    try:
+        return msgspec.json.decode(await request.read(), type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise Rejected(RejectionCause.INVALID_REQUEST, f"the request cannot be read: {error}") from None
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json", headers=_HEADERS)

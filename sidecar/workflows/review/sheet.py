@@ -1,0 +1,137 @@
+"""The next cases as a spreadsheet, for a grader who would rather fill in a column."""
+
+import csv
+import io
+import json
+import random
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from sidecar.core import jsontext
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import text_of
+from sidecar.core.question import label
+from sidecar.evaluation.tables.files import read_table
+from sidecar.evaluation.tables.table import Expected
+from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
+from sidecar.workflows.review.tasks import Choice, Task, Tasks
+
+COLUMNS = ("consult_id", "input", "truth")
+
+#: Excel takes 32,767 UTF-16 units in a cell, and spills the rest of a longer one into rows of its own.
+_CELL_UNITS = 32_000
+_CUT = " [cut here: too long for a spreadsheet]"
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+#: What a spreadsheet would run as a formula, or rewrite as a number, a date or a time.
+_NOT_TAKEN_AS_TEXT = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|[0-9][-0-9.,:/%eE+ ]*\Z")
+
+
+@dataclass(frozen=True)
+class Batch:
+    opened: OpenedReview
+    cards: list[Task]
+
+    @cached_property
+    def shares_options(self) -> bool:
+        """With criteria by request they may differ, and each input is then followed by its own."""
+        return all(card.options == self.cards[0].options for card in self.cards)
+
+    @property
+    def cut_inputs(self) -> int:
+        return sum(_CUT in text for _, text in self._rows)
+
+    def as_csv(self) -> bytes:
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(COLUMNS)
+        writer.writerows((_as_text(id), _as_text(input), "") for id, input in self._rows)
+        # Without a byte-order mark, Excel takes UTF-8 for the local code page.
+        return text.getvalue().encode("utf-8-sig")
+
+    def as_workbook(self) -> bytes:
+        """Its cells say that they are text, so they need no apostrophe, and a truth such as 1-2 becomes no date."""
+        from openpyxl import Workbook
+        from openpyxl.styles import Alignment
+
+        sheet = (book := Workbook()).worksheets[0]
+        for row, texts in enumerate([COLUMNS, *((*each, None) for each in self._rows)], 1):
+            for column, text in enumerate(texts, 1):
+                cell = sheet.cell(row, column, text)
+                cell.data_type, cell.number_format = "s", "@"
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
+        for letter, width in zip("ABC", (36, 100, 30), strict=True):
+            sheet.column_dimensions[letter].width = width
+        book.save(file := io.BytesIO())
+        return file.getvalue()
+
+    @cached_property
+    def _rows(self) -> list[tuple[str, str]]:
+        def cell(card: Task) -> str:
+            after = "" if self.shares_options else "\n".join(["\n\nOptions:", *map(describe, card.options)])
+            after = _fitted(after, _CELL_UNITS // 2)
+            return _fitted(_readable(card.input), _CELL_UNITS - _units(after)) + after
+
+        return [(card.consult_id, cell(card)) for card in self.cards]
+
+
+def next_batch(request: ReviewRequest, rows: int) -> Batch:
+    with closing(Tasks()) as cards:
+        opened = open_review(request, cards, ahead=rows)
+        wanted = _in_blind_order(list(islice(opened.queue.to_label(), rows)), opened.queue.rows.tolist())
+        return Batch(opened, [cards[opened.ids[row]] for row in wanted])
+
+
+def describe(choice: Choice) -> str:
+    return f"{label(choice.value)}: {text_of(choice.description)}" if choice.description else label(choice.value)
+
+
+def refuse_to_lose_work(path: Path) -> None:
+    """Only an export that nobody has filled in may be replaced."""
+    if not (path.is_file() and path.stat().st_size):
+        return
+    try:
+        columns = read_table(path, Expected(COLUMNS)).columns
+    except BadInput:
+        columns = {}
+    if any(cell not in (None, "") for cell in columns.get("truth", ())):
+        raise BadInput(f"{path} already holds truths. Add them with `sidecar outcomes`, and export under a new name")
+    if tuple(columns) != COLUMNS:
+        raise BadInput(f"{path} exists, and is not an empty export; give another name")
+
+
+def _in_blind_order(rows: list[int], pool: Sequence[int]) -> list[int]:
+    """The pool's order tells nothing, and lets a half-filled sheet count. One threshold after another would tell."""
+    place = {row: number for number, row in enumerate(pool)}
+    if rows != sorted(rows, key=place.__getitem__):
+        random.SystemRandom().shuffle(rows)
+    return rows
+
+
+def _readable(raw: bytes) -> str:
+    """Text as it is, and JSON with its numbers as written and its letters unescaped."""
+    if raw.startswith(b'"'):
+        return str(jsontext.parse(raw))
+    spaced = msgspec.json.format(raw, indent=0).decode()
+    return _STRING.sub(lambda found: json.dumps(json.loads(found[0]), ensure_ascii=False), spaced)
+
+
+def _fitted(text: str, units: int) -> str:
+    text = _UNWRITABLE.sub("\ufffd", text)
+    if _units(text) <= units:
+        return text
+    return text.encode("utf-16-le")[: 2 * units].decode("utf-16-le", errors="ignore") + _CUT
+
+
+def _units(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _NOT_TAKEN_AS_TEXT.match(cell) else cell

@@ -1,0 +1,78 @@
+"""A case as its grader sees it. A card has no field for an answer or a score, so none can reach a page or a file."""
+
+from collections.abc import Iterable
+from tempfile import TemporaryFile
+
+import msgspec
+
+from sidecar.config.settings import DecisionSettings
+from sidecar.core import jsontext
+from sidecar.core.effect import CANNOT_TELL
+from sidecar.core.errors import BadInput
+from sidecar.core.labels import Vocabulary
+from sidecar.core.question import Option, Question
+from sidecar.core.records import ConsultRecord
+
+
+class Choice(msgspec.Struct, frozen=True):
+    value: Option
+    #: Text, or JSON.
+    description: object
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    consult_id: str
+    #: Text, or JSON.
+    instructions: object
+    #: Raw JSON, as it was logged, and so with its masks.
+    input: bytes
+    #: In the question's own order.
+    options: tuple[Choice, ...]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(each.value for each in self.options)
+
+    @property
+    def offers_cannot_tell(self) -> bool:
+        """Those words are then an answer like any other."""
+        return self.vocabulary.offers(self.vocabulary.answer(CANNOT_TELL))
+
+    @classmethod
+    def of(cls, consult: ConsultRecord, decision: DecisionSettings) -> "Task":
+        if not consult.input_stored:
+            raise BadInput(
+                'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
+                'inputs = "full", and hide what must not be seen with log.mask'
+            )
+        question = decision.question
+        if decision.criteria_by_request:
+            question = Question.of(question.type, question.instructions, jsontext.parse(bytes(consult.criteria)))
+        options = tuple(Choice(option, question.describe(option)) for option in question.options)
+        return cls(
+            consult_id=consult.id, instructions=question.instructions, input=bytes(consult.input), options=options
+        )
+
+
+class Tasks:
+    """Kept in a private scratch file, since inputs may be large."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def __contains__(self, consult_id: str) -> bool:
+        return consult_id in self._places
+
+    def __getitem__(self, consult_id: str) -> Task:
+        start, size = self._places[consult_id]
+        self._file.seek(start)
+        return msgspec.json.decode(self._file.read(size), type=Task)
+
+    def add(self, cards: Iterable[Task]) -> None:
+        for card in cards:
+            start = self._file.seek(0, 2)
+            self._places[card.consult_id] = start, self._file.write(msgspec.json.encode(card))
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,151 @@
+"""The watcher's index: what it needs of the log, in SQLite, so that a pass costs what is new.
+
+Each pass is one transaction, with the cursor in it, and every table is a set. So neither a kill, nor a second watcher,
+nor the order and number of times in which records come can change what it holds.
+"""
+
+import hashlib
+import logging
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sidecar.core.errors import BadInput
+
+logger = logging.getLogger(__name__)
+
+#: In the file's name. Another layout is another file, which is built from the log again.
+LAYOUT = 2
+#: For this long, an outcome waits for its consult, and a key for a `correct` about it.
+_WAITING_S = 30 * 86400
+_OTHER_WATCHER_S = 600
+_ROWS_A_STATEMENT = 200
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+-- Numbers for values that many rows repeat.
+CREATE TABLE IF NOT EXISTS numbered (number INTEGER PRIMARY KEY, kind TEXT, value BLOB, UNIQUE (kind, value));
+-- Lines that could not be read, with a message for those that are more than torn.
+CREATE TABLE IF NOT EXISTS unread (line BLOB PRIMARY KEY, error TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS downloaded (address, path, size, PRIMARY KEY (address, path, size)) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS overrides (
+    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, ts REAL,
+    gate INT, key BLOB, input BLOB, answers INT, draw REAL
+);
+CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL;
+CREATE TABLE IF NOT EXISTS outcomes (
+    consult_id TEXT, id TEXT, ts REAL, said INT, PRIMARY KEY (consult_id, id)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS keyed_outcomes (key BLOB, id TEXT, ts REAL, said INT, PRIMARY KEY (key, id)) WITHOUT ROWID;
+-- Each question that was asked under a key, which says what a keyed outcome is about.
+CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY (key, ts, asked)) WITHOUT ROWID;
+-- The latest consults on which a gate could fire.
+CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (gate, ts, fired)) WITHOUT ROWID;
+
+-- The overrides of the gates in force. One stands for its case if it leads both its key and its input.
+CREATE TABLE IF NOT EXISTS judged (
+    row INTEGER PRIMARY KEY, watched INT, ts REAL, key BLOB, input BLOB, effect INT, guards INT,
+    leads_key INT, leads_input INT
+);
+CREATE INDEX IF NOT EXISTS judged_by_time ON judged (watched, ts);
+CREATE INDEX IF NOT EXISTS judged_by_key ON judged (watched, key, leads_key) WHERE key NOT NULL;
+CREATE INDEX IF NOT EXISTS judged_by_input ON judged (watched, input, leads_input) WHERE input NOT NULL;
+CREATE TABLE IF NOT EXISTS hours (watched INT, hour INT, tally BLOB, PRIMARY KEY (watched, hour)) WITHOUT ROWID;
+
+-- What this pass has read.
+CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
+CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
+CREATE TEMP TABLE new_keys (key BLOB);
+CREATE TEMP TABLE touched (row INTEGER PRIMARY KEY);
+CREATE TEMP TABLE changed (key BLOB, input BLOB);
+"""
+_FORGET = (
+    "DELETE FROM outcomes WHERE ts < ?1 AND consult_id NOT IN (SELECT id FROM overrides)",
+    "DELETE FROM keyed_outcomes WHERE ts < ?1 AND key NOT IN (SELECT key FROM overrides WHERE key NOT NULL)",
+    "DELETE FROM sightings WHERE ts < ?1 AND key NOT IN (SELECT key FROM overrides WHERE key NOT NULL)",
+    "DELETE FROM traffic WHERE ts < ?1 AND gate NOT IN (SELECT gate FROM traffic WHERE ts >= ?1)",
+)
+
+
+def _stored_name(kind: type) -> str:
+    """As indexes of this layout have it."""
+    return {"OutcomeValue": "Said", "AnswerPair": "Answers"}.get(kind.__name__, kind.__name__)
+
+
+class Index:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.execute = database.execute
+        self._numbers: dict[tuple[str, bytes], int] = {}
+
+    def insert(self, into: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Many rows a statement, which takes half the time of one each."""
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            some = rows[start : start + _ROWS_A_STATEMENT]
+            slots = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            self.execute(f"{into} VALUES {slots}", list(chain.from_iterable(some)))
+
+    def note(self, name: str) -> Any:
+        return next((value for (value,) in self.execute("SELECT value FROM notes WHERE name = ?", [name])), None)
+
+    def set_note(self, name: str, value: float | bytes) -> None:
+        if value != self.note(name):
+            self.execute("REPLACE INTO notes VALUES (?, ?)", [name, value])
+
+    def number(self, value: tuple[Any, ...]) -> int:
+        """Takes a named tuple."""
+        name = _stored_name(type(value)), msgspec.json.encode(value)
+        if name not in self._numbers:
+            self.execute("INSERT OR IGNORE INTO numbered (kind, value) VALUES (?, ?)", name)
+            found = self.execute("SELECT number FROM numbered WHERE kind = ? AND value = ?", name)
+            self._numbers[name] = found.fetchone()[0]
+        return self._numbers[name]
+
+    def value(self, kind: Any, number: int) -> Any:
+        (text,) = self.execute("SELECT value FROM numbered WHERE number = ?", [number]).fetchone()
+        return msgspec.json.decode(text, type=kind)
+
+    def all_of(self, kind: Any) -> dict[int, Any]:
+        found = self.execute("SELECT number, value FROM numbered WHERE kind = ?", [_stored_name(kind)])
+        return {number: msgspec.json.decode(text, type=kind) for number, text in found}
+
+    def forget_what_waited_too_long(self, now: float) -> None:
+        """Once a day, since it reads every table whole."""
+        if (last := self.note("forgot at")) is None or now - last > 86400:
+            self.set_note("forgot at", now)
+            for statement in _FORGET if last else ():
+                self.execute(statement, [now - _WAITING_S])
+
+
+class Damaged(Exception):
+    """The index was damaged, and has been deleted."""
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Index]:
+    """For one pass, which is kept only if the block ends well."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT, 0o600))
+        with closing(sqlite3.connect(path, timeout=_OTHER_WATCHER_S, isolation_level=None)) as database:
+            database.executescript(f"PRAGMA cache_size = -150000; BEGIN IMMEDIATE; {_SCHEMA}")
+            yield Index(database)
+            database.execute("COMMIT")
+    except (OSError, sqlite3.OperationalError) as error:
+        raise BadInput(f"cannot keep the watcher's index in {path}: {error}; give another place with --state") from None
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        logger.warning("the index %s is damaged (%s), so it is built from the log again", path, error)
+        path.unlink(missing_ok=True)
+        raise Damaged from None
+
+
+def hashed(text: str) -> bytes:
+    """The index may outlive the log, so it holds no key."""
+    return hashlib.sha256(text.encode()).digest()[:10]

@@ -1,0 +1,157 @@
+"""From lines of the log to rows of the index."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache
+from itertools import groupby
+from typing import Annotated, Any
+
+import msgspec
+
+from sidecar.core import records
+from sidecar.core.case import Case, draw
+from sidecar.core.reasons import Reason
+from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
+from sidecar.workflows.watch.index import Index, hashed
+from sidecar.workflows.watch.rows import AnswerPair, Asking, LoggedGate, OutcomeValue, Unnamed
+
+_ROWS_AT_ONCE = 50_000
+#: The gate fitted, and had its chance to fire.
+_GATED = frozenset(map(str, (Reason.AGREED, Reason.BELOW_THRESHOLD, Reason.APPLIED)))
+_OUTCOME_START = b'{"v":1,"type":"outcome"'
+_INSERTS = {
+    "overrides": "INSERT OR IGNORE INTO overrides (id, ts, gate, key, input, answers, draw)",
+    "outcomes": "INSERT INTO new_outcomes",
+    "keyed": "INSERT OR IGNORE INTO keyed_outcomes",
+    "unread": "INSERT OR IGNORE INTO unread",
+    "keys": "INSERT INTO new_keys",
+    "sightings": "INSERT INTO new_sightings",
+}
+_MERGE = (
+    "INSERT OR IGNORE INTO outcomes SELECT * FROM new_outcomes ORDER BY consult_id",
+    "INSERT OR IGNORE INTO sightings SELECT * FROM new_sightings ORDER BY key",
+    "INSERT OR IGNORE INTO touched SELECT row FROM overrides WHERE row > :last",
+    "INSERT OR IGNORE INTO touched SELECT row FROM new_outcomes o CROSS JOIN overrides v ON v.id = o.consult_id",
+    # Another consult under a key can change what its outcomes are about.
+    """INSERT INTO new_keys SELECT key FROM new_sightings s
+       WHERE EXISTS (SELECT 1 FROM keyed_outcomes) AND EXISTS (SELECT 1 FROM keyed_outcomes o WHERE o.key = s.key)""",
+    "INSERT OR IGNORE INTO touched SELECT row FROM overrides WHERE key IN (SELECT key FROM new_keys)",
+)
+
+
+def _part_of(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
+    """Most of a record's time goes on the fields that are kept."""
+    kept = [field for field in msgspec.structs.fields(record) if field.name in (*names.split(), *types)]
+    fields = [(field.name, types.get(field.name, field.type), field.default) for field in kept]
+    return msgspec.defstruct(record.__name__, fields, kw_only=True, gc=False)
+
+
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+_Question = _part_of(QuestionRecord, "id fingerprint")
+_Leg = _part_of(LegRecord, "oracle reason model", gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
+_Glance = _part_of(ConsultRecord, "v type decision mode key own_version backfill_of", ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
+_Outcome = _part_of(OutcomeRecord, "v type id consult_id key decision oracle question grader truth correct", ts=_Time)
+_glance, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Glance, ConsultRecord, _Outcome))
+
+
+class Indexer:
+    def __init__(self, index: Index, traffic_kept: int) -> None:
+        """Of the consults on which a gate could fire, only the newest `traffic_kept` are of use."""
+        self._index, self._traffic_kept = index, traffic_kept
+        self._newest: float = index.note("newest record") or 0.0
+        self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
+        self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
+        self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
+        self._asking, self._gate, self._said = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
+
+    def add(self, block: bytes, source: object) -> None:
+        for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
+            try:
+                record = _outcome(line) if line.startswith(_OUTCOME_START) else _glance(line)
+                if record.v > records.VERSION:
+                    error = records.too_new(source, record.v)
+                    self._rows["unread"].append((hashed(error), error))
+                    continue
+                ts = record.ts.timestamp()
+                if record.type == "consult":
+                    self._add_consult(record, ts, line)
+                elif record.type == "outcome":
+                    self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
+                if ts > self._newest:
+                    self._newest = ts
+            except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
+                if line.strip():
+                    self._rows["unread"].append((hashed(repr(line)), None))
+        if sum(map(len, (*self._rows.values(), *self._traffic.values()))) > _ROWS_AT_ONCE + self._kept:
+            self._insert()
+
+    def finish(self) -> None:
+        """Leaves in `touched` the overrides that are new, or whose outcome may have changed."""
+        self._insert()
+        for rows in self._traffic.values():
+            self._index.insert("INSERT OR IGNORE INTO traffic", rows)
+        for statement in _MERGE:
+            self._index.execute(statement, {"last": self._last_row})
+        self._index.set_note("newest record", self._newest)
+
+    @property
+    def _kept(self) -> int:
+        return sum(min(len(rows), self._traffic_kept) for rows in self._traffic.values())
+
+    def _add_consult(self, consult: Any, ts: float, line: bytes) -> None:
+        decision, key = consult.decision, None if consult.key is None else hashed(consult.key)
+        if key:
+            self._add_sightings(consult, key, ts, line)
+        for leg in consult.legs if consult.mode == "enforce" else ():
+            if (logged := leg.gate) and leg.reason in _GATED and not logged.misfit:
+                gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version))
+                self._traffic[gate].append((gate, ts, fired := leg.reason == "applied"))
+                if fired:
+                    self._add_override(_consult(line), consult.legs.index(leg), ts, gate, key)
+
+    def _add_sightings(self, consult: Any, key: bytes, ts: float, line: bytes) -> None:
+        decision, rows = consult.decision, self._rows["sightings"]
+        emits = decision is not None and consult.backfill_of is None
+        for leg in consult.legs:
+            for question in (decision,) if decision else [each.id for each in leg.questions]:
+                rows.append((key, ts, self._asking(decision, leg.oracle, question, emits)))
+        if not consult.legs:
+            rows.append((key, ts, self._asking(decision, _consult(line).oracle, decision, emits)))
+
+    def _add_override(self, consult: ConsultRecord, place: int, ts: float, gate: int, key: bytes | None) -> None:
+        question = (leg := consult.legs[place]).questions[0]
+        if question.oracle_answer is None:
+            raise ValueError
+        own, models = bytes(question.own_answer).decode(), (leg.model, leg.requested_model)
+        answers = self._index.number(AnswerPair(own, question.oracle_answer, question.options, models))
+        marked = draw("review", consult.decision or "", Case(consult.key, consult.input_hash))
+        input = consult.input_hash and hashed(consult.input_hash)
+        self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked))
+
+    def _add_outcome(self, outcome: Any, ts: float) -> None:
+        truth = bytes(outcome.truth).decode()
+        said = self._said(outcome.grader, truth, outcome.correct, outcome.decision, outcome.oracle, outcome.question)
+        if outcome.consult_id is not None:
+            self._rows["outcomes"].append((outcome.consult_id, outcome.id, ts, said))
+        elif outcome.key is not None:
+            self._rows["keyed"].append((key := hashed(outcome.key), outcome.id, ts, said))
+            self._rows["keys"].append((key,))
+
+    def _numbering(self, kind: Any) -> Callable[..., int]:
+        return cache(lambda *fields: self._index.number(kind(*fields)))
+
+    def _insert(self) -> None:
+        for table, rows in self._rows.items():
+            self._index.insert(_INSERTS[table], rows)
+            rows.clear()
+        for newest in self._traffic.values():
+            # Copies of a segment give the same rows.
+            newest[:] = [row for row, _ in groupby(sorted(newest))][-self._traffic_kept :]
+
+
+def _unnamed(leg: Any, own_version: str | None) -> Unnamed:
+    logged, fingerprint = leg.gate, leg.questions[0].fingerprint
+    rule = logged.scalar, logged.operator, logged.threshold, logged.measured
+    return Unnamed(*rule, leg.model, fingerprint, own_version)

@@ -1,0 +1,119 @@
+"""A watcher that keeps going: passes, metrics, reloads, and a line whenever a gate's figures have moved."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sidecar.config.loader import Loader
+from sidecar.config.settings import Address
+from sidecar.core.errors import BadInput
+from sidecar.core.guard import BAR
+from sidecar.core.withdrawal import GateName
+from sidecar.server.gauges import gauge, withdrawal_gauges
+from sidecar.server.metrics import PREFIX
+from sidecar.workflows.watch.report import GateReport, Pass
+from sidecar.workflows.watch.watcher import Watcher
+
+_PAIR = ("oracle", "decision")
+
+
+@dataclass(eq=False)
+class WatchGauges(Collector):
+    #: When the last pass began that read and stored everything. Until there is one, when the watcher started.
+    whole_pass_at: float
+    last: Pass | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        last, gates = self.last, self.last.gates if self.last else []
+        for name, help, value in (
+            ("watch_last_pass_timestamp_seconds", "When the last pass with no error began.", self.whole_pass_at),
+            ("watch_newest_record_timestamp_seconds", "The newest record read.", last and last.newest_record),
+            ("watch_torn_lines", "Lines of the log that could not be read.", last and last.torn_lines),
+            ("watch_bar", "The evidence at which a gate is withdrawn.", BAR),
+        ):
+            yield GaugeMetricFamily(PREFIX + name, help, value=value or 0)
+        for name, help, values in (
+            ("watch_applied", "Overrides that the gate in force has applied.", [g.applied for g in gates]),
+            ("watch_fixed", "Cases among them that it fixed.", [g.fixed for g in gates]),
+            ("watch_broken", "Cases that it broke, or may have.", [g.broken for g in gates]),
+            ("watch_graded", "Cases that have an outcome.", [g.fixed + g.broken + g.neither for g in gates]),
+            ("watch_pending", "Cases that have no outcome yet.", [g.pending for g in gates]),
+            ("watch_evidence", "The guard's evidence of harm.", [g.evidence for g in gates]),
+            ("watch_blind", "1 while no override has an outcome.", [g.state == "blind" for g in gates]),
+            ("watch_override_rate", "The share of recent consults that it overrode.", [g.override_rate for g in gates]),
+            ("watch_out_of_band", "1 while that is outside its measured band.", [g.out_of_band for g in gates]),
+            (
+                "watch_unstored",
+                "1 while the guard has fired and no withdrawal is stored.",
+                [not g.is_stored for g in gates],
+            ),
+        ):
+            samples = zip(((gate.oracle, gate.decision) for gate in gates), values, strict=True)
+            yield gauge(name, help, _PAIR, ((labels, value) for labels, value in samples if value is not None))
+        yield from withdrawal_gauges({gate.name: gate.withdrawal for gate in gates})
+
+
+logger = logging.getLogger(__name__)
+
+_LINE_EVERY_S = 60
+
+
+def keep_watching(
+    watcher: Watcher, loader: Loader, listen: Address, every_s: float, say: Callable[[str], None]
+) -> None:
+    """Until it is interrupted. A pass that fails leaves the last one's time standing, which alerts."""
+    gauges, shown = WatchGauges(time.time()), dict[GateName, tuple[GateReport, float]]()
+    ProcessCollector(registry=(registry := CollectorRegistry()))
+    registry.register(gauges)
+    try:
+        server, _ = start_http_server(listen.port, listen.host, registry)
+    except OSError as error:
+        raise BadInput(f"cannot listen on {listen}: {error.strerror}") from None
+    logger.info("listening on http://%s", listen._replace(port=server.server_port))
+    logger.info("watching %s", ", ".join(watcher.sources))
+
+    errors: list[str] = []
+    refused: list[str] = []
+    while True:
+        began, before = time.time(), errors
+        if loader.stamps_now() != loader.files:
+            refused = _reload(watcher, loader)
+        try:
+            gauges.last = watcher.run_pass()
+            errors = [*refused, *gauges.last.errors]
+        except Exception as error:
+            errors = [str(error)]
+            if not isinstance(error, BadInput) and errors != before:
+                logger.exception("internal error in a pass")
+        for message in (message for message in errors if message not in before):
+            logger.error("%s", message)
+        if not errors:
+            gauges.whole_pass_at = began
+        for gate in gauges.last.gates if gauges.last else ():
+            last, at = shown.get(gate.name, (None, -math.inf))
+            is_news = not last or (gate.state, gate.is_stored) != (last.state, last.is_stored)
+            if is_news or (gate != last and began - at > _LINE_EVERY_S):
+                say(str(gate))
+                shown[gate.name] = gate, began
+        time.sleep(every_s)
+
+
+def _reload(watcher: Watcher, loader: Loader) -> list[str]:
+    try:
+        settings = loader.load()
+        if (settings.log.directory, settings.log.archive) != (
+            watcher.settings.log.directory,
+            watcher.settings.log.archive,
+        ):
+            raise BadInput("log.dir or log.archive changed, which takes a restart")
+    except BadInput as error:
+        return [f"keeping the old settings: {error}"]
+    watcher.settings = settings
+    logger.info("reloaded the configuration")
+    return []

@@ -1,0 +1,220 @@
+"""One pass: read what is new, join outcomes, run the guards, and store any withdrawal."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from sidecar.config.settings import Settings
+from sidecar.core import guard, jsontext
+from sidecar.core.effect import Effect
+from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
+from sidecar.core.labels import AS_WRITTEN, Spelling
+from sidecar.core.records import timestamp
+from sidecar.core.withdrawal import Entry, GateName, Reinstatement, Withdrawal, minute
+from sidecar.store import segments
+from sidecar.store.objects import places_below
+from sidecar.store.withdrawals import WithdrawalStore
+from sidecar.workflows.watch import index as indexes
+from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
+from sidecar.workflows.watch.index import Index
+from sidecar.workflows.watch.indexing import Indexer
+from sidecar.workflows.watch.judging import Watched, judge, keep_only, logged_gates
+from sidecar.workflows.watch.report import GateReport, Pass
+from sidecar.workflows.watch.rows import AnswerPair, LoggedGate
+from sidecar.workflows.watch.sources import SourceReader
+from sidecar.workflows.watch.tally import Tally, applied_since, first_harm, harmed_rows, tally
+
+#: Time enough for replicas to see a withdrawal, and for clocks to differ.
+_TO_NOTICE_S = 60
+
+
+@dataclass
+class Watcher:
+    settings: Settings
+    #: With none, it reads the configuration's log.
+    named_sources: Sequence[str] = ()
+    state: Path | None = None
+    withdraws: bool = True
+    #: Beside what each gate's file says.
+    spelling: Spelling = AS_WRITTEN
+    clock: Callable[[], float] = time.time
+
+    def __post_init__(self) -> None:
+        log = self.settings.log
+        # A watcher beside a fleet has no log of its own, and must not make a directory that is a sidecar's to make.
+        has_directory = log.directory.is_dir() or not (log.archive or self.named_sources)
+        self._configured = [*[str(log.directory)] * has_directory, *filter(None, [log.archive])]
+        self.sources = list(dict.fromkeys(self.named_sources)) or self._configured
+        self.store = WithdrawalStore()
+        self._reader = SourceReader()
+        self.harmed: list[dict[str, Any]] = []
+
+    def run_pass(self, harmed_of: str | None = None) -> Pass:
+        """Raises BadInput only if nothing could be done. For a decision, it also leaves its broken rows in `harmed`."""
+        with suppress(indexes.Damaged):
+            return self._run_pass(harmed_of)
+        return self._run_pass(harmed_of)
+
+    def reinstate(self, decision: str, reason: str) -> list[GateName]:
+        configured = self.settings.decision(decision)
+        self._read_withdrawals()
+        if unread := [shelf for shelf in self.store.shelves if shelf not in self.store.present]:
+            raise BadInput(f"nothing was reinstated: {self.store.faults[unread[0]]}")
+        standings = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
+        if not (withdrawn := [name for name, standing in standings.items() if standing.withdrawal]):
+            raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
+        for name in withdrawn:
+            entry = Entry(name, standings[name].number, "reinstated")
+            self.store.add(entry, Reinstatement(ts=self._now, reason=reason))
+        if failures := self.store.spread(self.store.shelves):
+            raise BadInput(f"the reinstatement was not stored everywhere: {failures[0]}")
+        return withdrawn
+
+    def _run_pass(self, harmed_of: str | None) -> Pass:
+        unreached = self._read_withdrawals()
+        errors = [*unreached, *self.store.faults.values(), *self._reinstatements_to_come()]
+        with indexes.opened(self._index_path) as index:
+            indexer = Indexer(index, traffic_needed(map(self._gate, self.settings.gates_in_force)))
+            for source in self.sources:
+                try:
+                    self._reader.read(source, index, indexer, self.clock())
+                except BadInput as error:
+                    errors.append(str(error))
+            indexer.finish()
+            watched = list(map(self._watched, self.settings.gates_in_force))
+            keep_only(index, watched)
+            gates = [self._guard(index, each) for each in watched]
+            # Before the index is saved, so that a full disk there holds up no withdrawal.
+            if self.withdraws:
+                self.store.mark_as_watched()
+                errors += self.store.spread(self.store.shelves)
+            self.harmed = [row for each in watched if each.name.decision == harmed_of for row in _harmed(index, each)]
+            index.forget_what_waited_too_long(self.clock())
+            unread, newest = (
+                [error for (error,) in index.execute("SELECT error FROM unread")],
+                index.note("newest record"),
+            )
+        return Pass(
+            gates=[
+                replace(gate, is_stored=not gate.withdrawal or (not unreached and self._is_stored(gate)))
+                for gate in gates
+            ],
+            errors=list(dict.fromkeys([*errors, *filter(None, unread)])),
+            torn_lines=unread.count(None),
+            newest_record=newest or None,
+        )
+
+    def _guard(self, index: Index, watched: Watched) -> GateReport:
+        name, number = watched.name, index.number(watched)
+        gate, (withdrawal, place, _) = self._gate(name), self.store.known.status(name)
+        found = tally(index, number, judge(index, watched, gate))
+        too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
+        if found.fired and not (withdrawal and withdrawal.harm):
+            harms = filter(None, (first_harm(index, number, each) for each in found.fired))
+            harm = min(harms, key=lambda harm: harm.reached_bar, default=None)
+            ts = withdrawal.ts if withdrawal else harm.reached_bar if harm and not self.withdraws else self._now
+            withdrawal = Withdrawal(ts=ts, harm=harm, models=gate.models, fingerprint=gate.fingerprint)
+            if self.withdraws:
+                self.store.add(Entry(name, place, "withdrawn"), withdrawal)
+
+        own = logged_gates(index, name, gate)
+        others = [n for n, logged in index.all_of(LoggedGate).items() if logged[:2] == name[:2] and n not in own]
+        counts, rate = found.counts, override_rate(index, own, gate.terms.rate, watched.since)
+        return GateReport(
+            **name._asdict(),
+            state="withdrawn" if withdrawal else "blind" if counts.applied and not counts.with_outcome else "holding",
+            **counts._asdict(),
+            evidence=found.evidence,
+            max_harm=gate.harm_limit,
+            harm_to_withdrawal=_harm_to_withdrawal(found, gate.harm_limit),
+            override_rate=rate and rate.last,
+            band=rate and (rate.low, rate.high),
+            out_of_band=bool(rate and rate.is_out_of_band and not withdrawal),
+            withdrawal=withdrawal,
+            is_stored=True,
+            applied_while_withdrawn=too_late,
+            applied_by_other_gates=applied_by_others(index, own, others),
+        )
+
+    def _reinstatements_to_come(self) -> Iterator[str]:
+        for name in self.settings.gates_in_force:
+            if (
+                found := self.store.known.status(name).reinstatement
+            ) and found.ts.timestamp() > self.clock() + _TO_NOTICE_S:
+                yield f"{name.decision} is not guarded until {minute(found.ts)}, the time on its reinstatement"
+
+    def _gate(self, name: GateName) -> Gate:
+        return self.settings.decisions[name.decision].gates[name.oracle]
+
+    def _watched(self, name: GateName) -> Watched:
+        decision, known = self.settings.decisions[name.decision], self.store.known
+        gate, reinstatement = self._gate(name), known.status(name).reinstatement
+        renamed = dict(gate.terms.renamed_labels) | dict(self.spelling.renamed)
+        spelling = Spelling(renamed, (*gate.terms.outside_labels, *self.spelling.outside))
+        since, replaced = reinstatement.ts.timestamp() if reinstatement else 0.0, known.last_of_another(name)
+        return Watched(
+            name,
+            gate.harm_limit,
+            gate.terms.strata,
+            spelling,
+            decision.review_share,
+            since,
+            replaced.timestamp() if replaced else 0,
+        )
+
+    def _read_withdrawals(self) -> list[str]:
+        """A replica's directory may have appeared since last time. Says why any may be out of reach."""
+        places = [place for place in self._configured if place.startswith("s3://") or Path(place).is_dir()]
+        unreached: list[str] = []
+        for source in self.sources:
+            try:
+                places += places_below([source])
+                unreached += segments.unseen_below(Path(source)) if Path(source).is_dir() else ()
+            except BadInput as error:
+                unreached.append(str(error))
+        self.store.move_to(places)
+        self.store.read_all()
+        return unreached if places or not self.withdraws else ["no source is a log that could hold a withdrawal"]
+
+    def _is_stored(self, gate: GateReport) -> bool:
+        withdrawal, number, _ = self.store.known.status(gate.name)
+        return bool(withdrawal) and self.store.is_stored(Entry(gate.name, number, "withdrawn"))
+
+    @property
+    def _index_path(self) -> Path:
+        """Beside the log, so that it goes when the log does."""
+        sources = sorted(each if each.startswith("s3://") else str(Path(each).absolute()) for each in self.sources)
+        name = f"index-{indexes.LAYOUT}-{indexes.hashed(repr(sources)).hex()[:12]}.sqlite"
+        if self.state:
+            return self.state / name
+        if directory := next((Path(each) for each in self.sources if Path(each).is_dir()), None):
+            return directory / segments.WATCH_FOLDER / name
+        if missing := [each for each in self.sources if not each.startswith("s3://") and not Path(each).exists()]:
+            raise BadInput(f"{missing[0]}: no such file or directory")
+        return self.settings.log.directory.with_name(f"{self.settings.log.directory.name}-watch") / name
+
+    @property
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(self.clock(), UTC)
+
+
+def _harmed(index: Index, watched: Watched) -> Iterator[dict[str, Any]]:
+    for row in harmed_rows(index, index.number(watched)):
+        answers: AnswerPair = index.value(AnswerPair, row.answers)
+        about = {"consult_id": row.consult_id, "ts": timestamp(row.ts), "oracle": watched.name.oracle}
+        said = {"own_answer": jsontext.parse(answers.own.encode()), "oracle_answer": answers.oracle}
+        yield about | said | {"effect": row.effect.name.lower()}
+
+
+def _harm_to_withdrawal(found: Tally, max_harm: float) -> int:
+    standing = [(each.max_harm, stretch.end) for each, stretch in found.guards] or [(max_harm, 0.0)]
+    to_go = ((math.log(guard.BAR) - max(end, 0)) / guard.step(Effect.HARMFUL, share) for share, end in standing)
+    return max(math.ceil(min(to_go)), 0)
