@@ -12,10 +12,10 @@ from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.errors import Exit
 from sidecar.core.gate import Gate
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.text import printable
 
 if TYPE_CHECKING:
-    from sidecar.evaluation.evidence.cases import GroupId
     from sidecar.evaluation.grading.compare import Comparison
 
 
@@ -84,7 +84,7 @@ def run(
     return Exit.DEFERRED if not comparison.pairs else Exit.NO if comparison.b_is_worse else Exit.YES
 
 
-def _configured_gate(config: Path | None, group: "GroupId", decision: str | None) -> Gate | None:
+def _configured_gate(config: Path | None, group: MeasurementKey, decision: str | None) -> Gate | None:
     if (name := decision or group.decision) is None or (config is None and not DEFAULT_PATH.exists()):
         return None
     found = loader_for(config).load().decisions.get(name)

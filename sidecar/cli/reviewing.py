@@ -15,8 +15,8 @@ from sidecar.config.settings import Address
 from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.errors import Exit
 from sidecar.core.labels import text_of
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.text import printable
-from sidecar.evaluation.evidence.cases import GroupId
 from sidecar.evaluation.report import headlines
 from sidecar.server import lifecycle, listener
 from sidecar.workflows.review import sheet
@@ -133,7 +133,7 @@ def _say_commands(*commands: list[str]) -> None:
         write(f"  sidecar {printable(shlex.join(words), 20_000)}\n", sys.stdout)
 
 
-def _telling_apart(id: GroupId, others: Sequence[GroupId]) -> list[str]:
+def _telling_apart(id: MeasurementKey, others: Sequence[MeasurementKey]) -> list[str]:
     """Conditions that leave only this group, since a gate is written for exactly one."""
     names = (next(name for name in id._fields if getattr(id, name) != getattr(other, name)) for other in others)
     return [f"{name}={getattr(id, name) or ''}" for name in dict.fromkeys(names)]

@@ -16,7 +16,8 @@ from jmespath.parser import ParsedResult
 
 from sidecar.config import schema
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import Gate, Identity, Mode
+from sidecar.core.gate import Gate, Mode
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question
 from sidecar.core.withdrawal import GateName
@@ -145,6 +146,11 @@ class DecisionSettings:
     def gate_name(self, oracle: str) -> GateName:
         return GateName(self.name, oracle, self.gates[oracle].id)
 
+    def measurement_key(self, oracle: OracleSettings) -> MeasurementKey:
+        """What asking this oracle would measure now. The own version comes with each request."""
+        fingerprint = self.fingerprints[oracle.name]
+        return MeasurementKey(oracle.name, self.name, self.name, oracle.model, fingerprint, None, oracle.endpoint())
+
     def foreseen_misfit(self, oracle: OracleSettings) -> str | None:
         """Why this oracle's gate will not fit, as far as that is known before any reply."""
         if (gate := self.gates.get(oracle.name)) is None:
@@ -153,8 +159,7 @@ class DecisionSettings:
             return "a hand-written gate fits only the pin, and this oracle has none"
         expected = oracle.pin_floats or not set(gate.models).isdisjoint(oracle.pinned_models)
         model = gate.models[0] if expected else oracle.pin
-        fingerprint = self.fingerprints[oracle.name]
-        return gate.misfit(Identity(oracle.name, model, fingerprint, gate.own_version, oracle.endpoint()))
+        return gate.misfit(self.measurement_key(oracle)._replace(model=model, own_version=gate.own_version))
 
     def change_of_host(self, oracle: OracleSettings) -> str | None:
         """A warning and no misfit, since the same model may well move."""

@@ -10,6 +10,7 @@ import msgspec
 
 from sidecar.core import guard
 from sidecar.core.answer import OracleAnswer, Scalar
+from sidecar.core.measurement import KeyPart, MeasurementKey
 from sidecar.core.question import Option, label, same_answer
 from sidecar.core.reasons import Reason
 
@@ -51,17 +52,6 @@ Mode = Literal["off", "shadow", "enforce"]
 def can_override(option_count: Any) -> Any:
     """A question with one option scores 1 whatever the input, so its score says nothing. Takes a count or an array."""
     return option_count != 1
-
-
-class Identity(msgspec.Struct, frozen=True):
-    """What a measurement is a measurement of."""
-
-    oracle: str
-    model: str | None
-    fingerprint: str
-    own_version: str | None
-    #: The path or command that was asked. Where replies name no model, nothing else tells two models apart.
-    endpoint: str | None = None
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
@@ -154,19 +144,27 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         assert not self.by_answer, "which threshold counts depends on the answer"
         return math.inf if self.threshold is None else self.threshold
 
-    def misfit(self, identity: Identity) -> str | None:
-        """What differs from what this gate was made for, or None when it fits."""
-        if self.oracle not in (None, identity.oracle):
-            return f"the gate was measured on oracle {self.oracle!r}, not {identity.oracle!r}"
-        if identity.model not in self.models:
-            return f"the gate is for model {' or '.join(map(repr, self.models))}, not {identity.model!r}"
-        if self.fingerprint not in (None, identity.fingerprint):
-            return "the question has changed since the gate was measured"
-        if self.measured and self.own_version != identity.own_version:
-            return f"the gate was measured on own_version {self.own_version!r}, not {identity.own_version!r}"
-        if self.endpoint and identity.endpoint and self.endpoint != identity.endpoint:
-            return f"replies name no model, and the gate was measured at {self.endpoint}, not {identity.endpoint}"
-        return None
+    @cached_property
+    def measured_on(self) -> MeasurementKey:
+        model = next(iter(self.models), None)
+        return MeasurementKey(self.oracle, None, None, model, self.fingerprint, self.own_version, self.endpoint)
+
+    def misfit(self, key: MeasurementKey) -> str | None:
+        """What differs from what this gate was made for, or None when it fits. It may serve any decision."""
+        ignoring: tuple[KeyPart, ...] = ("decision",) if self.measured else ("decision", "own_version")
+        match self.measured_on.difference(key, aliases=self.models, ignoring=ignoring) if self.models else "model":
+            case None:
+                return None
+            case "oracle":
+                return f"the gate was measured on oracle {self.oracle!r}, not {key.oracle!r}"
+            case "model":
+                return f"the gate is for model {' or '.join(map(repr, self.models))}, not {key.model!r}"
+            case "own_version":
+                return f"the gate was measured on own_version {self.own_version!r}, not {key.own_version!r}"
+            case "endpoint":
+                return f"replies name no model, and the gate was measured at {self.endpoint}, not {key.endpoint}"
+            case _:
+                return "the question has changed since the gate was measured"
 
     def fires(self, answer: OracleAnswer) -> bool:
         score = answer.score(self.scalar)

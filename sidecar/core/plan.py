@@ -7,6 +7,7 @@ import msgspec
 
 from sidecar.core.answer import Scalar
 from sidecar.core.gate import Operator
+from sidecar.core.measurement import MeasurementKey
 
 VERSION = 1
 
@@ -32,6 +33,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     pool: tuple[str, ...]
     #: Only once it is read with its blocks: where each ends in the pool.
     block_ends: tuple[int, ...] = ()
+
+    @property
+    def measured_on(self) -> MeasurementKey:
+        parts = self.model, self.fingerprint, self.own_version, self.endpoint
+        return MeasurementKey(self.oracle, self.decision, None, *parts)
 
 
 class Block(msgspec.Struct, frozen=True, kw_only=True):

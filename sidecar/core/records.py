@@ -1,4 +1,4 @@
-"""The log's records, format version 1: one JSON object a line. docs/reference/formats.md describes each field.
+"""The log's records, format version 1: one JSON object a line. docs/formats.md describes each field.
 
 These types are what is written, what is read back, and where the columns of SQL readers come from.
 """

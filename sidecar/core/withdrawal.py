@@ -13,6 +13,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 
+from sidecar.core.measurement import MeasurementKey
+
 VERSION = 1
 
 _NAME = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)/([0-9a-f]{16})-([1-9]\d{0,8})\.(withdrawn|reinstated)\.json")
@@ -78,10 +80,11 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         return f"the gate was withdrawn at {minute(self.ts)}: {self.harm or 'its file cannot be read'}"
 
-    def bears_on(self, model: str | None, fingerprint: str | None) -> bool:
-        """Another model or wording has done no harm yet."""
-        is_other_model = bool(model and self.models) and model not in self.models
-        return not is_other_model and not (fingerprint and self.fingerprint not in (None, fingerprint))
+    def bears_on(self, gate: GateName, key: MeasurementKey) -> bool:
+        """Another model or wording has done no harm yet. What is not known to differ is taken to be the same."""
+        model = self.models[0] if self.models and key.model else key.model
+        withdrawn = MeasurementKey(gate.oracle, gate.decision, None, model, self.fingerprint)
+        return not withdrawn.difference(key, aliases=self.models, ignoring=("own_version",))
 
 
 class Reinstatement(msgspec.Struct, frozen=True, kw_only=True):
@@ -115,17 +118,12 @@ class Withdrawals:
     def status(self, gate: GateName) -> WithdrawalStatus:
         return self._statuses.get(gate) or WithdrawalStatus()
 
-    def probation(
-        self, decision: str | None, oracle: str | None, model: str | None, fingerprint: str | None
-    ) -> Probation:
+    def probation(self, key: MeasurementKey) -> Probation:
         """A reinstatement says that the consults before it may count after all. The bar stays raised."""
         bearing = [
             (found, self.status(entry.gate).withdrawal is found)
             for entry, found in self.entries.items()
-            if isinstance(found, Withdrawal)
-            and decision == entry.gate.decision
-            and oracle in (None, entry.gate.oracle)
-            and found.bears_on(model, fingerprint)
+            if isinstance(found, Withdrawal) and found.bears_on(entry.gate, key)
         ]
         return Probation(max((found.ts for found, stands in bearing if stands), default=None), len(bearing))
 

@@ -15,7 +15,8 @@ from sidecar.core import jsontext
 from sidecar.core.case import Case, draw
 from sidecar.core.consult import Asked, Consult, Leg, Route, new_id
 from sidecar.core.deadline import Deadline
-from sidecar.core.gate import Identity, settle
+from sidecar.core.gate import settle
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.runtime.admission import AdmissionQueue
 from sidecar.runtime.byte_budget import ByteBudgets, Reservation
@@ -137,7 +138,9 @@ def apply_gate(decision: DecisionSettings, leg: Leg, own_version: str | None, wi
         return replace(leg, gate=gate)
     asked = leg.asked[0]
     own = asked.own_answer or b"null"
-    misfit = gate and gate.misfit(Identity(leg.oracle, leg.model, asked.fingerprint, own_version, leg.endpoint))
+    misfit = gate and gate.misfit(
+        MeasurementKey(leg.oracle, decision.name, asked.id, leg.model, asked.fingerprint, own_version, leg.endpoint)
+    )
     why_withheld = gate and withheld.why(decision.gate_name(leg.oracle))
     reason = settle(
         # No option is that long, so unparsed it differs from them all just the same.

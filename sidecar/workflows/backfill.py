@@ -11,6 +11,7 @@ import msgspec
 from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
 from sidecar.core.consult import Consult
 from sidecar.core.errors import BadInput
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.core.records import consult_line, outcome_lines
 from sidecar.runtime.oracles.oracle import build_oracles, live_transports
@@ -37,12 +38,16 @@ def still_to_do(
     recorded: Sequence[Input], directory: Path, decision: DecisionSettings, oracle: OracleSettings, *, at_new_url: bool
 ) -> list[Input]:
     """The log itself is the record of progress: a row is done once this model has had this question about it."""
-    wanted, done = (oracle.name, oracle.model, decision.fingerprints[oracle.name]), set()
+    wanted, done = decision.measurement_key(oracle), set()
     for consult in logged_consults(segments.find(directory) if directory.exists() else [], decision.name):
         for leg in consult.legs:
-            is_wanted = any((leg.oracle, leg.requested_model, q.fingerprint) == wanted for q in leg.questions)
-            # Where replies name no model, another endpoint is another model.
-            if not is_wanted or consult.reason in FAILURES or (leg.endpoint and leg.endpoint != oracle.endpoint()):
+            asked = (
+                MeasurementKey(
+                    leg.oracle, decision.name, None, leg.requested_model, q.fingerprint, None, leg.endpoint or None
+                )
+                for q in leg.questions
+            )
+            if consult.reason in FAILURES or all(map(wanted.difference, asked)):
                 continue
             if at_new_url and leg.model_assumed and leg.host != oracle.host:
                 raise BadInput(

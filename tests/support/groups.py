@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sidecar.evaluation.evidence.cases import NONE, Example, Group, GroupId
+from sidecar.core.measurement import MeasurementKey
+from sidecar.evaluation.evidence.cases import NONE, Example, Group
 from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, read_answers
 
 OPTIONS = (0, 1, 2)
@@ -25,7 +26,7 @@ def group_of(
         mine, said, true = (None if label == NONE else spell(label) for label in labels)
         written.append(RawRow(mine, said, options, true, None if is_right == NONE else bool(is_right), emitted=mine))
     return Group(
-        id=GroupId(None, None, None, "m-1", None, None),
+        id=MeasurementKey(None, None, None, "m-1", None, None),
         answers=read_answers(written, which, ReadOptions()),
         applied=np.zeros(size, bool),
         scores={"top_probability": np.array(score, dtype=float)},

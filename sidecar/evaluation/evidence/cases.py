@@ -1,8 +1,7 @@
 """The table of cases: one group's consults in columns, labelled or not, whatever they were read from."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from sidecar.core.answer import SCALARS, Scalar
 from sidecar.core.effect import Effect
 from sidecar.core.labels import text_of
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.plan import Plan
 from sidecar.core.withdrawal import Probation
 from sidecar.evaluation.evidence.extras import Spending, Values
@@ -32,41 +32,6 @@ Period = tuple[datetime | None, datetime | None]
 NONE = -1
 
 _LEAST_TO_TELL = 3
-
-
-class GroupId(NamedTuple):
-    """Rows are pooled only when all of this is the same."""
-
-    oracle: str | None
-    decision: str | None
-    question: str | None
-    model: str | None
-    fingerprint: str | None
-    own_version: str | None
-    #: Only where the replies named no model.
-    endpoint: str | None = None
-
-    @staticmethod
-    def pooled(ids: Iterable["GroupId"]) -> dict["GroupId", "GroupId"]:
-        """Where each belongs. Older records name no endpoint, and go with the newer ones if those have just one."""
-        endpoints: dict[GroupId, set[str]] = defaultdict(set)
-        for id in (distinct := set(ids)):
-            endpoints[id._replace(endpoint=None)] |= set(filter(None, [id.endpoint]))
-        return {
-            id: id._replace(endpoint=min(endpoints[id])) if len(endpoints.get(id, ())) == 1 else id for id in distinct
-        }
-
-    def was_asked(self, failed: "GroupId", requested_model: str | None, oracle_names: Iterable[str]) -> bool:
-        """A row that failed would have been in this group. With no reply, it seldom names a model."""
-        is_same_question = failed._replace(model=self.model, endpoint=self.endpoint) == self
-        return is_same_question and (failed.model or requested_model) in (None, self.model, *oracle_names)
-
-    def __str__(self) -> str:
-        shown = self._replace(
-            question=None if self.question == self.decision else self.question,
-            fingerprint=self.fingerprint and self.fingerprint[:15],
-        )
-        return ", ".join(f"{name} {value}" for name, value in shown._asdict().items() if value) or "all rows"
 
 
 class Example(NamedTuple):
@@ -135,7 +100,7 @@ class Answers:
 class Group:
     """The rows of one group, oldest first."""
 
-    id: GroupId
+    id: MeasurementKey
     answers: Answers
     #: False for a file of predictions, which can show accuracy but no effect.
     has_own_answers: bool = True

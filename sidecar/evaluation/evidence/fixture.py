@@ -14,8 +14,8 @@ from sidecar.core.answer import OracleAnswer
 from sidecar.core.case import Case
 from sidecar.core.encodings import decode_versioned, pretty
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import Identity
 from sidecar.core.labels import Spelling
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import Option, Question
 
 VERSION = 1
@@ -54,8 +54,8 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
         return Spelling(self.renamed_labels, self.outside_labels)
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.oracle, self.model, self.fingerprint, self.own_version)
+    def measured_on(self) -> MeasurementKey:
+        return MeasurementKey(self.oracle, self.decision, self.decision, self.model, self.fingerprint, self.own_version)
 
     def mismatch(self, settings: Settings) -> str | None:
         """Why these rows say nothing about what the settings would ask, or None if they do."""
@@ -65,11 +65,14 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
         if decision.oracles[: len(cascade)] != cascade:
             asks = ", ".join(decision.oracles)
             return f"the recorded answers are those of oracle {self.oracle!r}, and the decision now asks {asks}"
-        if (model := settings.oracles[self.oracle].model) not in (self.requested_model, self.model):
-            return f"there is no recorded answer for model {model!r}; the fixture holds {self.model!r}"
-        if decision.fingerprints[self.oracle] != self.fingerprint:
-            return "there is no recorded answer for this question: its wording, options or protocol have changed"
-        return None
+        asked = decision.measurement_key(settings.oracles[self.oracle])
+        match self.measured_on.difference(asked, aliases=(self.requested_model,), ignoring=("own_version",)):
+            case None:
+                return None
+            case "model":
+                return f"there is no recorded answer for model {asked.model!r}; the fixture holds {self.model!r}"
+            case _:
+                return "there is no recorded answer for this question: its wording, options or protocol have changed"
 
 
 class Row(msgspec.Struct, frozen=True, kw_only=True):

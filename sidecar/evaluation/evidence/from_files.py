@@ -11,12 +11,12 @@ import numpy as np
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import can_override
 from sidecar.core.labels import Vocabulary, label_key, text_of
+from sidecar.core.measurement import MeasurementKey, pooled_keys
 from sidecar.evaluation.evidence import cells, disputes
 from sidecar.evaluation.evidence.cases import (
     NONE,
     Example,
     Group,
-    GroupId,
     Ints,
     JoinKeys,
     Period,
@@ -78,7 +78,7 @@ def read_files(
     summary.counts["failed"] += len(failed)
 
     ids, codes = stack.group_ids()
-    pooled, grouped = GroupId.pooled(ids[code] for code in {codes[row] for row in answered}), defaultdict(list)
+    pooled, grouped = pooled_keys(ids[code] for code in {codes[row] for row in answered}), defaultdict(list)
     belongs = [pooled.get(id, id) for id in ids]
     for row in answered:
         grouped[belongs[codes[row]], stack.has_own_answer[row] or read_options.own_answer is not None].append(row)
@@ -169,11 +169,13 @@ class _Stack:
             self._names[role] = _joined(cells.names(file.rows, role) for file in self._files)
         return self._names[role]
 
-    def group_ids(self) -> tuple[list[GroupId], list[int]]:
+    def group_ids(self) -> tuple[list[MeasurementKey], list[int]]:
         """The distinct ones, and each row's place among them."""
         places: dict[tuple[str | None, ...], int] = {}
-        codes = [places.setdefault(id, len(places)) for id in zip(*map(self.names, GroupId._fields), strict=True)]
-        return list(map(GroupId._make, places)), codes
+        codes = [
+            places.setdefault(id, len(places)) for id in zip(*map(self.names, MeasurementKey._fields), strict=True)
+        ]
+        return list(map(MeasurementKey._make, places)), codes
 
     def calls(self, rows: list[int]) -> Iterator[Calls]:
         if self._extras.keys().isdisjoint(SPENDING):
@@ -193,7 +195,7 @@ class _Stack:
             columns[TAGS] = cells.read_each(self._extra(TAGS, rows), cells.tags_in)
         return {name: values(column) for name, column in columns.items()}
 
-    def group(self, id: GroupId, has_own_answers: bool, places: Ints, wanted: Wanted) -> Group:
+    def group(self, id: MeasurementKey, has_own_answers: bool, places: Ints, wanted: Wanted) -> Group:
         if (dated := self._times[places] != NONE).any():
             # As a log's rows are. Those with no time come first, in the order of the file.
             places = places[np.lexsort((self._inputs[places] * dated, self._keys[places] * dated, self._times[places]))]
@@ -234,7 +236,7 @@ class _Stack:
             extras=self._wanted(rows, wanted),
         )
 
-    def _roster(self, id: GroupId, places: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+    def _roster(self, id: MeasurementKey, places: Ints, oracle_names: frozenset[str]) -> JoinKeys:
         (ids, codes), requested = self.group_ids(), self.names("requested_model")
         unanswered = (row for row, is_answered in enumerate(self.answered) if not is_answered)
         failed = [row for row in unanswered if id.was_asked(ids[codes[row]], requested[row], oracle_names)]

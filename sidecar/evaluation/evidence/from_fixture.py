@@ -11,7 +11,7 @@ from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS
 from sidecar.core.gate import can_override
 from sidecar.core.labels import Spelling, text_of
-from sidecar.evaluation.evidence.cases import NONE, Example, Group, GroupId, input_hash, key_hash
+from sidecar.evaluation.evidence.cases import NONE, Example, Group, input_hash, key_hash
 from sidecar.evaluation.evidence.extras import ID, INPUT, INPUT_START, SEGMENT, TAGS, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.fixture import Fixture, Row
 from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, read_answers
@@ -31,7 +31,7 @@ def read_fixture(fixture: Fixture, wanted: Wanted, read_options: ReadOptions, su
     can_fire = np.array([can_override(len(each.options or ())) for each in distinct])
     scores = {scalar: np.array([row.answer.score(scalar) for row in rows], dtype=float) for scalar in SCALARS}
     group = Group(
-        id=GroupId(about.oracle, about.decision, about.decision, about.model, about.fingerprint, about.own_version),
+        id=about.measured_on,
         answers=read_answers(distinct, np.arange(len(rows)), replace(read_options, spelling=spelling)),
         applied=np.zeros(len(rows), dtype=bool),
         scores={scalar: np.where(can_fire, found, np.nan) for scalar, found in scores.items()},

@@ -10,16 +10,17 @@ import numpy as np
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import can_override
+from sidecar.core.measurement import MeasurementKey, pooled_keys
 from sidecar.core.tags import tag_in
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import NONE, Example, Group, GroupId, Ints, JoinKeys, Period, dates_of
+from sidecar.evaluation.evidence.cases import NONE, Example, Group, Ints, JoinKeys, Period, dates_of
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.log_join import WRITTEN, JoinedLog, written
 from sidecar.evaluation.evidence.meaning import ReadOptions, read_answers
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition
 
-_GROUP = ", ".join(GroupId._fields)
+_GROUP = ", ".join(MeasurementKey._fields)
 _INPUT = "coalesce(try_cast('0x' || input_hash[8:23] AS UBIGINT), 0)"
 
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
@@ -64,7 +65,7 @@ class _Kind(NamedTuple):
     attempts: int
     metered: int
     tokens: int
-    id: GroupId
+    id: MeasurementKey
     texts: tuple[str | None, ...]
 
     @property
@@ -101,7 +102,10 @@ def read_log(
 
     kinds, failed, named = [], [], len(_Kind._fields) - 2
     for row in database.execute(_KINDS).fetchall():
-        id, texts = GroupId(*row[named : named + len(GroupId._fields)]), row[named + len(GroupId._fields) :]
+        id, texts = (
+            MeasurementKey(*row[named : named + len(MeasurementKey._fields)]),
+            row[named + len(MeasurementKey._fields) :],
+        )
         kind = _Kind(*row[:named], id, texts)  # type: ignore[call-arg]
         summary.counts["rows"] += kind.rows
         summary.cover(kind.reason, kind.rows, kind.rows * kind.labelled)
@@ -112,7 +116,7 @@ def read_log(
             kinds.append(kind)
 
     database.execute(_ROWS)
-    pooled, grouped = GroupId.pooled(kind.id for kind in kinds), defaultdict(list)
+    pooled, grouped = pooled_keys(kind.id for kind in kinds), defaultdict(list)
     for kind in kinds:
         grouped[pooled[kind.id], kind.has_own_answer or read_options.own_answer is not None].append(kind)
     ordered = sorted(grouped.items(), key=lambda entry: [name or "" for name in entry[0][0]])
@@ -159,7 +163,7 @@ def _extras(log: JoinedLog, wanted: Wanted) -> _Extras:
 
 def _group(
     log: JoinedLog,
-    id: GroupId,
+    id: MeasurementKey,
     has_own_answers: bool,
     kinds: list[_Kind],
     failed: list[_Kind],
@@ -217,11 +221,11 @@ def _group(
     )
 
 
-def _roster(log: JoinedLog, id: GroupId, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+def _roster(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
     failures = [
         hashed
         for hashed, *failed, requested_model in log.database.execute(_FAILURES).fetchall()
-        if id.was_asked(GroupId(*failed), requested_model, oracle_names)
+        if id.was_asked(MeasurementKey(*failed), requested_model, oracle_names)
     ]
     names = {name: np.asarray(column) for name, column in log.database.execute(_NAMES).fetchnumpy().items()}
     chosen = np.searchsorted(names.pop("row"), rows), np.isin(names.pop("failure"), np.array(failures, np.uint64))

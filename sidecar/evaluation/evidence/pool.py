@@ -14,11 +14,9 @@ def plan_for(group: Group, plans: Sequence[Plan]) -> Plan | None:
     """The newest. One from before a withdrawal has served its purpose, and a fixture has none."""
     if group.join_keys is None:
         return None
-    id, since = group.id, group.probation.since
+    since = group.probation.since
     for plan in reversed(plans):
-        is_same_question = (plan.oracle, plan.decision, plan.fingerprint) == (id.oracle, id.decision, id.fingerprint)
-        is_same_pair = (plan.model, plan.own_version) == (id.model, id.own_version)
-        if is_same_question and is_same_pair and plan.endpoint in (None, id.endpoint):
+        if not plan.measured_on.difference(group.id):
             return plan if since is None or plan.ts > since else None
     return None
 

@@ -11,10 +11,11 @@ from sidecar.config.settings import DecisionSettings, OracleSettings
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
+from sidecar.core.measurement import KeyPart, MeasurementKey
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.core.withdrawal import Withdrawals
-from sidecar.evaluation.evidence.cases import Group, GroupId
+from sidecar.evaluation.evidence.cases import Group
 from sidecar.evaluation.evidence.extras import ANSWERS, NOTHING, Spending, Wanted
 from sidecar.evaluation.evidence.fixture import ABOUT, Fixture
 from sidecar.evaluation.evidence.from_files import read_files
@@ -73,18 +74,11 @@ class Source:
 
     def asked_now(self, decision: DecisionSettings, oracle: OracleSettings) -> list[Group]:
         """The groups whose consults asked what the settings would ask now."""
-        groups = [
-            group
-            for group in self.groups
-            if (group.id.oracle, group.id.fingerprint) == (oracle.name, decision.fingerprints[oracle.name])
-            and group.id.decision == decision.name
-            and (oracle.model is None or oracle.model in (group.id.model, *group.oracle_names))
-            and group.id.endpoint in (None, oracle.endpoint())
-        ]
-        if gate := decision.gates.get(oracle.name):
-            same_version = [g for g in groups if not gate.measured or g.id.own_version == gate.own_version]
-            return [group for group in same_version if group.id.model in gate.models] or groups
-        return groups
+        asked = decision.measurement_key(oracle)
+        ignoring: tuple[KeyPart, ...] = ("own_version",) if asked.model else ("own_version", "model")
+        groups = [g for g in self.groups if not g.id.difference(asked, aliases=g.oracle_names, ignoring=ignoring)]
+        gate = decision.gates.get(oracle.name)
+        return [group for group in groups if gate and not gate.misfit(group.id)] or groups
 
 
 def is_fixture(source: str) -> bool:
@@ -145,7 +139,7 @@ def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
             log = stack.enter_context(joined_log(paths, query.read_options, graders=graders, detail=_detail(query)))
             summary.notes += log.notes
             logged = read_log(log, period, selection, query.wanted, query.read_options, summary)
-            groups += _choose(logged, [c for c in query.shape.where if c.column in GroupId._fields], summary)
+            groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
         for group in groups:
             group.id = group.id._replace(model=group.id.model or query.model)
             group.selection = selection
@@ -177,8 +171,7 @@ def _detail(query: Query) -> Detail:
 
 def _on_probation(group: Group, withdrawals: Withdrawals, keeps_all: bool, summary: ReadSummary) -> Group:
     """Good rows from before the harm would outweigh it, so a new gate is earned on later traffic alone."""
-    id = group.id
-    group.probation = withdrawals.probation(id.decision, id.oracle, id.model, id.fingerprint)
+    group.probation = withdrawals.probation(group.id)
     if group.probation.since is None:
         return group
     later = group.rows_on_probation
@@ -218,14 +211,14 @@ def _check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: li
         raise BadInput("--map and --join are for files. To give a log its truths, use `sidecar outcomes FILE`")
     if not with_files and query.read_options.probability_of:
         raise BadInput("--probability-of is for files; a log holds the oracle's answer and its scores")
-    known = (*GroupId._fields, "grader", ORACLE_ANSWER)
+    known = (*MeasurementKey._fields, "grader", ORACLE_ANSWER)
     unknown = [c.column for c in query.shape.where if c.column not in known and not tag_in(c.column)]
     if unknown and not with_files:
         raise BadInput(f"--where {unknown[0]}: on a log it takes tags.NAME, {', '.join(known)}")
 
 
 def _choose(groups: list[Group], conditions: Sequence[Condition], summary: ReadSummary) -> list[Group]:
-    def holds(condition: Condition, id: GroupId) -> bool:
+    def holds(condition: Condition, id: MeasurementKey) -> bool:
         value = getattr(id, condition.column)
         # Reports show only the start of a fingerprint.
         return condition.holds(value and value[: len(condition.value)] if condition.column == "fingerprint" else value)

@@ -12,8 +12,8 @@ import numpy as np
 
 from sidecar.core.effect import Effect
 from sidecar.core.labels import text_of
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.text import csv_of
-from sidecar.evaluation.evidence.cases import GroupId
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling
@@ -22,7 +22,7 @@ from sidecar.evaluation.tables.files import literal_path
 
 _COLUMNS = (
     *("id", "own_answer", "oracle_answer", "score", "truth", "effect", "fires", "verdict", "segment", "tags", "input"),
-    *GroupId._fields,
+    *MeasurementKey._fields,
 )
 # In Parquet the rest are text, since one column can hold answers of several types.
 _TYPES = {"score": "DOUBLE", "fires": "BOOL"}

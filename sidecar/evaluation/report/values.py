@@ -16,7 +16,8 @@ from sidecar.core.gate_file import GateFile, GateFileByAnswer
 from sidecar.core.guard import EVEN
 from sidecar.core.intervals import wilson
 from sidecar.core.labels import AS_WRITTEN, Spelling
-from sidecar.evaluation.evidence.cases import NONE, GroupId
+from sidecar.core.measurement import MeasurementKey
+from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.evidence.selection import precondition_for
 from sidecar.evaluation.grading import by_answer, statistics
 from sidecar.evaluation.grading.counting import Grading
@@ -146,8 +147,8 @@ class Report(msgspec.Struct, kw_only=True):
     warnings: list[str]
 
     @property
-    def id(self) -> GroupId:
-        return GroupId(*(getattr(self, name) for name in GroupId._fields))
+    def id(self) -> MeasurementKey:
+        return MeasurementKey(*(getattr(self, name) for name in MeasurementKey._fields))
 
     def gate_file(self, spelling: Spelling = AS_WRITTEN) -> GateFile:
         assert self.gate and self.model

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
@@ -52,7 +50,7 @@ def gate_fits(fixture: Fixture, settings: Settings) -> CheckResult:
         return CheckResult("gate fits", "pass", "there is no gate, so the oracle never overrides")
     kind = "measured" if gate.measured else "hand-written"
     fits = f"{gate} ({kind}) fits {about.model} and this question"
-    misfit = gate.misfit(msgspec.structs.replace(about.identity, endpoint=oracle.endpoint()))
+    misfit = gate.misfit(about.measured_on._replace(endpoint=oracle.endpoint()))
     return judged("gate fits", [misfit] if misfit else [], fits)
 
 

@@ -14,9 +14,10 @@ from sidecar.config.settings import DecisionSettings, LogSettings, OracleSetting
 from sidecar.core.answer import Scalar
 from sidecar.core.case import Case, draw
 from sidecar.core.errors import BadInput
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import names_the_oracle
 from sidecar.core.plan import Plan
-from sidecar.evaluation.evidence.cases import Group, GroupId, Ints
+from sidecar.evaluation.evidence.cases import Group, Ints
 from sidecar.evaluation.evidence.pool import next_block, with_block
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
@@ -69,7 +70,7 @@ class OpenedReview:
     #: By row, for those that it could ask about.
     ids: dict[int, str]
     #: The decision's other groups of consults, which are not reviewed.
-    others: list[GroupId]
+    others: list[MeasurementKey]
 
 
 def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _CARDS_AHEAD) -> OpenedReview:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from sidecar.core.gate import Gate, Identity
+from sidecar.core.gate import Gate
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import Option
 from sidecar.core.withdrawal import GateName
 
@@ -27,8 +28,8 @@ class LoggedGate(NamedTuple):
     def is_of(self, name: GateName, gate: Gate) -> bool:
         if not isinstance(logged := self.id, Unnamed):
             return (self.decision, self.oracle, logged) == name
-        identity = Identity(self.oracle, logged.model, logged.fingerprint, logged.own_version)
-        is_alike = logged[:4] == (*gate.rule.values(), gate.measured) and not gate.misfit(identity)
+        key = MeasurementKey(self.oracle, self.decision, None, logged.model, logged.fingerprint, logged.own_version)
+        is_alike = logged[:4] == (*gate.rule.values(), gate.measured) and not gate.misfit(key)
         return self[:2] == name[:2] and is_alike
 
 
