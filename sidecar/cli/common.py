@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""What several commands share: finding the configuration and the log, writing files, logging, and extras."""
 
 import atexit
 import logging
@@ -14,7 +14,10 @@ from sidecar.config.loader import DEFAULT_PATH, Loader
 from sidecar.config.schema import Log
 from sidecar.config.settings import LogSettings
 from sidecar.core.errors import BadInput, MissingExtra
-from sidecar.store import segments
+from sidecar.store import disk
+
+_GRADE = ("duckdb", "jinja2", "matplotlib", "numpy", "openpyxl", "scipy")
+_MODULES = {"grade": _GRADE, "demo": (*_GRADE, "py3langid", "wtforms")}
 
 
 def loader_for(config: Path | None, fixture: Path | None = None) -> Loader:
@@ -62,21 +65,16 @@ def log_settings(config: Path | None, directory: Path | None = None) -> LogSetti
 
 
 def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
-    """Whole or not at all, since a running sidecar may be watching the file."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Durably, and whole or not at all, since a running sidecar may be watching the file."""
     try:
         # Renaming over a link or a device, such as /dev/stdout, would replace it.
         if path.is_symlink() or (path.exists() and not path.is_file()):
-            with open(path, "wb", opener=segments.private if private else None) as file:
-                file.write(content)
+            disk.write_in_place(path, content, is_private=private)
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb", opener=segments.private if private else None) as file:
+        disk.make_directories(path.parent)
+        with disk.atomic_write(path, is_private=private) as file:
             file.write(content)
-        partial.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -98,10 +96,6 @@ def log_to_stderr() -> None:
 def _is_not_bad_http(record: logging.LogRecord) -> bool:
     kind = record.exc_info[0] if record.exc_info else None
     return kind is None or kind.__module__ != "aiohttp.http_exceptions"
-
-
-_GRADE = ("duckdb", "jinja2", "matplotlib", "numpy", "openpyxl", "scipy")
-_MODULES = {"grade": _GRADE, "demo": (*_GRADE, "py3langid", "wtforms")}
 
 
 def require_extra(extra: str, needed_for: str) -> None:

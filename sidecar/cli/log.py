@@ -1,3 +1,5 @@
+"""`sidecar log`: print, follow or export records."""
+
 import signal
 import sys
 import time
@@ -10,8 +12,7 @@ from typing import Any
 
 import msgspec
 
-from sidecar.cli import common
-from sidecar.cli.common import log_sources, write_file
+from sidecar.cli.common import log_sources, require_extra, write_file
 from sidecar.cli.options import moment
 from sidecar.config.files import read_text
 from sidecar.core.encodings import decode_versioned
@@ -136,7 +137,7 @@ def _stopping_gently() -> Iterator[Callable[[], bool]]:
 def _export(
     paths: list[Path], selection: Selection, skipped: reading.Skipped, target: Path, conflicts: Conflicts
 ) -> int:
-    common.require_extra("grade", "--parquet")
+    require_extra("grade", "--parquet")
     from sidecar.evaluation.evidence.export import export_parquet
     from sidecar.evaluation.evidence.meaning import ReadOptions
 

@@ -20,12 +20,14 @@ WINDOW_S = 60.0
 PER_SUBJECT = 10
 #: Room for a start-up line for each oracle and decision.
 PER_MESSAGE = 1000
+MAX_QUEUED_BYTES = 2**20
+LAST_LINES_S = 2.0
 
 
 class RepeatLimit(logging.Filter):
     """Passes the first few of each message in a window, and then says how many it held back.
 
-    A message's first argument, such as an oracle's name, is its subject, and each subject has its own allowance.
+    A message's first argument, such as an oracle's name, is its subject, and each subject has its own limit.
     """
 
     def __init__(self, window_s: float = WINDOW_S) -> None:
@@ -78,10 +80,6 @@ def _message_and_subject(record: logging.LogRecord) -> tuple[Hashable, str | Non
         return (record.pathname, record.lineno), None
     # A traceback is the same bug, whichever consult met it.
     return (record.name, str(record.msg)), None if record.exc_info else str(record.args[0])
-
-
-MAX_QUEUED_BYTES = 2**20
-LAST_LINES_S = 2.0
 
 
 def unblock_stderr() -> None:

@@ -7,7 +7,7 @@ from typing import Self
 
 from sidecar.config.settings import LogSettings
 from sidecar.core.withdrawal import GateName
-from sidecar.store.objects import DirectoryStore, ObjectStore, places_of
+from sidecar.store.object_store import DirectoryStore, ObjectStore
 from sidecar.store.withdrawals import FOLDER, WATCHED, WithdrawalStore
 
 logger = logging.getLogger(__name__)
@@ -21,16 +21,16 @@ _STALE_S = 60.0
 
 
 class WithdrawalCache:
-    """With no log, nothing is ever withheld."""
+    """With no log, no gate is ever withdrawn."""
 
     def __init__(self, log: LogSettings | None = None) -> None:
-        self.store = WithdrawalStore(places_of(log) if log else ())
-        self._own = self.store.shelves[:1]
+        self.store = WithdrawalStore(filter(None, [str(log.directory), log.archive]) if log else ())
+        self._own = self.store.stores[:1]
         if log:
             # A watcher that is given the parent of several logs writes there too, which reaches those that are new.
-            self.store.shelves.append(DirectoryStore(log.directory.absolute().parent / FOLDER, mark=WATCHED))
-        self._looked_at = dict.fromkeys(self.store.shelves, time.monotonic())
-        self._first_looks = {shelf: threading.Event() for shelf in self.store.shelves}
+            self.store.stores.append(DirectoryStore(log.directory.absolute().parent / FOLDER, marker=WATCHED))
+        self._looked_at = dict.fromkeys(self.store.stores, time.monotonic())
+        self._first_looks = {source: threading.Event() for source in self.store.stores}
         self._stopping = threading.Event()
 
     def why(self, gate: GateName) -> str | None:
@@ -39,8 +39,8 @@ class WithdrawalCache:
 
     @property
     def why_unknown(self) -> str | None:
-        """Until each shelf has been read once, any gate may have been withdrawn."""
-        if len(self.store.present) == len(self.store.shelves):
+        """Until each store has been read once, any gate may have been withdrawn."""
+        if len(self.store.present) == len(self.store.stores):
             return None
         return f"it is not yet known whether the gate was withdrawn: {self.fault or 'still reading'}"
 
@@ -55,35 +55,35 @@ class WithdrawalCache:
             looked.wait(max(until - time.monotonic(), 0))
 
     def __enter__(self) -> Self:
-        for shelf in self.store.shelves:
-            threading.Thread(target=self._keep_looking, args=(shelf,), name="withdrawals", daemon=True).start()
+        for source in self.store.stores:
+            threading.Thread(target=self._keep_looking, args=(source,), name="withdrawals", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
 
-    def _keep_looking(self, shelf: ObjectStore) -> None:
-        is_local, pause = isinstance(shelf, DirectoryStore), 0.0
+    def _keep_looking(self, source: ObjectStore) -> None:
+        pause = 0.0
         while not self._stopping.wait(pause):
             try:
-                self._look(shelf)
+                self._look(source)
             except Exception:
                 logger.exception("internal error while reading withdrawals")
-            self._first_looks[shelf].set()
-            usual = LOCAL_EVERY_S if is_local else ARCHIVE_EVERY_S
-            pause = usual if shelf in self.store.present else min(2 * pause or _RETRY_S, usual)
+            self._first_looks[source].set()
+            usual = LOCAL_EVERY_S if source.is_local else ARCHIVE_EVERY_S
+            pause = usual if source in self.store.present else min(2 * pause or _RETRY_S, usual)
 
-    def _look(self, shelf: ObjectStore) -> None:
-        known, fault = self.store.known, self.store.faults.get(shelf)
-        self.store.read(shelf)
-        self._looked_at[shelf] = time.monotonic()
-        if (now := self.store.faults.get(shelf)) and not fault:
-            stands = "what was last known stands" if shelf in self.store.present else "no gate applies until then"
+    def _look(self, source: ObjectStore) -> None:
+        known, fault = self.store.known, self.store.faults.get(source)
+        self.store.read(source)
+        self._looked_at[source] = time.monotonic()
+        if (now := self.store.faults.get(source)) and not fault:
+            stands = "what was last known stands" if source in self.store.present else "no gate applies until then"
             logger.error("cannot read withdrawals, and will keep trying; %s: %s", stands, now)
-        if shelf in self._own:
+        if source in self._own:
             # With a copy of the archive's, `check` and `grade` see them too.
-            self.store.spread([shelf])
+            self.store.replicate([source])
         for entry in self.store.known.entries.keys() - known.entries.keys():
-            standing = self.store.known.status(entry.gate)
-            if entry.path in self.store.present.get(shelf, ()):
-                logger.warning("decision %s, oracle %s, gate %s: %s", *entry.gate, standing.withdrawal or "reinstated")
+            status = self.store.known.status(entry.gate)
+            if entry.path in self.store.present.get(source, ()):
+                logger.warning("decision %s, oracle %s, gate %s: %s", *entry.gate, status.withdrawal or "reinstated")

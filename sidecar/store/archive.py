@@ -1,4 +1,4 @@
-"""Shipping sealed segments to `log.archive`. An empty receipt file beside a segment says that it is there."""
+"""Uploading sealed segments to `log.archive`. An empty receipt file beside a segment says that it is there."""
 
 import logging
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sidecar.core.errors import BadInput
 from sidecar.store import segments
-from sidecar.store.bucket import Bucket
+from sidecar.store.object_store import open_store, require_s3
 
 logger = logging.getLogger(__name__)
 
@@ -19,11 +19,12 @@ class Archive:
     """Uploads on a thread of its own, so that an outage holds up neither consults nor sealing."""
 
     def __init__(self, address: str, directory: Path, on_archived: Callable[[Path], object]) -> None:
+        require_s3()
         self.failures = 0
         self._address = address
         self._directory = directory
         self._on_archived = on_archived
-        self._bucket: Bucket | None = None
+        self._store = open_store(address)
         self._waiting = 0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="log-archive", daemon=True)
@@ -50,16 +51,16 @@ class Archive:
             backlog = segments.unarchived(self._directory)
             self._waiting = len(backlog)
             for path in backlog:
-                self._bucket = self._bucket or Bucket(self._address)
                 with suppress(FileNotFoundError):
-                    self._bucket.upload(path)
+                    with path.open("rb") as file:
+                        self._store.write(segments.archived_path(path), file)
                     self._on_archived(path)
                     segments.receipt_path(path).touch(0o600)
                 self._waiting -= 1
         except Exception as error:
             self.failures += 1
             # Start afresh, in case the credentials were missing.
-            self._bucket = None
+            self._store = open_store(self._address)
             if not quietly:
                 expected = isinstance(error, BadInput | OSError)
                 logger.error("cannot archive the log, and will keep trying: %s", error, exc_info=not expected)

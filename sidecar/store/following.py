@@ -14,10 +14,14 @@ import msgspec
 
 from sidecar.core.errors import BadInput
 from sidecar.store import reading, segments
+from sidecar.store.object_store import is_local
 from sidecar.store.reading import Selection, Skipped
 from sidecar.store.sorting import Record
 
 CURSOR_VERSION = 1
+LOOK_EVERY_S = 0.2
+#: A segment that is gone may only be on its way to another name, so it is not forgotten at once.
+_REMEMBERED_S = 24 * 3600
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
@@ -51,6 +55,8 @@ class SeenFile(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Cursor(msgspec.Struct, frozen=True, kw_only=True):
+    """Format version 1: how far a follower has read each segment. It holds no record's content."""
+
     v: int = CURSOR_VERSION
     #: By the hash of a segment's first line, which stays the same when it is sealed, renamed or copied.
     #: Files that start alike and then differ have a position each.
@@ -64,11 +70,6 @@ class Cursor(msgspec.Struct, frozen=True, kw_only=True):
 START = Cursor(segments={})
 
 
-LOOK_EVERY_S = 0.2
-#: A segment that is gone may only be on its way to another name, so it is not forgotten at once.
-_REMEMBERED_S = 24 * 3600
-
-
 @dataclass
 class Follower:
     sources: Sequence[str]
@@ -79,7 +80,7 @@ class Follower:
     clock: Callable[[], float] = time.time
 
     def __post_init__(self) -> None:
-        if any(source.startswith("s3://") for source in self.sources):
+        if not all(map(is_local, self.sources)):
             raise BadInput("--follow and --cursor read local logs, not s3:// addresses")
 
     def new_records(self) -> Iterator[Record]:

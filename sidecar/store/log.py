@@ -3,15 +3,13 @@
 import logging
 import threading
 import time
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from sidecar.config.settings import LogSettings
+from sidecar.store.archive import Archive
 from sidecar.store.upkeep import Upkeep
 from sidecar.store.write_queue import WriteQueue
 from sidecar.store.writer import LogWriter
-
-if TYPE_CHECKING:
-    from sidecar.store.archive import Archive
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +29,7 @@ class LiveLog:
         self.settings = settings
         self.archive: Archive | None = None
         if settings.archive:
-            from sidecar.store import archive
-
-            self.archive = archive.Archive(settings.archive, settings.directory, self.writer.ledger.forget)
+            self.archive = Archive(settings.archive, settings.directory, self.writer.unarchived.forget)
         self._stopping = threading.Event()
         self._syncer = threading.Thread(target=self._keep_syncing, name="log-sync", daemon=True)
         self._tidier = threading.Thread(target=self._keep_tidying, name="log-tidy", daemon=True)

@@ -11,7 +11,7 @@ from sidecar.core import plan as plans
 from sidecar.core.encodings import decode_versioned, pretty
 from sidecar.core.errors import BadInput
 from sidecar.core.plan import Block, Plan
-from sidecar.store.objects import ObjectStore, object_stores
+from sidecar.store.object_store import ObjectStore, open_stores
 
 T = TypeVar("T")
 
@@ -22,12 +22,12 @@ _PLAN = re.compile(r"[^/]+/[0-9a-f]+/plan[^/]*\.json")
 class PlanStore:
     """Raises BadInput for a plan that cannot be read: its labels would pass for a random sample."""
 
-    def __init__(self, places: Iterable[str]) -> None:
-        self._shelves = object_stores(places, FOLDER)
+    def __init__(self, logs: Iterable[str]) -> None:
+        self._stores = open_stores(logs, FOLDER)
 
     def read(self) -> list[Plan]:
         """Oldest first, each with its later blocks in its pool."""
-        files = {path: shelf for shelf in self._shelves for path in shelf.listing()}
+        files = {stored.path: store for store in self._stores for stored in store.listing()}
         found = []
         for path in filter(_PLAN.fullmatch, files):
             plan, start = _decode(files[path], path, Plan), f"{path.rpartition('/')[0]}/block-"
@@ -53,12 +53,12 @@ class PlanStore:
         self._write(f"{plan.decision}/{plan.seed}/{name}", Block(pool=tuple(pool)))
 
     def _write(self, path: str, value: Plan | Block) -> None:
-        for shelf in self._shelves:
-            shelf.write(path, pretty(value))
+        for store in self._stores:
+            store.write(path, pretty(value))
 
 
-def _decode(shelf: ObjectStore, path: str, kind: type[T]) -> T:
+def _decode(store: ObjectStore, path: str, kind: type[T]) -> T:
     try:
-        return decode_versioned(shelf.read(path).decode(errors="replace"), kind, plans.VERSION, f"{FOLDER}/{path}")
+        return decode_versioned(store.read(path).decode(errors="replace"), kind, plans.VERSION, f"{FOLDER}/{path}")
     except BadInput as error:
         raise BadInput(f"a review's plan cannot be read: {error}") from None

@@ -1,4 +1,4 @@
-"""Records from any number of segments, oldest first, each once."""
+"""Records from any number of segments, oldest first, each once: all of them, a selection, or typed consults."""
 
 import codecs
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -15,6 +15,12 @@ from sidecar.core.records import ConsultRecord
 from sidecar.store import segments
 from sidecar.store.segments import Span, stated_span
 from sidecar.store.sorting import Record, Sorter
+
+# A consult is stamped at its start and written at its end, so a segment is in order only up to the longest deadline.
+# This also covers a file server whose clock is behind.
+_DISORDER = timedelta(minutes=15)
+
+Lines = Callable[[Path], Iterable[bytes]]
 
 
 class _Leg(msgspec.Struct):
@@ -35,6 +41,8 @@ _fields = msgspec.json.Decoder(_Fields).decode
 
 @dataclass(frozen=True)
 class Selection:
+    """Which records a reader wants."""
+
     id: str | None = None
     key: str | None = None
     decision: str | None = None
@@ -64,13 +72,6 @@ class Selection:
         )
 
 
-# A consult is stamped at its start and written at its end, so a segment is in order only up to the longest deadline.
-# This also covers a file server whose clock is behind.
-_DISORDER = timedelta(minutes=15)
-
-Lines = Callable[[Path], Iterable[bytes]]
-
-
 class _Head(msgspec.Struct):
     v: int
     type: str
@@ -79,6 +80,7 @@ class _Head(msgspec.Struct):
 
 
 _head = msgspec.json.Decoder(_Head).decode
+_consult = msgspec.json.Decoder(ConsultRecord).decode
 
 
 @dataclass
@@ -145,9 +147,6 @@ def _merged(paths: Iterable[Path], skipped: Skipped, lines: Lines, only: Selecti
         yield from sorter.take_before(None)
 
 
-_decode = msgspec.json.Decoder(ConsultRecord).decode
-
-
 def logged_consults(paths: Sequence[Path], decision: str) -> Iterator[ConsultRecord]:
     return map(_typed, read(paths, Skipped(), only=Selection(type="consult", decision=decision)))
 
@@ -162,6 +161,6 @@ def consults_with_ids(paths: Sequence[Path], ids: Container[str]) -> Iterator[Co
 
 def _typed(record: Record) -> ConsultRecord:
     try:
-        return _decode(record.line)
+        return _consult(record.line)
     except msgspec.ValidationError as error:
         raise BadInput(f"record {record.id} is not a consult as the sidecar writes them: {error}") from None

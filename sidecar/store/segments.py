@@ -16,12 +16,14 @@ from datetime import UTC, datetime, timedelta
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from sidecar.core.encodings import zstd
 from sidecar.core.errors import BadInput
+from sidecar.store.disk import private as private
+from sidecar.store.object_store import ObjectStore, StoredObject, is_local, open_store
 
 OPEN = ".jsonl"
 SEALED = ".jsonl.zst"
@@ -32,6 +34,17 @@ WATCH_FOLDER = "watch"
 DAMAGE = (EOFError, zstd.ZstdError, gzip.BadGzipFile, zlib.error)
 _BLOCK_BYTES = 2**18
 _OWN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12}\.jsonl")
+_ONE_DAY = re.compile(r"/date=[\d-]*/?\Z")
+
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
+
+# The mark and length of a skippable frame (RFC 8878), our own mark, and then the bytes before the frame and the span.
+_HEAD = struct.pack("<II", 0x184D2A50, 32) + b"sidecar1"
+_BODY = struct.Struct("<Qqq")
+_FRAME_BYTES = len(_HEAD) + _BODY.size
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def new_name(now: float) -> str:
@@ -45,6 +58,12 @@ def sealed_path(path: Path) -> Path:
 
 def receipt_path(sealed: Path) -> Path:
     return sealed.with_name(f".{sealed.name}.archived")
+
+
+def archived_path(sealed: Path) -> str:
+    """Its path in an archive. It depends on the name alone, so a second upload replaces the first."""
+    name = sealed.name
+    return f"date={name[:4]}-{name[4:6]}-{name[6:8]}/{name}"
 
 
 def own(directory: Path, suffix: str) -> list[Path]:
@@ -76,34 +95,6 @@ def names(directory: Path) -> list[str]:
         return []
 
 
-def private(path: str | Path, flags: int) -> int:
-    """An opener for files that only their user may read."""
-    return os.open(path, flags, 0o600)
-
-
-def sync_directory(directory: Path) -> None:
-    """Make a new file's name as durable as its content."""
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def written_whole(target: Path, partial: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `target` once it is on the disk, or else not at all."""
-    try:
-        with open(partial, "wb", opener=private) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-    sync_directory(target.parent)
-
-
 def find(source: Path) -> list[Path]:
     """The segments at or below `source`, by name. One that is being sealed is listed once."""
     if source.is_file():
@@ -116,19 +107,41 @@ def find(source: Path) -> list[Path]:
     return sorted((path for path in found if sealed_path(path) not in found), key=lambda path: (path.name, path))
 
 
+def listed_in(store: ObjectStore, after: str = "") -> list[StoredObject]:
+    return [stored for stored in store.listing(after) if stored.path.endswith(SUFFIXES)]
+
+
+def logs_below(sources: Iterable[str]) -> list[str]:
+    """The logs among these sources, which hold withdrawals and plans. A directory may hold several replicas' logs."""
+    logs = []
+    for source in sources:
+        if not is_local(source):
+            logs.append(_ONE_DAY.sub("", source))
+        elif Path(source).is_dir():
+            parents = {path.parent for path in find(Path(source)) if is_own(path)}
+            logs += [source, *sorted(str(each) for each in parents if not _ONE_DAY.search(str(each)))]
+        elif is_own(Path(source)) and Path(source).exists():
+            logs.append(str(Path(source).parent))
+    return logs
+
+
 @contextmanager
 def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
-    """The segments of directories, files and s3:// addresses, as local files that last as long as the block."""
+    """The segments of any sources, as local files that last as long as the block. Local ones are not copied."""
     with TemporaryDirectory(prefix="sidecar-log-") as scratch:
         paths: list[Path] = []
         for number, source in enumerate(sources):
-            if source.startswith("s3://"):
-                from sidecar.store.bucket import Bucket
-
-                paths += Bucket(source).download(Path(scratch, str(number)), SUFFIXES)
-            else:
+            if is_local(source):
                 paths += find(Path(source))
+            else:
+                paths += _fetch_all(open_store(source), Path(scratch, str(number)))
         yield list({path.resolve(): path for path in paths}.values())
+
+
+def _fetch_all(store: ObjectStore, into: Path) -> list[Path]:
+    into.mkdir(mode=0o700)
+    paths = (stored.path for stored in listed_in(store))
+    return [store.fetch(path, into / f"{number:06d}-{Path(path).name}") for number, path in enumerate(paths)]
 
 
 def open_segment(path: Path) -> BufferedIOBase:
@@ -178,6 +191,19 @@ def blocks(file: BufferedIOBase) -> Iterator[bytes]:
         begun.append(piece[end:])
 
 
+def fetched_blocks(store: ObjectStore, path: str) -> Iterator[bytes]:
+    """The `blocks` of a stored segment. Where compressed data is cut off, the rest is given as one torn line."""
+    try:
+        with TemporaryDirectory(prefix="sidecar-log-") as scratch:
+            copy = store.fetch(path, Path(scratch, f"segment{Path(path).suffix}"))
+            with open_segment(copy) as file:
+                yield from blocks(file)
+    except DAMAGE:
+        yield torn_line(Path(path).name)
+    except OSError as error:
+        raise BadInput(f"cannot download {store.address}/{path} to a temporary directory: {error}") from None
+
+
 def torn_line(segment: object) -> bytes:
     """Stands for what is lost of a damaged segment."""
     return f"{{ the rest of {segment!r}\n".encode(errors="replace")
@@ -190,17 +216,6 @@ def unseen_below(directory: Path) -> Iterator[str]:
         links = (path for name in folders if (path := Path(parent, name)).is_symlink() and find(path))
         yield from (f"{link} is a link, which is not followed; name it as a source" for link in links)
     yield from (f"{error.filename}: {error.strerror}" for error in refused if not isinstance(error, FileNotFoundError))
-
-
-EARLIEST = datetime.min.replace(tzinfo=UTC)
-LATEST = datetime.max.replace(tzinfo=UTC)
-
-# The mark and length of a skippable frame (RFC 8878), our own mark, and then the bytes before the frame and the span.
-_HEAD = struct.pack("<II", 0x184D2A50, 32) + b"sidecar1"
-_BODY = struct.Struct("<Qqq")
-_FRAME_BYTES = len(_HEAD) + _BODY.size
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 
 class Span(NamedTuple):

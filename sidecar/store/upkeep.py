@@ -12,14 +12,19 @@ from typing import BinaryIO
 
 from sidecar.config.settings import LogSettings
 from sidecar.core.encodings import zstd
-from sidecar.store import segments
+from sidecar.store import disk, segments
 from sidecar.store.segments import SpanFinder
 from sidecar.store.writer import LogWriter
 
+logger = logging.getLogger(__name__)
+
 _ABANDONED_EMPTY_S = 60
-_PARTIAL = ".partial"
 # Small, since the event loop cannot run while the times in one are being read.
 _PIECE_BYTES = 2**17
+# While a segment is being sealed it is on the disk twice, so each byte that is written needs room for two.
+_COPIES = 2
+# Segments are kept this small a part of the limit, so that most of it is left for the sealed ones.
+_FEWEST_SEGMENTS = 8
 
 
 def seal_finished(directory: Path, now: float) -> None:
@@ -63,26 +68,17 @@ def records_in(sealed: Path) -> int:
 
 
 def is_partial(path: Path) -> bool:
-    return path.name.endswith(segments.SEALED + _PARTIAL)
+    return path.name.endswith(segments.SEALED + disk.PARTIAL)
 
 
 def _compress(source: BinaryIO, target: Path) -> None:
-    partial = target.with_name(f".{target.name}{_PARTIAL}")
     span = SpanFinder()
-    with segments.written_whole(target, partial) as file:
+    with disk.atomic_write(target, is_locked=True) as file:
         with zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1}) as compressed:
             while lines := source.read(_PIECE_BYTES) + source.readline():
                 span.add(lines)
                 compressed.write(lines)
         file.write(span.frame(file.tell()))
-
-
-logger = logging.getLogger(__name__)
-
-# While a segment is being sealed it is on the disk twice, so each byte that is written needs room for two.
-_COPIES = 2
-# Segments are kept this small a part of the limit, so that most of it is left for the sealed ones.
-_FEWEST_SEGMENTS = 8
 
 
 class Upkeep:
@@ -126,7 +122,7 @@ class Upkeep:
                     self.backlog = len(waiting), min((path.stat().st_mtime for path in waiting), default=None)
 
     def _count_vanished(self) -> None:
-        if lost := self._writer.ledger.newly_lost(archiving=self._archiving):
+        if lost := self._writer.unarchived.newly_lost(archiving=self._archiving):
             logger.error("segments in %s were deleted, and %d records are lost", self._directory, lost)
             self._writer.health.lost(lost)
 
@@ -134,7 +130,7 @@ class Upkeep:
         if keep_days := self._settings.keep_days:
             before = time.time() - keep_days * 86400
             for path in delete_old(self._directory, before, must_be_archived=self._archiving):
-                self._writer.ledger.forget(path)
+                self._writer.unarchived.forget(path)
 
     def _trim(self, coming_bytes: int) -> None:
         """Delete sealed segments until there is room to spare, so that the writer seldom has to wait for this."""
@@ -155,7 +151,7 @@ class Upkeep:
 
     def _delete(self, sealed: Path) -> None:
         is_loss = self._archiving and not segments.receipt_path(sealed).exists()
-        records = self._writer.ledger.forget(sealed)
+        records = self._writer.unarchived.forget(sealed)
         lost = (records or records_in(sealed)) if is_loss else 0
         delete(sealed)
         if lost:

@@ -9,24 +9,24 @@ from sidecar.core import withdrawal
 from sidecar.core.encodings import decode_versioned, pretty, version_of
 from sidecar.core.errors import BadInput
 from sidecar.core.withdrawal import Entry, Reinstatement, Withdrawal, Withdrawals
-from sidecar.store.objects import ObjectStore, object_stores
+from sidecar.store.object_store import ObjectStore, open_stores
 
 FOLDER = "withdrawals"
-#: A watcher leaves it on each shelf. That proves that it can write there, and tells sidecars that the shelf matters.
+#: A watcher leaves it in each store. That proves that it can write there, and tells sidecars that the store matters.
 WATCHED = "watched"
 
 
 class WithdrawalStore:
-    """Each shelf may be read by a thread of its own."""
+    """The withdrawals of several logs, each in an object store that may be read by a thread of its own."""
 
-    def __init__(self, places: Iterable[str] = ()) -> None:
-        self.shelves = object_stores(places, FOLDER)
+    def __init__(self, logs: Iterable[str] = ()) -> None:
+        self.stores = open_stores(logs, FOLDER)
         self.known = Withdrawals()
-        #: Why a shelf, or a file on it, could not be read last time.
+        #: Why a store, or a file in it, could not be read last time.
         self.faults: dict[ObjectStore, str] = {}
-        #: The paths that were there and whole, for each shelf that has ever been read.
+        #: The paths that were there and whole, for each store that has ever been read.
         self.present: dict[ObjectStore, set[str]] = {}
-        #: What must not be written over: files of a later release, and whole shelves that could not be listed.
+        #: What must not be written over: files of a later release, and whole stores that could not be listed.
         self._later: set[tuple[ObjectStore, str]] = set()
         self._unlisted: set[ObjectStore] = set()
         self.is_watched = False
@@ -34,75 +34,85 @@ class WithdrawalStore:
         self._lock = threading.Lock()
 
     @classmethod
-    def read_from(cls, places: Iterable[str]) -> Self:
-        """Raises BadInput if a shelf cannot be read at all."""
-        (store := cls(places)).read_all()
-        for shelf in store.shelves:
-            if shelf not in store.present:
-                raise BadInput(f"cannot see whether a gate was withdrawn: {store.faults[shelf]}")
-        return store
+    def read_from(cls, logs: Iterable[str]) -> Self:
+        """Raises BadInput if a store cannot be read at all."""
+        withdrawals = cls(logs)
+        withdrawals.read_all()
+        if fault := withdrawals.why_unread:
+            raise BadInput(f"cannot see whether a gate was withdrawn: {fault}")
+        return withdrawals
 
-    def move_to(self, places: Iterable[str]) -> None:
-        """What is known is kept, and so are the clients of shelves that stay."""
-        kept = {shelf: shelf for shelf in self.shelves}
-        self.shelves = [kept.get(shelf, shelf) for shelf in object_stores(places, FOLDER)]
+    @property
+    def why_unread(self) -> str | None:
+        """After `read_all`, the fault of a store that has never been read."""
+        return next((self.faults[store] for store in self.stores if store not in self.present), None)
+
+    def move_to(self, logs: Iterable[str]) -> None:
+        """What is known is kept, and so are the clients of stores that stay."""
+        kept = {store: store for store in self.stores}
+        self.stores = [kept.get(store, store) for store in open_stores(logs, FOLDER)]
         self.faults.clear()
 
     def read_all(self) -> None:
-        for shelf in self.shelves:
-            self.read(shelf)
+        for store in self.stores:
+            self.read(store)
 
-    def read(self, shelf: ObjectStore) -> None:
+    def read(self, store: ObjectStore) -> None:
         try:
-            listed = shelf.listing()
+            listed = {stored.path: stored.written for stored in store.listing()}
         except BadInput as error:
-            self.faults[shelf] = str(error)
-            self._unlisted.add(shelf)
+            self.faults[store] = str(error)
+            self._unlisted.add(store)
             return
-        self._unlisted.discard(shelf)
+        self._unlisted.discard(store)
         self.is_watched |= bool(listed)
-        whole, fault = listed.keys() & (self.present.get(shelf, set()) | {WATCHED}), None
+        whole, fault = listed.keys() & (self.present.get(store, set()) | {WATCHED}), None
         for entry in filter(None, map(Entry.named, sorted(listed.keys() - whole))):
             try:
-                if version_of((content := shelf.read(entry.path)).decode(errors="replace")) not in (
-                    None,
-                    withdrawal.VERSION,
-                ):
-                    self._later.add((shelf, entry.path))
+                content = store.read(entry.path)
+                if version_of(content.decode(errors="replace")) not in (None, withdrawal.VERSION):
+                    self._later.add((store, entry.path))
                 self._learn(entry, content)
                 whole.add(entry.path)
             except BadInput as error:
                 fault = str(error)
                 self._learn_from_name(entry, listed[entry.path])
-        self.present[shelf] = whole
+        self.present[store] = whole
         if fault:
-            self.faults[shelf] = fault
+            self.faults[store] = fault
         else:
-            self.faults.pop(shelf, None)
+            self.faults.pop(store, None)
 
     def add(self, entry: Entry, value: Withdrawal | Reinstatement) -> None:
-        """It is stored by the next `spread`."""
+        """It is stored by the next `replicate`."""
         self._learn(entry, pretty(value))
 
     def mark_as_watched(self) -> None:
         self._contents[WATCHED] = b"`sidecar watch` stores withdrawals here.\n"
 
-    def spread(self, onto: Iterable[ObjectStore]) -> list[str]:
-        """Give each shelf what it lacks, and say what failed."""
+    def replicate(self, onto: Iterable[ObjectStore] | None = None) -> list[str]:
+        """Give each store, or only these, what it lacks, and say what failed."""
         failures = []
-        for shelf in (shelf for shelf in onto if shelf not in self._unlisted):
+        for store in (each for each in (self.stores if onto is None else onto) if each not in self._unlisted):
             try:
-                for path in sorted(self._contents.keys() - self.present.get(shelf, set())):
-                    if (shelf, path) not in self._later:
-                        shelf.write(path, self._contents[path])
-                        self.present.setdefault(shelf, set()).add(path)
+                for path in sorted(self._contents.keys() - self.present.get(store, set())):
+                    if (store, path) not in self._later:
+                        store.write(path, self._contents[path])
+                        self.present.setdefault(store, set()).add(path)
             except BadInput as error:
                 failures.append(str(error))
         return failures
 
+    # Former names.
+    spread = replicate
+
+    @property
+    def shelves(self) -> list[ObjectStore]:
+        return self.stores
+
     def is_stored(self, entry: Entry) -> bool:
-        """On every shelf, so that every replica can see it."""
-        held = (entry.path in self.present.get(s, ()) or (s, entry.path) in self._later for s in self.shelves)
+        """In every store, so that every replica can see it."""
+        held = (entry.path in self.present.get(s, ()) or (s, entry.path) in self._later for s in self.stores)
         return entry.path not in self._contents or all(held)
 
     def _learn(self, entry: Entry, content: bytes) -> None:

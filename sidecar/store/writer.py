@@ -1,4 +1,4 @@
-"""Appending records to segments, and how that is going."""
+"""Appending records to segments, and counting the writes that fail and the records that are lost."""
 
 import fcntl
 import logging
@@ -10,15 +10,18 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from sidecar.config.settings import LogSettings
-from sidecar.store import segments
-from sidecar.store.unarchived import UnarchivedSegments
+from sidecar.store import disk, segments
 
 logger = logging.getLogger(__name__)
 
 HUNG_AFTER_S = 1.0
+_COUNT_BYTES = 2**20
+# Deleting a directory, and noticing that, are not instant.
+_SAME_EVENT_S = 3.0
 
 
 class DiskCall:
@@ -41,6 +44,8 @@ class DiskCall:
 
 
 class LogHealth:
+    """Any thread may report or read, and nothing here waits for a disk."""
+
     def __init__(self, directory: Path) -> None:
         self.failures = 0
         self.lost_records = 0
@@ -69,7 +74,49 @@ class LogHealth:
             self.lost_records += records
 
 
-_COUNT_BYTES = 2**20
+class UnarchivedSegments:
+    """The finished segments of this process that exist only on its disk, so that their loss can be counted."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._lock = threading.Lock()
+        #: How many records each holds, by its sealed name.
+        self._records: dict[str, int] = {}
+        #: When segments were found missing, and how many records they held.
+        self._missing: list[tuple[float, int]] = []
+        self._wiped_at = -inf
+
+    def add(self, segment: Path, records: int) -> None:
+        with self._lock:
+            self._records[segments.sealed_path(segment).name] = records
+
+    def forget(self, sealed: Path) -> int:
+        """It was archived, or deleted on purpose. Gives its records, or 0 if it is not known here."""
+        with self._lock:
+            return self._records.pop(sealed.name, 0)
+
+    def note_wipe(self) -> None:
+        """The directory, or a segment that was being written, has been deleted."""
+        self._wiped_at = time.monotonic()
+
+    def newly_lost(self, *, archiving: bool) -> int:
+        """Without an archive, users may move or expire sealed segments themselves, so only a wipe is a loss."""
+        with self._lock:
+            known = list(self._records)
+        if known and not self._directory.is_dir():
+            self.note_wipe()
+        now, names = time.monotonic(), set(segments.names(self._directory))
+        for sealed in (self._directory / name for name in known):
+            if segments.receipt_path(sealed).name in names:
+                self.forget(sealed)
+            # A listing can miss both names of a segment that is being sealed.
+            elif sealed.name not in names and not any(map(os.path.exists, (sealed.with_suffix(""), sealed))):
+                self._missing.append((now, self.forget(sealed)))
+        if archiving or now - self._wiped_at < _SAME_EVENT_S:
+            missing, self._missing = self._missing, []
+            return sum(records for _, records in missing)
+        self._missing = [(since, records) for since, records in self._missing if now - since < _SAME_EVENT_S]
+        return 0
 
 
 def count_records(lines: bytes | bytearray) -> int:
@@ -92,7 +139,7 @@ class OpenSegment:
 
 
 class LogWriter:
-    """Safe to call from several threads."""
+    """Safe to call from several threads. Every method waits for the disk."""
 
     def __init__(
         self,
@@ -106,7 +153,7 @@ class LogWriter:
         self.segment_bytes = segment_bytes
         self.segment_age_s = segment_age_s
         self.health = LogHealth(directory)
-        self.ledger = UnarchivedSegments(directory)
+        self.unarchived = UnarchivedSegments(directory)
         self.written_bytes = 0
         #: Called with the size of each write, which it may refuse with an OSError.
         self.make_room: Callable[[int], None] = lambda size: None
@@ -166,10 +213,10 @@ class LogWriter:
 
     def _open(self) -> OpenSegment:
         if self.written_bytes and not self.directory.is_dir():
-            self.ledger.note_wipe()
+            self.unarchived.note_wipe()
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.directory / segments.new_name(time.time())
-        descriptor = segments.private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
+        descriptor = disk.private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
         # Where the file system has no locks, nobody can take one to seal this segment either.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -207,7 +254,7 @@ class LogWriter:
                     segment.synced = size
                     os.fsync(segment.descriptor)
                     if first:
-                        segments.sync_directory(self.directory)
+                        disk.sync_directory(self.directory)
         except OSError as error:
             self.health.failed(error)
             return False
@@ -219,9 +266,9 @@ class LogWriter:
             if _is_deleted(segment):
                 self.health.failed(FileNotFoundError(f"{segment.path} was deleted while it was being written"))
                 self.health.lost(segment.records)
-                self.ledger.note_wipe()
+                self.unarchived.note_wipe()
             else:
-                self.ledger.add(segment.path, segment.records)
+                self.unarchived.add(segment.path, segment.records)
             with suppress(OSError):
                 os.close(segment.descriptor)
 

@@ -2,21 +2,16 @@
 
 import re
 from datetime import UTC, datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from sidecar.core.errors import BadInput
 from sidecar.store import segments
 from sidecar.store.following import START, Cursor, Follower
+from sidecar.store.object_store import ObjectStore, Unreachable, open_store
 from sidecar.store.reading import Skipped
 from sidecar.workflows.watch.index import Index
 from sidecar.workflows.watch.indexing import Indexer
-
-if TYPE_CHECKING:
-    from sidecar.store.bucket import Bucket
 
 #: Listing more segments than this takes several requests, so between whole listings only the last days are listed.
 _LONG_LISTING = 5000
@@ -28,16 +23,16 @@ class SourceReader:
     """It keeps each archive's client from one pass to the next."""
 
     def __init__(self) -> None:
-        self._buckets: dict[str, Bucket] = {}
+        self._stores: dict[str, ObjectStore] = {}
 
     def read(self, source: str, index: Index, indexer: Indexer, now: float) -> None:
         """Raises BadInput if not all could be read. What could is in the index, and the rest is tried again."""
-        if source.startswith("s3://"):
-            from sidecar.store.bucket import Bucket
-
-            _read_archive(self._buckets.setdefault(source, Bucket(source)), index, indexer, now)
+        store = self._stores.setdefault(source, open_store(source))
+        if store.is_local:
+            # Its segments still grow, so they are followed by a cursor. An archive's never change.
+            _read_directory(store.address, index, indexer)
         else:
-            _read_directory(str(Path(source).absolute()), index, indexer)
+            _read_archive(store, index, indexer, now)
 
 
 def _read_directory(source: str, index: Index, indexer: Indexer) -> None:
@@ -51,20 +46,19 @@ def _read_directory(source: str, index: Index, indexer: Indexer) -> None:
         raise faults[0]
 
 
-def _read_archive(bucket: "Bucket", index: Index, indexer: Indexer, now: float) -> None:
-    from sidecar.store.bucket import Unreachable
-
-    listed_at, after = index.note(name := f"whole listing of {bucket.address}"), ""
+def _read_archive(archive: ObjectStore, index: Index, indexer: Indexer, now: float) -> None:
+    listed_at, after = index.note(name := f"whole listing of {archive.address}"), ""
     if listed_at and now - listed_at < _WHOLE_LISTING_EVERY_S:
         after = f"date={datetime.fromtimestamp(now - _LAST_DAYS_S, UTC).date()}"
-    listed = [stored for stored in bucket.listing(after) if stored.path.endswith(segments.SUFFIXES)]
+    listed = segments.listed_in(archive, after)
     faults = []
     for stored in listed:
-        row = bucket.address, stored.path, stored.size
+        row = archive.address, stored.path, stored.size
         if index.execute("SELECT 1 FROM downloaded WHERE (address, path, size) = (?, ?, ?)", row).fetchone():
             continue
         try:
-            _download(bucket, stored.path, indexer)
+            for block in segments.fetched_blocks(archive, stored.path):
+                indexer.add(block, f"{archive.address}/{stored.path}")
             index.execute("INSERT INTO downloaded VALUES (?, ?, ?)", row)
         except Unreachable:
             raise
@@ -75,16 +69,3 @@ def _read_archive(bucket: "Bucket", index: Index, indexer: Indexer, now: float) 
         raise faults[0]
     if not after and len(listed) > _LONG_LISTING and all(re.match(r"date=\d", stored.path) for stored in listed):
         index.set_note(name, now)
-
-
-def _download(bucket: "Bucket", path: str, indexer: Indexer) -> None:
-    try:
-        with TemporaryDirectory(prefix="sidecar-watch-") as scratch:
-            copy = bucket.fetch(path, Path(scratch, f"segment{Path(path).suffix}"))
-            with segments.open_segment(copy) as file:
-                for block in segments.blocks(file):
-                    indexer.add(block, f"{bucket.address}/{path}")
-    except segments.DAMAGE:
-        indexer.add(segments.torn_line(Path(path).name), path)
-    except OSError as error:
-        raise BadInput(f"cannot download {bucket.address}/{path} to a temporary directory: {error}") from None

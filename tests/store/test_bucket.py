@@ -8,7 +8,7 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from sidecar.store.bucket import Bucket
+from sidecar.store.object_store import open_store
 
 CONTENT = b"a sealed segment"
 
@@ -45,7 +45,8 @@ async def upload(stack, tmp_path, monkeypatch):
     }.items():
         monkeypatch.setenv(name, str(value))
     (segment := tmp_path / "20270301T000000-a.jsonl.zst").write_bytes(CONTENT)
-    await asyncio.to_thread(lambda: Bucket("s3://logs/app").upload(segment))
+    with segment.open("rb") as file:
+        await asyncio.to_thread(open_store("s3://logs/app").write, segment.name, file)
     return stored[0]
 
 

@@ -1,0 +1,231 @@
+"""One interface over a directory and an S3 bucket, and the only place that tells their addresses apart."""
+
+import base64
+import hashlib
+import io
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from sidecar.core.errors import BadInput, MissingExtra
+from sidecar.store import disk
+
+_S3 = "s3://"
+
+#: An open file is streamed from its start.
+Content = bytes | io.BufferedReader
+
+
+class Unreachable(BadInput):
+    """The store did not answer, so asking for another object is no use either."""
+
+
+class StoredObject(NamedTuple):
+    #: Below the store's address, with forward slashes.
+    path: str
+    written: datetime
+    size: int
+
+
+class ObjectStore(Protocol):
+    """Each method raises BadInput, naming the store, if it fails. Stores with one address are equal."""
+
+    is_local: ClassVar[bool]
+
+    @property
+    def address(self) -> str: ...
+
+    def listing(self, after: str = "") -> Iterator[StoredObject]:
+        """The objects whose paths sort after `after`, in that order."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def fetch(self, path: str, into: Path) -> Path:
+        """Copy an object of any size to a local file. Raises OSError if that cannot be written."""
+
+    def write(self, path: str, content: Content) -> None:
+        """Durably, and whole or not at all."""
+
+
+def is_local(source: str) -> bool:
+    return not source.startswith(_S3)
+
+
+def absolute(source: str) -> str:
+    """The same source from any working directory."""
+    return str(Path(source).absolute()) if is_local(source) else source
+
+
+def is_missing(source: str) -> bool:
+    """As far as can be told without a request, so never of a bucket."""
+    return is_local(source) and not Path(source).exists()
+
+
+def open_store(source: str, folder: str = "") -> ObjectStore:
+    """Nothing is touched, and no library loaded, until the store is used."""
+    if is_local(source):
+        return DirectoryStore(Path(source).absolute() / folder)
+    return BucketStore(f"{source.rstrip('/')}/{folder}" if folder else source)
+
+
+def open_stores(sources: Iterable[str], folder: str) -> list[ObjectStore]:
+    """Each once."""
+    return list(dict.fromkeys(open_store(source, folder) for source in sources))
+
+
+def require_s3() -> None:
+    try:
+        import boto3  # noqa: F401
+    except ImportError:
+        raise MissingExtra(f"An {_S3} address", "s3") from None
+
+
+@dataclass(frozen=True)
+class DirectoryStore:
+    """A folder in a log's directory. Hidden files are not objects."""
+
+    is_local: ClassVar[bool] = True
+
+    directory: Path
+    #: If given, the directory is someone else's, and counts as empty, unless it holds a file of this name.
+    marker: str | None = None
+
+    @property
+    def address(self) -> str:
+        return str(self.directory)
+
+    def listing(self, after: str = "") -> Iterator[StoredObject]:
+        if self.marker and not os.path.isfile(self.directory / self.marker):
+            return
+        with self._errors():
+            yield from sorted(each for each in self._walk() if each.path > after)
+
+    def read(self, path: str) -> bytes:
+        with self._errors():
+            return (self.directory / path).read_bytes()
+
+    def fetch(self, path: str, into: Path) -> Path:
+        with into.open("wb") as copy, self._errors(), (self.directory / path).open("rb") as file:
+            shutil.copyfileobj(file, copy)
+        return into
+
+    def write(self, path: str, content: Content) -> None:
+        target = self.directory / path
+        with self._errors():
+            # The log's directory keeps others out. Within it, a writer may be another user than the sidecar.
+            self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            disk.make_directories(target.parent, 0o755)
+            with disk.atomic_write(target) as file:
+                os.fchmod(file.fileno(), 0o644)
+                shutil.copyfileobj(_rewound(content), file)
+
+    def _walk(self) -> Iterator[StoredObject]:
+        def refuse(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error
+
+        for parent, _, names in os.walk(self.directory, onerror=refuse, followlinks=True):
+            for path in (Path(parent, name) for name in names if not name.startswith(".")):
+                with suppress(FileNotFoundError):
+                    status = path.lstat()
+                    written = datetime.fromtimestamp(status.st_mtime, UTC)
+                    yield StoredObject(path.relative_to(self.directory).as_posix(), written, status.st_size)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BadInput(f"{error.filename or self.directory}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class BucketStore:
+    """An s3://bucket/prefix address. Endpoint, region and credentials come from the usual AWS settings."""
+
+    is_local: ClassVar[bool] = False
+
+    address: str
+
+    def listing(self, after: str = "") -> Iterator[StoredObject]:
+        prefix = self._key("")
+        start = {"StartAfter": self._key(after)} if after else {}
+        with self._errors():
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **start):
+                for each in page.get("Contents", ()):
+                    yield StoredObject(each["Key"].removeprefix(prefix), each["LastModified"], each["Size"])
+
+    def read(self, path: str) -> bytes:
+        with self._errors():
+            return bytes(self._body(path).read())
+
+    def fetch(self, path: str, into: Path) -> Path:
+        with self._errors(), into.open("wb") as copy:
+            shutil.copyfileobj(self._body(path), copy)
+        return into
+
+    def write(self, path: str, content: Content) -> None:
+        # Every store knows Content-MD5, so an upload that was damaged on its way is still refused.
+        digest = hashlib.file_digest(_rewound(content), lambda: hashlib.md5(usedforsecurity=False)).digest()
+        with self._errors():
+            self._client.put_object(
+                Bucket=self._bucket,
+                Key=self._key(path),
+                Body=_rewound(content),
+                ContentMD5=base64.b64encode(digest).decode(),
+            )
+
+    @property
+    def _bucket(self) -> str:
+        return self.address.removeprefix(_S3).partition("/")[0]
+
+    def _key(self, path: str) -> str:
+        prefix = self.address.removeprefix(_S3).partition("/")[2].strip("/")
+        return f"{prefix}/{path}" if prefix else path
+
+    def _body(self, path: str) -> Any:
+        return self._client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"]
+
+    @cached_property
+    def _client(self) -> Any:
+        """Making one is slow, and may ask another service for credentials."""
+        import boto3
+        from botocore.config import Config
+
+        config = Config(
+            connect_timeout=5,
+            read_timeout=10,
+            retries={"mode": "standard", "max_attempts": 2},
+            # Many S3-compatible stores reject the checksums that boto3 adds by default, or store them as content.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        return boto3.Session().client("s3", config=config)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        require_s3()
+        from botocore import exceptions
+
+        try:
+            yield
+        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            raise Unreachable(f"{self.address}: {error}") from None
+        except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
+            # The credentials may be at fault, and a client never looks for others.
+            self.__dict__.pop("_client", None)
+            raise BadInput(f"{self.address}: {error}") from None
+
+
+def _rewound(content: Content) -> io.BytesIO | io.BufferedReader:
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
+    content.seek(0)
+    return content
