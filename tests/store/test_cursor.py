@@ -5,10 +5,10 @@ import time
 from functools import partial
 
 import pytest
-from tests.store.test_reading import DAY, line, open_segment, sealed_segment
 
 from sidecar.store import reading, segments, upkeep
 from sidecar.store.following import Follower
+from tests.store.test_reading import DAY, line, open_segment, sealed_segment
 from tests.support.processes import SIDECAR, environment, wait_until
 
 
