@@ -3,15 +3,22 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
 
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER_LIKE = re.compile(r"[0-9][-0-9.,:/%eE+ ]*")
+
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark, as Windows tools write it."""
+    """UTF-8, or UTF-16 with a byte-order mark, as Windows tools write it.
+
+    For keys, gates and configuration, where a guessed code page would change what is sent and its fingerprint.
+    """
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return data.decode(encoding)
@@ -26,21 +33,21 @@ def printable(text: str, limit: int = 200) -> str:
     return shown + "..." if len(text) > limit else shown
 
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+def csv_of(headings: Sequence[str], rows: Iterable[Iterable[Any]], *, digits_as_text: bool = False) -> bytes:
+    """A file that is safe to open in a spreadsheet, with the byte order mark without which Excel does not read UTF-8.
 
+    Text that would be run as a formula gets an apostrophe before it. With `digits_as_text`, so does text that would be
+    rewritten as a number, a date or a time. Numbers stay numbers.
+    """
 
-def cell_of(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it. Numbers stay numbers."""
-    if not isinstance(value, str):
-        return "" if value is None else text_of(value)
-    return f"'{value}" if value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS) else value
+    def cell(value: Any) -> str:
+        if not isinstance(value, str):
+            return "" if value is None else text_of(value)
+        return f"'{value}" if _FORMULA.match(value) or (digits_as_text and _NUMBER_LIKE.fullmatch(value)) else value
 
-
-def csv_of(headings: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
-    """With a byte order mark, without which Excel does not read UTF-8."""
     text = io.TextIOWrapper(io.BytesIO(), "utf-8-sig", errors="replace", newline="")
     # Where a spreadsheet splits at semicolons, only quotes keep the rest of a text from becoming a cell of its own.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(map(cell_of, headings))
-    writer.writerows(map(cell_of, row) for row in rows)
+    writer.writerow(map(cell, headings))
+    writer.writerows(map(cell, row) for row in rows)
     return text.detach().getvalue()

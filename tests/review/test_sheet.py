@@ -106,6 +106,13 @@ def test_id_that_looks_like_a_number_is_kept_as_text_or_else_refused(shadow, cli
     assert {each["consult_id"] for each in read_log(shadow.log.directory, "outcome")} == ids
 
 
+@pytest.mark.parametrize("separator", ";\t")
+def test_formula_after_another_separator_is_inside_quotes(shadow, export, path, separator):
+    id = shadow.consult("a", "b", 0.9, "b", input=f"hello{separator}=1+1")
+    assert export() == {id: f"hello{separator}=1+1"}
+    assert f',"hello{separator}=1+1",' in path.read_text("utf-8-sig")
+
+
 def test_formulas_stay_text(shadow, cli, export):
     ids = [shadow.consult("a", "b", 0.9, "b", input=text) for text in FORMULAS]
     assert export() == {id: f"'{text}" for id, text in zip(ids, FORMULAS, strict=True)}

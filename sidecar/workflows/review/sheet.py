@@ -1,6 +1,5 @@
 """The next cases as a spreadsheet, for a grader who would rather fill in a column."""
 
-import csv
 import io
 import json
 import random
@@ -18,6 +17,7 @@ from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
 from sidecar.core.question import label
+from sidecar.core.text import csv_of
 from sidecar.evaluation.tables.files import read_table
 from sidecar.evaluation.tables.table import Expected
 from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
@@ -30,30 +30,29 @@ _CELL_UNITS = 32_000
 _CUT = " [cut here: too long for a spreadsheet]"
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-#: What a spreadsheet would run as a formula, or rewrite as a number, a date or a time.
-_NOT_TAKEN_AS_TEXT = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|[0-9][-0-9.,:/%eE+ ]*\Z")
 
 
 @dataclass(frozen=True)
 class Batch:
     opened: OpenedReview
-    cards: list[Task]
+    tasks: list[Task]
+
+    @property
+    def cards(self) -> list[Task]:
+        """The former name of `tasks`."""
+        return self.tasks
 
     @cached_property
     def shares_options(self) -> bool:
         """With criteria by request they may differ, and each input is then followed by its own."""
-        return all(card.options == self.cards[0].options for card in self.cards)
+        return all(task.options == self.tasks[0].options for task in self.tasks)
 
     @property
     def cut_inputs(self) -> int:
         return sum(_CUT in text for _, text in self._rows)
 
     def as_csv(self) -> bytes:
-        writer = csv.writer(text := io.StringIO())
-        writer.writerow(COLUMNS)
-        writer.writerows((_as_text(id), _as_text(input), "") for id, input in self._rows)
-        # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-        return text.getvalue().encode("utf-8-sig")
+        return csv_of(COLUMNS, ((*each, None) for each in self._rows), digits_as_text=True)
 
     def as_workbook(self) -> bytes:
         """Its cells say that they are text, so they need no apostrophe, and a truth such as 1-2 becomes no date."""
@@ -73,19 +72,19 @@ class Batch:
 
     @cached_property
     def _rows(self) -> list[tuple[str, str]]:
-        def cell(card: Task) -> str:
-            after = "" if self.shares_options else "\n".join(["\n\nOptions:", *map(describe, card.options)])
+        def cell(task: Task) -> str:
+            after = "" if self.shares_options else "\n".join(["\n\nOptions:", *map(describe, task.options)])
             after = _fitted(after, _CELL_UNITS // 2)
-            return _fitted(_readable(card.input), _CELL_UNITS - _units(after)) + after
+            return _fitted(_readable(task.input), _CELL_UNITS - _units(after)) + after
 
-        return [(card.consult_id, cell(card)) for card in self.cards]
+        return [(task.consult_id, cell(task)) for task in self.tasks]
 
 
 def next_batch(request: ReviewRequest, rows: int) -> Batch:
-    with closing(Tasks()) as cards:
-        opened = open_review(request, cards, ahead=rows)
+    with closing(Tasks()) as tasks:
+        opened = open_review(request, tasks, ahead=rows)
         wanted = _in_blind_order(list(islice(opened.queue.to_label(), rows)), opened.queue.rows.tolist())
-        return Batch(opened, [cards[opened.ids[row]] for row in wanted])
+        return Batch(opened, [tasks[opened.ids[row]] for row in wanted])
 
 
 def describe(choice: Choice) -> str:
@@ -131,7 +130,3 @@ def _fitted(text: str, units: int) -> str:
 
 def _units(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _NOT_TAKEN_AS_TEXT.match(cell) else cell
