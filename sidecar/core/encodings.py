@@ -7,13 +7,13 @@ import msgspec
 
 from sidecar.core.errors import BadInput
 
+# Zstandard joined the standard library in Python 3.14.
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-__all__ = ["zstd"]
-
+__all__ = ["decode_versioned", "pretty", "version_of", "zstd"]
 
 T = TypeVar("T")
 

@@ -27,6 +27,7 @@ class JoinSide(NamedTuple):
 
 
 def by_line(left: JoinSide, right: JoinSide) -> list[int | None]:
+    """The position of each left row's partner in the right file, or None."""
     if len(left.rows) != len(right.rows):
         lengths = f"{left.table.path} has {len(left.rows)} rows and {right.table.path} has {len(right.rows)}"
         raise BadInput(f"--on line cannot pair them: {lengths}; join on a column")

@@ -1,10 +1,11 @@
 """Tells a user's file's format and encoding, and has it read."""
 
-import codecs
 import json
+import math
 import re
 from pathlib import Path
 
+import charset_normalizer
 import duckdb
 
 from sidecar.core.errors import BadInput
@@ -12,6 +13,14 @@ from sidecar.evaluation.tables.grid import read_csv
 from sidecar.evaluation.tables.json_files import read_json
 from sidecar.evaluation.tables.table import Expected, Table
 from sidecar.store import segments
+
+#: The first that can decode all of a file is taken. Left to rank them, the library reads some short UTF-8 as cp1252.
+_ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252", "latin_1")
+#: By where the first NUL is. Nearly any even number of bytes is valid UTF-16, so it is not offered for other files.
+_UTF_16_WITHOUT_MARK = {0: ("utf_32", "utf_16_be"), 1: ("utf_16_le",)}
+_CODE_PAGES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
+#: No whole line of JSON ends in such bytes.
+_TORN_END = re.compile(rb"(?<![\x80-\xff])[\x80-\xff]++$", re.MULTILINE)
 
 
 def read_table(path: Path, expected: Expected) -> Table:
@@ -49,25 +58,21 @@ def _read_text(path: Path, data: bytes, expected: Expected) -> Table:
 
 
 def _decode(data: bytes, path: Path, notes: list[str]) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return data.decode(encoding).rstrip("\x1a\0")
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8-sig":
-            raise BadInput(f"{path}: not valid {encoding.upper()}; save it as UTF-8") from None
+    encodings = _UTF_16_WITHOUT_MARK.get(data.find(b"\0", 0, 2), _ENCODINGS)
+    if data.startswith(b"{") and encodings is _ENCODINGS and not data.isascii():
         # A line that was cut off in the middle of a character is no sign of another encoding.
-        if data[error.end : error.end + 1] in (b"", b"\n") and error.start and data[:1] == b"{":
-            return data.decode(encoding, errors="replace")
-        line = data.count(b"\n", 0, error.start) + 1
-        notes.append(f"{path.name}: line {line} is not UTF-8, so the file was read as Windows-1252.")
-        return data.decode("cp1252", errors="replace")
+        data = _TORN_END.sub(b"?", data)
+    # Cells may hold anything, so no text is too odd, and a "charset=" in one declares nothing.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda each: encodings.index(each.encoding), default=None)
+    if match is None or "\0" in str(match)[:8].rstrip("\0"):
+        raise BadInput(f"{path}: not valid UTF-16 or UTF-32; save it as UTF-8")
+    if code_page := _CODE_PAGES.get(match.encoding):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        notes.append(f"{path.name}: line {line} is not UTF-8, so the file was read as {code_page}.")
+    return str(match).rstrip("\x1a\0")
 
 
 def _read_parquet(path: Path) -> Table:

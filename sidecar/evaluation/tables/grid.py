@@ -14,6 +14,7 @@ from sidecar.core.errors import BadInput
 from sidecar.evaluation.tables.table import Expected, Table
 
 _HEADER_WITHIN = 50
+_SEPARATORS = ",;\t|"
 
 #: A row's number, and its cells. An empty cell is "".
 Record = tuple[int, Sequence[Any]]
@@ -78,9 +79,6 @@ def _texts(cells: Sequence[Any]) -> list[str]:
     while texts and not texts[-1]:
         texts.pop()
     return texts
-
-
-_SEPARATORS = ",;\t|"
 
 
 def read_csv(path: Path, text: str, expected: Expected) -> Table:

@@ -17,6 +17,8 @@ from sidecar.evaluation.tables.table import Expected, Table, places
 _REMARKS = ("#", "//", "```")
 # Strings are matched too, so that no comma inside one is touched.
 _TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,\s*(?=[}\]]|$)')
+# An array, or a first line that is left open on purpose.
+_OPENS_A_DOCUMENT = re.compile(r"\s*(\[|\{\s*\n|\{[^\n]{0,200}\[\s*\n)")
 
 _decode = json.JSONDecoder(strict=False).decode
 
@@ -80,10 +82,6 @@ def _fault(line: str) -> str:
     except (ValueError, RecursionError) as error:
         return str(error)
     return "not an object"
-
-
-# An array, or a first line that is left open on purpose.
-_OPENS_A_DOCUMENT = re.compile(r"\s*(\[|\{\s*\n|\{[^\n]{0,200}\[\s*\n)")
 
 
 def read_json(path: Path, text: str, expected: Expected) -> Table:

@@ -14,6 +14,7 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from sidecar.core.errors import BadInput
 
 _MOST_NAMED = 10
+_ABSENT = object()
 
 
 @dataclass
@@ -85,11 +86,11 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", name).casefold()
 
 
-_ABSENT = object()
-
-
 def nested(table: Table, path: str) -> list[Any] | None:
-    """Each row's value, or None if no row has one. After the column come plain steps, or any JMESPath."""
+    """Each row's value, or None if no row has one.
+
+    After the column come plain steps, as in `raw.answers[0].confidence`, or any JMESPath.
+    """
     head, *steps = re.sub(r"\[(-?\d+)\]", r".\1", path).split(".")
     if steps and (column := table.spelling(head)):
         # A key may hold dots itself, as the tag `service.name` does.
