@@ -4,6 +4,10 @@ import asyncio
 import json
 import re
 
+import pytest
+
+from sidecar.core.errors import BadInput
+from sidecar.store.object_store import open_store
 from tests.support.harness import caller, eventually, write_config
 from tests.support.s3 import aws_settings, start_seaweedfs
 from tests.support.shared import program
@@ -70,3 +74,23 @@ async def test_log_outlives_its_pods_an_outage_and_a_kill(processes, oracle, sta
     )
     assert processes.run("log", "s3://absent/logs", env=aws).code == 2
     server.kill()
+
+
+def test_directory_and_bucket_keep_objects_alike(processes, tmp_path, monkeypatch):
+    for name, value in (aws := aws_settings(tmp_path)).items():
+        monkeypatch.setenv(name, value)
+    start_seaweedfs(program("weed"), processes, aws)
+    (large := tmp_path / "large").write_bytes(b"segment" * 1000)
+    for source in (str(tmp_path / "log"), ADDRESS):
+        store = open_store(source, "folder")
+        assert list(store.listing()) == []
+        store.write("b/small", b"first")
+        store.write("b/small", b"second")
+        with large.open("rb") as file:
+            store.write("a/large", file)
+        assert [(each.path, each.size) for each in store.listing()] == [("a/large", 7000), ("b/small", 6)]
+        assert [each.path for each in store.listing(after="a/large")] == ["b/small"]
+        assert store.read("b/small") == b"second"
+        assert store.fetch("a/large", tmp_path / "copy").read_bytes() == large.read_bytes()
+        with pytest.raises(BadInput, match=re.escape(store.address)):
+            store.read("missing")

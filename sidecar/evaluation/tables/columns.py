@@ -103,7 +103,7 @@ class Sheet:
     def __init__(self, path: Path, shape: Shape, roles: Collection[str], summary: ReadSummary) -> None:
         if unknown := [role for role in shape.mapping if role not in roles]:
             raise BadInput(f"--map {unknown[0]}=...: the roles are {', '.join(roles)}")
-        self._shape, self._intake = shape, summary
+        self._shape, self._summary = shape, summary
         self._found: dict[tuple[int, str], Column | None] = {}
         named = [*shape.mapping.values(), *(c.column for c in shape.where), *(shape.on or "").split("=")]
         expected = Expected([*roles, *named, *(part for name in named for part in re.split(r"[.\[]", name))])
@@ -137,7 +137,7 @@ class Sheet:
             name = self._shape.mapping.get(role, role)
             if column := self._find(name):
                 columns[role] = column
-                self._intake.columns[role] = self._describe(column, name)
+                self._summary.columns[role] = self._describe(column, name)
             elif role in required or role in self._shape.mapping:
                 raise self._no_column(
                     name, "" if role in self._shape.mapping else f"; name it with --map {role}=COLUMN"
@@ -178,9 +178,9 @@ class Sheet:
         if first.torn:
             joined = _among(joined, [row not in first.torn for row in left.rows])
         read = len(first) - len(first.torn)
-        self._intake.counts["rows"] += read
+        self._summary.counts["rows"] += read
         if self._shape.where:
-            self._intake.counts["filtered"] += read - len(joined[0])
+            self._summary.counts["filtered"] += read - len(joined[0])
             if not joined[0]:
                 raise BadInput(f"{first.path}: --where leaves no row")
         return joined
@@ -204,7 +204,7 @@ class Sheet:
         if self._shape.on == "line":
             return by_line(left, right)
         left_name, _, right_name = (self._shape.on or "").partition("=")
-        return by_key(left, self._keys(0, left_name), right, self._keys(index, right_name or left_name), self._intake)
+        return by_key(left, self._keys(0, left_name), right, self._keys(index, right_name or left_name), self._summary)
 
     def _keys(self, index: int, name: str) -> Sequence[Any]:
         column = self._find_in(index, name) or self._find_in(index, self._shape.mapping.get(name, name))
@@ -237,7 +237,7 @@ class Sheet:
         others = [t.path for i, t in enumerate(self._tables) if i > column.table and self._find_in(i, name)]
         if others and name != self._shape.on:
             hint = f"{others[0].name.partition('.')[0]}.{name}"
-            self._intake.notes.append(f"{name!r} is in {others[0].name} too; to take that one, map it as {hint}.")
+            self._summary.notes.append(f"{name!r} is in {others[0].name} too; to take that one, map it as {hint}.")
         return f"{column.name} of {self._tables[column.table].path.name}"
 
     def _no_column(self, name: str, advice: str) -> BadInput:
