@@ -1,3 +1,4 @@
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def run(
         write_file(rows_out, rows_file(ruled, rows_out.suffix), private=True)
     shipping = reports[0] if reports and reports[0].gate else None
     if write_gate and shipping:
-        write_file(write_gate, pretty(shipping.gate_file(read_options.spelling)))
+        write_file(write_gate, pretty(shipping.gate_file(read_options.spelling, source.groups[0].outcome_rules)))
     if json:
         coverage = {reason: covered._asdict() for reason, covered in summary.coverage.items()}
         read = {**summary.counts, "columns": summary.columns, "by_reason": coverage, "notes": summary.notes}
@@ -130,4 +131,6 @@ def run(
         )
     if write_gate and shipping and shipping.precondition:
         say(f"It is enforced only under a precondition that includes: {shipping.precondition}", stderr=True)
+    if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):
+        say(f"The watcher and the review will choose its outcomes by: {shlex.join(flags)}", stderr=True)
     return overall(reports)

@@ -53,11 +53,12 @@ class LabelOptions:
         map_label: FROM=TO, for a label that the outcomes spell otherwise than the options. May be repeated.
         outside_label: A truth that really is none of the options. May be repeated.
         conflicts: When graders disagree about a consult: the latest stands, or the majority, or it is refused.
+            Default: as a review's plan says, or else latest.
     """
 
     map_label: list[str] = field(default_factory=list)
     outside_label: list[str] = field(default_factory=list)
-    conflicts: Conflicts = "latest"
+    conflicts: Conflicts | None = None
 
     @property
     def spelling(self) -> Spelling:

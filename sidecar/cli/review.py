@@ -44,7 +44,8 @@ def run(
         scalar: top_probability, margin or confidence. Default: the plan's, or the first that the oracle gives.
         thresholds: Test these, as in 0.8,0.9,0.97. They cannot change after the first label.
         cost: ANSWER=N: wrongly giving that answer costs N, and any other mistake 1. May be repeated.
-        where: NAME=VALUE, to pick among several groups of consults, as in own_version=2.
+        where: NAME=VALUE, to pick among several groups of consults, as in own_version=2; or grader=NAME or
+            grader!=NAME, to choose whose outcomes count. Default: the plan's, or the gate's.
         new_plan: Draw a new order over all of today's consults. Labels count again when it reaches them.
         plan: Work towards a new gate, even though one is in force and review_share marks its overrides.
         listen: host:port for the page. Default: 127.0.0.1:8790. Port 0 takes a free one.
@@ -81,12 +82,12 @@ def run(
         wants_plan=plan,
         starts_afresh=new_plan,
     )
-    conflicts = [labels.conflicts] if labels.conflicts != NO_LABEL_OPTIONS.conflicts else []
+    picks = [str(each) for each in request.query.shape.where if each.column != "grader"]
     commands = reviewing.Commands(
         request,
         config=_flags(config=[str(config)] if config else []),
         spelling=_flags(map_label=labels.map_label, outside_label=labels.outside_label),
-        grading=_flags(cost=cost or [], where=where or [], conflicts=conflicts),
+        grading=_flags(cost=cost or [], where=picks),
     )
     if export:
         return reviewing.export(request, commands, export, rows or ROWS)

@@ -1,7 +1,8 @@
 """Cases: when a consult is no new evidence, and which cases fall within a share."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 
@@ -12,14 +13,29 @@ class Case(NamedTuple):
     input_hash: str | None
 
 
-def are_new(cases: Iterable[Case]) -> Iterator[bool]:
+#: A `Case`, or hashes of its parts with 0 for one that is not known.
+CaseLike = tuple[Hashable, Hashable]
+
+
+def are_new(cases: Iterable[CaseLike]) -> Iterator[bool]:
     """A consult is new evidence only if both its key and its input are new: one text under 20 keys is one case."""
-    keys: set[str | None] = set()
-    inputs: set[str | None] = set()
+    keys: set[Hashable] = set()
+    inputs: set[Hashable] = set()
     for key, input_hash in cases:
-        yield (key is None or key not in keys) and (input_hash is None or input_hash not in inputs)
+        yield not (key and key in keys) and not (input_hash and input_hash in inputs)
         keys.add(key)
         inputs.add(input_hash)
+
+
+def representatives(cases: Sequence[CaseLike], has_outcome: Sequence[bool], *, newest: bool) -> list[int]:
+    """The places of the consults that stand for their cases. They are given, and come back, oldest first.
+
+    One with an outcome goes before one without, so that an outcome on a repeat is not lost. After that, a test takes
+    the oldest, which later traffic cannot change. A guard takes the `newest`, to see what a key meets when it returns.
+    """
+    places = range(len(cases))
+    order = sorted(reversed(places) if newest else places, key=has_outcome.__getitem__, reverse=True)
+    return sorted(compress(order, are_new(map(cases.__getitem__, order))))
 
 
 def draw(purpose: Literal["enforce", "review"], decision: str, case: Case) -> float:

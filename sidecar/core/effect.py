@@ -1,5 +1,6 @@
 """The truth that an outcome gives, and the effect of an override."""
 
+from collections.abc import Collection
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -61,6 +62,16 @@ class Effect(IntEnum):
     @property
     def could_be_beneficial(self) -> bool:
         return self in (Effect.BENEFICIAL, Effect.BENEFICIAL_OR_BOTH_WRONG, Effect.BENEFICIAL_OR_HARMFUL)
+
+
+def worst_of(effects: Collection[Effect]) -> Effect:
+    """The effect of an override whose graders disagree, when none of them may prevail."""
+    if len(set(effects)) == 1:
+        return next(iter(effects))
+    could_be_beneficial = any(each.could_be_beneficial for each in effects)
+    if any(each.at_worst is Effect.HARMFUL for each in effects):
+        return Effect.BENEFICIAL_OR_HARMFUL if could_be_beneficial else Effect.HARMFUL_OR_BOTH_WRONG
+    return Effect.BENEFICIAL_OR_BOTH_WRONG
 
 
 def effect_of(own_answer: Any, oracle_answer: Any, truth: Truth, vocabulary: Vocabulary) -> Effect:

@@ -10,7 +10,9 @@ import msgspec
 
 from sidecar.core import guard
 from sidecar.core.answer import OracleAnswer, Scalar
+from sidecar.core.labels import Spelling
 from sidecar.core.measurement import KeyPart, MeasurementKey
+from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
 from sidecar.core.question import Option, label, same_answer
 from sidecar.core.reasons import Reason
 
@@ -33,7 +35,7 @@ def strata_of(costs: Costs, max_harm: float, options: Collection[str], *, has_ot
     """A fix is taken to save the least that it could: the lowest cost among the answers that it may have replaced."""
     rest = [option for option in options if option not in costs]
 
-    def part(answer: str | None) -> Stratum:
+    def stratum(answer: str | None) -> Stratum:
         replaceable = [cost for name, cost in costs.items() if name != answer]
         replaceable += [1.0] * (has_other_own_answers or len(rest) > (answer is None))
         saved, lost = (
@@ -42,7 +44,7 @@ def strata_of(costs: Costs, max_harm: float, options: Collection[str], *, has_ot
         )
         return Stratum(answer, saved / (saved + lost))
 
-    return [*map(part, costs), *[part(None)] * bool(rest)]
+    return [*map(stratum, costs), *[stratum(None)] * bool(rest)]
 
 
 Operator = Literal[">=", ">"]
@@ -60,13 +62,18 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     max_harm: float | None = None
     #: On how many of how many consults it fired when it was measured.
     rate: tuple[int, int] | None = None
-    #: In a gate by answer, each part is held to its own limit.
+    #: In a gate by answer, each stratum is held to its own limit.
     strata: tuple[Stratum, ...] = ()
     #: What was said about labels when it was graded.
     renamed_labels: tuple[tuple[str, str], ...] = ()
     outside_labels: tuple[str, ...] = ()
     #: It was measured only on requests that pass this.
     precondition: str | None = None
+    outcome_rules: OutcomeRules = DEFAULT_RULES
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(dict(self.renamed_labels), self.outside_labels)
 
 
 class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -181,7 +188,7 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def stratum_of(self, answer: Option) -> Stratum:
         """The overrides that the guard counts together with those to this answer, and their limit."""
         name = label(answer) if label(answer) in dict(self.by_answer or ()) else None
-        return next((part for part in self.terms.strata if part.answer == name), Stratum(name, self.harm_limit))
+        return next((each for each in self.terms.strata if each.answer == name), Stratum(name, self.harm_limit))
 
     def headroom(self, score: float) -> float:
         """How far the score would have to move for the gate to decide otherwise."""

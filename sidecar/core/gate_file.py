@@ -1,21 +1,30 @@
-"""The gate file: a measured gate with the evidence for it. Only a gate by answer is of format version 2."""
+"""The gate file: a measured gate with the evidence for it.
 
-from typing import Annotated
+A file is written in the oldest format version that has all its fields, so an older release refuses just those files
+that it would misread. A new term is an optional field of `GateFile`, with a line in `_FIRST_VERSION`.
+"""
+
+from typing import Annotated, Any, Self
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from sidecar.core.answer import Scalar
+from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator, Stratum, Terms
+from sidecar.core.outcome import Conflicts, GraderCondition, OutcomeRules
 
-VERSION, BY_ANSWER_VERSION = 1, 2
+#: For each field that a reader must not pass over.
+_FIRST_VERSION = {"by_answer": 2, "conflicts": 3, "where": 3}
+_VERSIONS = range(1, max(_FIRST_VERSION.values()) + 1)
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Limit = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
-class GateFile(msgspec.Struct, frozen=True, kw_only=True):
-    v: int = VERSION
+class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    v: int = 1
     # The group that was graded. Rows from a user's own file name only a model.
     oracle: str | None
     decision: str | None
@@ -29,7 +38,8 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True):
 
     scalar: Scalar
     operator: Operator
-    threshold: _Share
+    #: Null means never, and is only for a gate by answer.
+    threshold: _Share | None
     #: "free_interval", or "max_harm" with the share that was accepted.
     rule: _Text
     max_harm: Annotated[float, msgspec.Meta(gt=0, le=0.5)] | None = None
@@ -44,12 +54,54 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True):
     precondition: _Text | None = None
     reason: _Text
 
+    #: From --cost, all four or none. The limits are the harm shares that the costs come to: for each named answer,
+    #: and for the rest if there are any.
+    by_answer: Annotated[dict[str, _Share | None], msgspec.Meta(min_length=1)] | UnsetType = UNSET
+    costs: dict[str, Annotated[float, msgspec.Meta(gt=0)]] | UnsetType = UNSET
+    limits: dict[str, _Limit] | UnsetType = UNSET
+    limit: _Limit | UnsetType | None = UNSET
+
+    #: From --conflicts and --where grader=: how the outcomes were chosen.
+    conflicts: Conflicts | UnsetType = UNSET
+    where: tuple[GraderCondition, ...] | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.by_answer or self.v == _FIRST_VERSION["by_answer"]:
+            if missing := [name for name in ("by_answer", "costs", "limits", "limit") if getattr(self, name) is UNSET]:
+                raise ValueError(f"a gate by answer needs the field `{missing[0]}`")
+        elif self.threshold is None:
+            raise ValueError("`threshold` may be null only in a gate by answer")
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """In the oldest version that can hold these."""
+        versions = [version for name, version in _FIRST_VERSION.items() if fields.get(name, UNSET) is not UNSET]
+        return cls(v=max(versions, default=1), **fields)
+
+    @classmethod
+    def decode(cls, text: str, source: object) -> Self:
+        try:
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            if (version := fields.get("v")) is None or version not in _VERSIONS:
+                raise BadInput(f"{source}: not of format version 1 to {_VERSIONS[-1]} (its 'v' is {version!r})")
+            for name, first in _FIRST_VERSION.items():
+                if name in fields and version < first:
+                    raise BadInput(f"{source}: {name} needs format version {first}; `sidecar grade` writes such a file")
+            # Only version 1 may have unknown fields. To pass over a later term could apply what it holds back.
+            if version == 1:
+                fields = {name: value for name, value in fields.items() if name in cls.__struct_fields__}
+            return msgspec.convert(fields, cls)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise BadInput(f"{source}: {error}") from None
+
     @property
     def gate(self) -> Gate:
+        limits = [*(self.limits or {}).items(), (None, self.limit)] if self.by_answer else []
         return Gate(
             scalar=self.scalar,
             operator=self.operator,
             threshold=self.threshold,
+            by_answer=tuple(sorted(self.by_answer.items())) if self.by_answer else None,
             reason=self.reason,
             measured=True,
             models=(self.model,),
@@ -62,9 +114,11 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True):
             terms=Terms(
                 max_harm=self.max_harm,
                 rate=self._rate,
+                strata=tuple(Stratum(name, limit) for name, limit in limits if limit),
                 renamed_labels=tuple((self.renamed_labels or {}).items()),
                 outside_labels=self.outside_labels or (),
                 precondition=self.precondition,
+                outcome_rules=OutcomeRules(self.conflicts or "latest", self.where or ()),
             ),
         )
 
@@ -74,21 +128,3 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True):
         count = self.counts.get
         fired, of = count("fires", count("fixed", 0) + count("broken", 0)), count("consults", count("rows", 0))
         return (fired, of) if 0 < fired <= of else None
-
-
-class GateFileByAnswer(GateFile, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A reader that passed over a field could apply what was held back, so it takes none that it does not know."""
-
-    v: int = BY_ANSWER_VERSION
-    threshold: _Share | None  # type: ignore[assignment]
-    by_answer: Annotated[dict[str, _Share | None], msgspec.Meta(min_length=1)]
-    costs: dict[str, Annotated[float, msgspec.Meta(gt=0)]]
-    #: The harm shares that the costs come to: for each named answer, and for the rest if there are any.
-    limits: dict[str, _Limit]
-    limit: _Limit | None
-
-    @property
-    def gate(self) -> Gate:
-        gate, limits = super().gate, [*self.limits.items(), (None, self.limit)]
-        terms = msgspec.structs.replace(gate.terms, strata=tuple(Stratum(name, each) for name, each in limits if each))
-        return msgspec.structs.replace(gate, by_answer=tuple(sorted(self.by_answer.items())), terms=terms)

@@ -4,7 +4,7 @@ From S = 1, each override makes S = max(S, 1) x L. All figures here are logarith
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sidecar.core.effect import Effect
@@ -27,47 +27,47 @@ def is_alarming(log_evidence: float) -> bool:
     return log_evidence >= math.log(BAR)
 
 
-class CusumState(NamedTuple):
-    """What a run of overrides does to S. Stretches join, so a late outcome means going through only its own again."""
+def levels(steps: Iterable[float]) -> Iterator[tuple[float, int]]:
+    """After each step: S, and the place of the step at which its present run began."""
+    level, start = 0.0, 0
+    for place, each in enumerate(steps):
+        if level <= 0:
+            level, start = 0.0, place
+        level += each
+        yield level, start
 
-    #: Where S ends and the highest that it gets, from S = 1. With no overrides there is neither.
-    end: float = -math.inf
-    peak: float = -math.inf
-    #: The same for an S so high that it never falls to 1, as changes.
-    change: float = 0.0
-    rise: float = -math.inf
+
+class Cusum(NamedTuple):
+    """What a sequence of overrides does to S.
+
+    A gate in force is withdrawn if S ever reached the bar. A new gate is refused only if S ends there, since harm that
+    has passed is for the test of its whole sample to weigh.
+    """
+
+    #: Where S ends, and the place at which that run began.
+    level: float = 0.0
+    start: int = 0
+    peak: float = 0.0
+    #: The first and last place of the run that first took S to the bar.
+    alarm: tuple[int, int] | None = None
 
     @classmethod
-    def of(cls, steps: Iterable[float]) -> "CusumState":
-        end, peak, change, rise = cls()
-        for each in steps:
-            end, change = max(end, 0.0) + each, change + each
-            peak, rise = max(peak, end), max(rise, change)
-        return cls(end, peak, change, rise)
-
-    def then(self, later: "CusumState") -> "CusumState":
-        return CusumState(
-            end=max(self.end + later.change, later.end),
-            peak=max(self.peak, self.end + later.rise, later.peak),
-            change=self.change + later.change,
-            rise=max(self.rise, self.change + later.rise),
-        )
+    def of(cls, steps: Iterable[float]) -> "Cusum":
+        level, start, peak, alarm = cls()
+        for place, (level, start) in enumerate(levels(steps)):
+            if level > peak:
+                peak, alarm = level, alarm or ((start, place) if is_alarming(level) else None)
+        return cls(level, start, peak, alarm)
 
     @property
-    def has_fired(self) -> bool:
-        return is_alarming(self.peak)
+    def ends_in_alarm(self) -> bool:
+        return is_alarming(self.level)
 
     @property
     def evidence(self) -> float:
         """S: where it stands or, once it has reached the bar, the highest that it got."""
-        return 1.0 if self.end == -math.inf else math.exp(min(self.peak if self.has_fired else self.end, 700))
+        return math.exp(min(self.peak if self.alarm else self.level, 700))
 
-
-def first_alarm(steps: Iterable[float]) -> tuple[int, int] | None:
-    """Where the run that first takes S to the bar begins, and where it gets there."""
-    end, start = 0.0, 0
-    for place, each in enumerate(steps):
-        start = start if end > 0 else place
-        if is_alarming(end := max(end, 0.0) + each):
-            return start, place
-    return None
+    def harm_to_alarm(self, share: float) -> int:
+        """The fewest further harmful overrides that would take S to the bar."""
+        return max(math.ceil((math.log(BAR) - max(self.level, 0)) / step(Effect.HARMFUL, share)), 0)

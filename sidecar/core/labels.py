@@ -66,6 +66,10 @@ class Spelling(NamedTuple):
     #: Labels that really are none of the options.
     outside: Sequence[str] = ()
 
+    def overlaid_with(self, later: "Spelling") -> "Spelling":
+        """What a stored file says, with what the command line adds."""
+        return Spelling({**self.renamed, **later.renamed}, (*self.outside, *later.outside))
+
 
 AS_WRITTEN = Spelling()
 

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import msgspec
 
 from sidecar.core import jsontext
-from sidecar.core.labels import fold
+from sidecar.core.effect import truth_of
+from sidecar.core.labels import Vocabulary, fold, label_key, switch
 from sidecar.core.text import printable
 
 #: The longest key, id or name that a caller may send.
@@ -69,9 +70,99 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
 
 
 Conflicts = Literal["latest", "majority", "refuse"]
+#: As `--where` takes it: grader=NAME or grader!=NAME.
+GraderCondition = Annotated[str, msgspec.Meta(pattern="^grader!?=")]
 
 
-def prevailing(judgements: Sequence[Hashable], rule: Conflicts) -> int:
-    """Which of these, oldest first, stands. Between majorities of one size the latest does."""
-    votes = Counter(judgements)
-    return max(range(len(judgements)), key=lambda at: (votes[judgements[at]] if rule == "majority" else 0, at))
+class OutcomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What `--conflicts` and `--where grader=` say. A gate is watched under the rules that it was earned under."""
+
+    conflicts: Conflicts = "latest"
+    where: tuple[GraderCondition, ...] = ()
+
+    def admits(self, grader: str | None) -> bool:
+        conditions = (each.partition("=") for each in self.where)
+        return all((fold(grader or "") == fold(name)) != left.endswith("!") for left, _, name in conditions)
+
+    @property
+    def flags(self) -> list[str]:
+        conflicts = ["--conflicts", self.conflicts] * (self.conflicts != "latest")
+        return [*conflicts, *(word for condition in self.where for word in ("--where", condition))]
+
+
+DEFAULT_RULES = OutcomeRules()
+
+
+class Candidate(NamedTuple):
+    """An outcome that is about a given consult."""
+
+    grader: str | None
+    truth: Any
+    correct: bool | None = None
+    #: It names the consult's id, and not only its key.
+    by_id: bool = True
+    #: Equal for outcomes that were stored together, and higher for later ones.
+    batch: float = 0
+
+
+class Standing(NamedTuple):
+    #: Its place among the candidates.
+    place: int
+    #: The places of those that had a vote, if they disagree. Under `refuse`, none of them can be relied on.
+    disputed: tuple[int, ...] = ()
+    #: Only the oracle has spoken. That is no evidence: grading refuses it, and a guard waits for another outcome.
+    is_self_graded: bool = False
+
+
+def standing_outcome(
+    candidates: Sequence[Candidate],
+    rules: OutcomeRules,
+    vocabulary: Vocabulary,
+    oracle_names: Sequence[str | None] = (),
+) -> Standing | None:
+    """Which of one consult's outcomes stands. They come oldest first, and each once. None if the rules admit none."""
+
+    def precedence(each: Candidate) -> _Precedence:
+        gives_truth = vocabulary.label(each.truth) is not None
+        is_outside = not names_the_oracle(each.grader or "", oracle_names)
+        return _Precedence(gives_truth or each.correct is not None, is_outside, each.by_id, gives_truth)
+
+    ranks = {place: precedence(each) for place, each in enumerate(candidates) if rules.admits(each.grader)}
+    if not ranks:
+        return None
+    best = max(ranks.values())
+    rivals = {place: candidates[place] for place, rank in ranks.items() if rank == best}
+
+    # A grader's later word is a correction. Rows of one batch may be several people's votes under one name.
+    last_batch = {each.grader: each.batch for each in rivals.values()}
+    votes = {
+        place: vote
+        for place, each in rivals.items()
+        if each.batch == last_batch[each.grader] and (vote := _vote(each, vocabulary)) is not None
+    }
+    counts = Counter(votes.values())
+    if rules.conflicts == "latest" or not votes:
+        standing = max(rivals)
+    else:
+        standing = max(votes, key=lambda place: (counts[votes[place]], place))
+    return Standing(standing, tuple(votes) if len(counts) > 1 else (), not best.is_from_outside)
+
+
+class _Precedence(NamedTuple):
+    """Each outweighs those below it. Only the outcomes that come highest are put to `--conflicts`."""
+
+    says_something: bool
+    is_from_outside: bool
+    by_id: bool
+    gives_truth: bool
+
+
+def _vote(candidate: Candidate, vocabulary: Vocabulary) -> Hashable:
+    """Equal for outcomes that say the same. None for one that says nothing, or takes a label back."""
+    if (label := vocabulary.label(candidate.truth)) is None:
+        return candidate.correct
+    if truth_of(candidate.truth, None, None, vocabulary) is None:
+        return None
+    if vocabulary.offers(label):
+        return repr(label)
+    return (label_key(label),) if (sense := switch(label)) is None else (sense,)

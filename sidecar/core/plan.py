@@ -8,6 +8,7 @@ import msgspec
 from sidecar.core.answer import Scalar
 from sidecar.core.gate import Operator
 from sidecar.core.measurement import MeasurementKey
+from sidecar.core.outcome import OutcomeRules
 
 VERSION = 1
 
@@ -29,6 +30,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     thresholds: Annotated[tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...], msgspec.Meta(min_length=1)]
     max_harm: Annotated[float, msgspec.Meta(gt=0, le=0.5)]
     costs: dict[str, Annotated[float, msgspec.Meta(gt=0)]] = {}
+    #: Only if they are not the default.
+    outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET
     #: Consult ids, in the order in which they count. Later consults come after them, in blocks of their own.
     pool: tuple[str, ...]
     #: Only once it is read with its blocks: where each ends in the pool.

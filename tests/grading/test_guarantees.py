@@ -121,7 +121,7 @@ def test_growth_needed_is_the_least_that_passes(harmful, beneficial):
 
 
 def guard_level(effects, share):
-    return math.exp(max_harm.last_run(np.array(effects, dtype=np.int8), share).log_evidence)
+    return math.exp(max_harm.cusum_of(np.array(effects, dtype=np.int8), share).level)
 
 
 def test_guard_has_its_known_values():
@@ -134,7 +134,7 @@ def test_guard_has_its_known_values():
 def test_guard_alarms_after_the_same_harm_however_good_the_past(share, needed, good_past):
     def alarms(harmful):
         effects = np.array([Effect.BENEFICIAL] * good_past + [Effect.HARMFUL] * harmful, dtype=np.int8)
-        return max_harm.last_run(effects, share).is_alarming
+        return max_harm.cusum_of(effects, share).ends_in_alarm
 
     assert not alarms(needed - 1)
     assert alarms(needed)
@@ -147,7 +147,7 @@ def test_guard_ends_where_its_recursion_does(effects, share):
     for step in steps:
         level = max(level, 1) * step
     assert guard_level(effects, share) == pytest.approx(level)
-    assert math.prod(steps[max_harm.last_run(np.array(effects, dtype=np.int8), share).start :]) == pytest.approx(level)
+    assert math.prod(steps[max_harm.cusum_of(np.array(effects, dtype=np.int8), share).start :]) == pytest.approx(level)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.sampled_from([1, NONE])), min_size=1))

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from sidecar.core.effect import Effect
-from sidecar.core.guard import first_alarm, step
+from sidecar.core.guard import is_alarming, levels, step
 from tests.support.enforced import Enforced
 from tests.support.logs import NEW_YEAR_2026
 
@@ -32,7 +32,8 @@ def delay_of_the_watcher(share, draw):
 
 def delay_of_the_guard(share, draw):
     harmful, beneficial = step(Effect.HARMFUL, MAX_HARM), step(Effect.BENEFICIAL, MAX_HARM)
-    return first_alarm(harmful if chance < share else beneficial for chance in iter(draw.random, None))[1] + 1
+    steps = (harmful if chance < share else beneficial for chance in iter(draw.random, None))
+    return next(count for count, (level, _) in enumerate(levels(steps), 1) if is_alarming(level))
 
 
 def mean_delay(share, runs, seed=0):

@@ -9,7 +9,7 @@ import pytest
 from sidecar.core.effect import Effect
 from sidecar.evaluation.evidence.sources import Query, open_source
 from sidecar.evaluation.grading.counting import Grading, count_effects
-from sidecar.evaluation.grading.max_harm import last_run
+from sidecar.evaluation.grading.max_harm import cusum_of
 from sidecar.evaluation.grading.rule import Rule
 
 
@@ -49,7 +49,7 @@ def as_graded(log):
         broken,
         pending,
         undetermined,
-        pytest.approx(np.exp(last_run(effects, 0.5).log_evidence)),
+        pytest.approx(np.exp(cusum_of(effects, 0.5).level)),
     )
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidecar.core.answer import SCALARS, Scalar
+from sidecar.core.case import representatives
 from sidecar.core.effect import Effect
 from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
+from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules
 from sidecar.core.plan import Plan
 from sidecar.core.withdrawal import Probation
 from sidecar.evaluation.evidence.extras import Spending, Values
@@ -97,16 +99,15 @@ class Answers:
 
 
 @dataclass(kw_only=True)
-class Group:
-    """The rows of one group, oldest first."""
+class Columns:
+    """What a log, a file and a fixture all say about the rows of one group, oldest first."""
 
     id: MeasurementKey
-    answers: Answers
     #: False for a file of predictions, which can show accuracy but no effect.
     has_own_answers: bool = True
     #: The oracle's answer was the one emitted.
     applied: Flags
-    #: NaN where the row has no such score, or can never fire.
+    #: NaN where the row has no such score or, in a `Group`, can never fire.
     scores: Mapping[str, Floats]
     #: From `key_hash` and `input_hash`; 0 where the row has none. A row that has neither has its id for a key.
     keys: Hashes
@@ -117,19 +118,35 @@ class Group:
     join_keys: Callable[[], JoinKeys] | None = None
     #: Rows were left out, and the times of the rest, as in a fixture.
     is_excerpt: bool = False
-    #: Microseconds since 1970. NONE for a backfill, whose time is not that of the traffic.
+    #: Microseconds since 1970. In a `Group`, NONE for a backfill, whose time is not that of the traffic.
     times: Ints
     #: For each row, an index into `graders`.
     grader: Ints
     graders: Sequence[str | None]
     #: Looks up rows by position, for as long as the source is open.
     examples: Callable[[Sequence[int]], list[Example]]
+    #: The same for all the outcomes of each row, by their ids, oldest first. Only a log has them.
+    candidates: Callable[[Sequence[int]], list[dict[str, Candidate]]] | None = None
     #: Other names under which the oracle could turn up as a grader.
     oracle_names: frozenset[str] = frozenset()
     #: How many replies named no model, and where those came from.
     assumed_models: int = 0
     host: str | None = None
     dates: tuple[str, str] | None = None
+    #: A review chose which rows have an outcome, so they say nothing of accuracy.
+    is_reviewed: bool = False
+    #: Only those that were asked for.
+    extras: Mapping[str, Values] = field(default_factory=dict)
+    spending: Spending = field(default_factory=Spending)
+
+
+@dataclass(kw_only=True)
+class Group(Columns):
+    """The rows of one group, with what their answers and outcomes mean."""
+
+    answers: Answers
+    #: By which its outcomes were chosen.
+    outcome_rules: OutcomeRules = DEFAULT_RULES
     notes: list[str] = field(default_factory=list)
     #: What withdrawals of earlier gates ask, and whether rows from before them are here all the same.
     probation: Probation = field(default_factory=Probation)
@@ -139,13 +156,8 @@ class Group:
     pool: Ints | None = None
     #: For each row, the block of the pool that it is in, or NONE.
     blocks: Ints | None = None
-    #: A review chose which rows have an outcome, so they say nothing of accuracy.
-    is_reviewed: bool = False
     #: The conditions that kept only part of the traffic.
     selection: tuple[Condition, ...] = ()
-    #: Only those that were asked for.
-    extras: Mapping[str, Values] = field(default_factory=dict)
-    spending: Spending = field(default_factory=Spending)
 
     def __len__(self) -> int:
         return len(self.applied)
@@ -159,6 +171,10 @@ class Group:
     def default_scalar(self) -> Scalar:
         return next(iter(self.scalars), SCALARS[0])
 
+    @property
+    def names_of_the_oracle(self) -> tuple[str | None, ...]:
+        return self.id.model, self.id.oracle, *self.oracle_names
+
     def take(self, rows: Ints) -> Self:
         """Only the rows at these places. What was worked out about labels from all of them stands."""
         answers = replace(self.answers, **_columns(self.answers, rows))
@@ -168,9 +184,14 @@ class Group:
             whole = self.join_keys()
             return whole._replace(answered={kind: names[rows] for kind, names in whole.answered.items()})
 
+        def candidates(places: Sequence[int]) -> list[dict[str, Candidate]]:
+            assert self.candidates
+            return self.candidates(rows[list(places)].tolist())
+
         return replace(
             self,
             **_columns(self, rows),
+            candidates=candidates if self.candidates else None,
             answers=answers,
             scores={name: scores[rows] for name, scores in self.scores.items()},
             extras={name: cells[rows] for name, cells in self.extras.items()},
@@ -193,8 +214,8 @@ class Group:
 
     @cached_property
     def is_new(self) -> Flags:
-        """`core.case.are_new` over the labelled rows and then the rest, so that an outcome on a repeat is not lost."""
-        return self._are_new(np.arange(len(self)))
+        """The rows that stand for their cases in a test."""
+        return _represent_cases(self.keys, self.inputs, self.labelled, newest=False)
 
     @cached_property
     def is_first(self) -> Flags:
@@ -208,14 +229,8 @@ class Group:
         return np.arange(len(self)) if since is None else np.flatnonzero(self.times > since.timestamp() * 1e6)
 
     def newest_of_each_case(self, rows: Ints) -> Ints:
-        """The same from the newest row backwards, so that what a key meets when it returns is seen."""
-        return rows[self._are_new(rows[::-1])[::-1]]
-
-    def _are_new(self, rows: Ints) -> Flags:
-        order = np.argsort(~self.labelled[rows], kind="stable")
-        new = np.empty(len(rows), dtype=bool)
-        new[order] = first_of_each_case(self.keys[rows[order]], self.inputs[rows[order]])
-        return new
+        """Those of these rows that stand for their cases in a guard."""
+        return rows[_represent_cases(self.keys[rows], self.inputs[rows], self.labelled[rows], newest=True)]
 
     def label(self, code: int) -> Any:
         return None if code == NONE else self.answers.labels[code]
@@ -283,13 +298,13 @@ def is_repeated(hashes: Hashes) -> Flags:
 
 
 def first_of_each_case(keys: Hashes, inputs: Hashes) -> Flags:
-    """`core.case.are_new`, over columns."""
-    first: Flags = _is_first(keys) & _is_first(inputs)
-    return first
+    return _represent_cases(keys, inputs, np.zeros(len(keys), dtype=bool), newest=False)
 
 
-def _is_first(hashes: Hashes) -> Flags:
-    first = ~is_repeated(hashes)
-    rows = np.flatnonzero(~first)
-    first[rows[np.unique(hashes[rows], return_index=True)[1]]] = True
-    return first
+def _represent_cases(keys: Hashes, inputs: Hashes, labelled: Flags, *, newest: bool) -> Flags:
+    """A row that shares neither its key nor its input is a case of its own, so only the others are put to the rule."""
+    chosen: Flags = ~(is_repeated(keys) | is_repeated(inputs))
+    rows = np.flatnonzero(~chosen)
+    cases = list(zip(keys[rows].tolist(), inputs[rows].tolist(), strict=True))
+    chosen[rows[representatives(cases, labelled[rows].tolist(), newest=newest)]] = True
+    return chosen

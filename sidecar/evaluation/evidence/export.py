@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 import orjson
@@ -12,7 +11,6 @@ from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
 from sidecar.evaluation.evidence.log_join import FOR_EXPORT, WRITTEN, JoinedLog, joined_log, written
 from sidecar.evaluation.evidence.meaning import ReadOptions
-from sidecar.evaluation.tables.files import literal_path
 from sidecar.store import segments
 
 # Answers are plain text, as a warehouse's own columns will be: billing, true, 2. The last four keep what that loses.
@@ -35,13 +33,10 @@ def export_parquet(
 
     Outcomes are joined to the whole log first: which consult a keyed one is about depends on those that are left out.
     """
-    with (
-        joined_log(paths, read_options, detail=FOR_EXPORT) as log,
-        TemporaryDirectory(prefix="sidecar-export-") as scratch,
-    ):
-        _load(log, "wanted_ids", {"id": "VARCHAR"}, ({"id": id} for id in ids), Path(scratch))
+    with joined_log(paths, read_options, detail=FOR_EXPORT) as log:
+        log.load("wanted_ids", {"id": "VARCHAR"}, ({"id": id} for id in ids))
         log.database.execute("CREATE VIEW wanted_rows AS FROM joined SEMI JOIN wanted_ids USING (id)")
-        _load(log, "implied", {"written": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log), Path(scratch))
+        log.load("implied", {"written": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:
             # It holds inputs, so it is as private as the log.
             open(target, "wb", opener=segments.private).close()
@@ -56,15 +51,8 @@ def _implied_truths(log: JoinedLog) -> Iterable[dict[str, object]]:
     """The truth that an outcome gives when it has only `correct`."""
     query = f"SELECT DISTINCT hash({WRITTEN}), {WRITTEN} FROM wanted_rows WHERE truth IS NULL AND correct IS NOT NULL"
     for hashed, *texts in log.database.execute(query).fetchall():
-        said = written(texts)
+        raw = written(texts)
         if (
-            truth := truth_of(None, said.correct, said.emitted, Vocabulary(said.options or ()))
+            truth := truth_of(None, raw.correct, raw.emitted, Vocabulary(raw.options or ()))
         ) and truth.answer is not None:
             yield {"written": hashed, "implied_truth": orjson.dumps(truth.answer).decode()}
-
-
-def _load(log: JoinedLog, table: str, columns: dict[str, str], rows: Iterable[object], scratch: Path) -> None:
-    with (path := scratch / f"{table}.jsonl").open("wb") as file:
-        file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
-    query = f"CREATE TABLE {table} AS FROM read_json(?, format = 'newline_delimited', columns = ?)"
-    log.database.execute(query, [literal_path(path), columns])

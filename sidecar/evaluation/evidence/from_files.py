@@ -1,4 +1,4 @@
-"""Groups of rows from users' own files, and from exports of a log."""
+"""Rows from users' own files and from exports of a log, group by group."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import can_override
 from sidecar.core.labels import Vocabulary, label_key, text_of
-from sidecar.core.measurement import MeasurementKey, pooled_keys
-from sidecar.evaluation.evidence import cells, disputes
+from sidecar.core.measurement import MeasurementKey
+from sidecar.core.outcome import Candidate, standing_outcome
+from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.cases import (
     NONE,
     Example,
-    Group,
     Ints,
     JoinKeys,
     Period,
-    dates_of,
     is_repeated,
 )
 from sidecar.evaluation.evidence.extras import (
@@ -37,7 +35,8 @@ from sidecar.evaluation.evidence.extras import (
     values,
 )
 from sidecar.evaluation.evidence.file_rows import SPENDING, FileRows, read_file
-from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, read_answers
+from sidecar.evaluation.evidence.loading import LoadedRows, partition
+from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, report_disputes
 from sidecar.evaluation.tables.columns import Rows, Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
 
@@ -62,7 +61,7 @@ def read_files(
     needs_score: bool,
     period: Period = (None, None),
     wanted: Wanted = NOTHING,
-) -> tuple[list[Group], str]:
+) -> tuple[list[LoadedRows], str]:
     """The groups, and the scalar to grade."""
     files = []
     for path in paths:
@@ -71,22 +70,20 @@ def read_files(
     assert scalar
     # A comparison has no use for times but to order repeats, which is no reason to refuse a file.
     times = np.concatenate([_times(file.rows, period, are_needed=needs_score) for file in files])
-    stack = _Stack(files, times, read_options, summary)
+    table = _Concatenated(files, times, read_options, summary)
     kept = _within(period, without_duplicates([file.rows for file in files], summary), times, summary)
-    answered = [row for row in kept if stack.answered[row]]
-    failed = [row for row in kept if not stack.answered[row]]
+    answered = [row for row in kept if table.answered[row]]
+    failed = [row for row in kept if not table.answered[row]]
     summary.counts["failed"] += len(failed)
 
-    ids, codes = stack.group_ids()
-    pooled, grouped = pooled_keys(ids[code] for code in {codes[row] for row in answered}), defaultdict(list)
-    belongs = [pooled.get(id, id) for id in ids]
-    for row in answered:
-        grouped[belongs[codes[row]], stack.has_own_answer[row] or read_options.own_answer is not None].append(row)
-    requested = stack.names("requested_model")
-    groups = [stack.group(id, has_own, np.array(rows), wanted) for (id, has_own), rows in grouped.items()]
-    for group, rows in zip(groups, grouped.values(), strict=True):
+    ids, codes = table.group_ids()
+    keys, has_own_answer = [ids[codes[row]] for row in answered], _picked(table.has_own_answer, answered)
+    groups, requested = [], table.names("requested_model")
+    for (id, has_own), places in partition(keys, has_own_answer, read_options).items():
+        rows = _picked(answered, places)
+        groups.append(group := table.load(id, has_own, np.array(rows), wanted))
         its = [row for row in failed if group.id.was_asked(ids[codes[row]], requested[row], group.oracle_names)]
-        group.spending = Spending.of(stack.calls(rows), stack.calls(its))
+        group.spending = Spending.of(table.calls(rows), table.calls(its))
     return groups, scalar
 
 
@@ -132,11 +129,11 @@ def without_duplicates(files: Sequence[Rows], summary: ReadSummary) -> list[int]
     return list(first.values())
 
 
-class _Stack:
+class _Concatenated:
     """The files' rows, end to end."""
 
     def __init__(self, files: Sequence[FileRows], times: Ints, read_options: ReadOptions, summary: ReadSummary) -> None:
-        self._files, self._times, self._hints, self._intake = files, times, read_options, summary
+        self._files, self._times, self._options, self._summary = files, times, read_options, summary
         self.answered = _joined(file.answered for file in files)
         self.has_own_answer = _joined(
             [
@@ -195,7 +192,7 @@ class _Stack:
             columns[TAGS] = cells.read_each(self._extra(TAGS, rows), cells.tags_in)
         return {name: values(column) for name, column in columns.items()}
 
-    def group(self, id: MeasurementKey, has_own_answers: bool, places: Ints, wanted: Wanted) -> Group:
+    def load(self, id: MeasurementKey, has_own_answers: bool, places: Ints, wanted: Wanted) -> LoadedRows:
         if (dated := self._times[places] != NONE).any():
             # As a log's rows are. Those with no time come first, in the order of the file.
             places = places[np.lexsort((self._inputs[places] * dated, self._keys[places] * dated, self._times[places]))]
@@ -207,36 +204,32 @@ class _Stack:
         reasons = named("reason")
         applied = [reason == "applied" for reason in reasons]
         distinct, which = self._written(rows, applied)
-        answers = read_answers(distinct, which, self._hints)
-        labelled = answers.effect != NONE
-        for name, among in (("agreed", ~answers.is_override), ("disagreed", answers.is_override)):
-            self._intake.cover(name if has_own_answers else "answered", int(among.sum()), int((among & labelled).sum()))
-        can_fire = np.array([can_override(len(each.options or ())) for each in distinct])[which]
         graders = {name: code for code, name in enumerate(dict.fromkeys(named("grader")))}
         is_backfill = np.array([name is not None for name in named("backfill_of")])
         oracle_names = frozenset(filter(None, named("requested_model")))
-        return Group(
+        return LoadedRows(
             id=id,
-            answers=answers,
+            distinct=distinct,
+            which=which,
             has_own_answers=has_own_answers,
             applied=np.array(applied),
-            scores={name: np.where(can_fire, scores[places], np.nan) for name, scores in self._scores.items()},
-            join_keys=lambda: self._roster(id, places, oracle_names),
+            scores={name: scores[places] for name, scores in self._scores.items()},
+            join_keys=lambda: self._join_keys(id, places, oracle_names),
             keys=self._keys[places],
             inputs=self._inputs[places],
             unidentified=int(self._unidentified[places].sum()),
-            times=np.where(is_backfill, NONE, self._times[places]),
+            times=self._times[places],
+            is_backfill=is_backfill,
             grader=np.array(list(map(graders.__getitem__, named("grader")))),
             graders=list(graders),
             examples=lambda positions: [self._example(rows[position]) for position in positions],
             oracle_names=oracle_names,
             host=max(filter(None, named("host")), default=None),
-            dates=dates_of(self._times[places], labelled),
             assumed_models=sum(self._assumed[row] is True for row in rows),
             extras=self._wanted(rows, wanted),
         )
 
-    def _roster(self, id: MeasurementKey, places: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+    def _join_keys(self, id: MeasurementKey, places: Ints, oracle_names: frozenset[str]) -> JoinKeys:
         (ids, codes), requested = self.group_ids(), self.names("requested_model")
         unanswered = (row for row, is_answered in enumerate(self.answered) if not is_answered)
         failed = [row for row in unanswered if id.was_asked(ids[codes[row]], requested[row], oracle_names)]
@@ -259,9 +252,9 @@ class _Stack:
         distinct = [[column[row] for column in columns] for row in np.unique(which, return_index=True)[1].tolist()]
 
         # A file cannot list the options, so the oracle's first spelling of each answer stands for the others.
-        rename = Vocabulary((), spelling=self._hints.spelling).answer
+        rename = Vocabulary((), spelling=self._options.spelling).answer
         spellings = {label_key(rename(said)): rename(said) for _, said, *_ in reversed(distinct)}
-        seen = Vocabulary(spellings.values(), are_all_known=False, spelling=self._hints.spelling)
+        seen = Vocabulary(spellings.values(), are_all_known=False, spelling=self._options.spelling)
         try:
             return [self._read(seen, *each) for each in distinct], which
         except (ValueError, TypeError) as error:
@@ -272,10 +265,10 @@ class _Stack:
     def _read(self, seen: Vocabulary, *row: Any) -> RawRow:
         own_cell, said, truth, listed, own_json, said_json, emitted_json, correct, applied, has_own_answer = row
         options = tuple(cells.json_in(listed) or ()) or None
-        vocabulary = Vocabulary(options, spelling=self._hints.spelling) if options else seen
+        vocabulary = Vocabulary(options, spelling=self._options.spelling) if options else seen
         if not has_own_answer:
             own_cell = own_json = None
-            own = vocabulary.answer(self._hints.own_answer[0]) if self._hints.own_answer else None
+            own = vocabulary.answer(self._options.own_answer[0]) if self._options.own_answer else None
         elif said_json is None:
             own = vocabulary.label(own_cell)
         else:
@@ -291,7 +284,7 @@ class _Stack:
         Where no grader is named they may as well be repeats, each with its own truth, until --conflicts says otherwise.
         """
         keys, inputs, graders = self._keys[rows], self._inputs[rows], self.names("grader")
-        consults = defaultdict(list)
+        consults, rules = defaultdict(list), self._options.outcome_rules
         for place in np.flatnonzero(is_repeated(keys ^ inputs)).tolist():
             if cells.name_in(truths[place]) and not self.names("fingerprint")[row := rows[place]]:
                 answers = text_of(own[place]), text_of(said[place]), *(repr(s[row]) for s in self._scores.values())
@@ -299,19 +292,20 @@ class _Stack:
 
         def are_votes(places: list[int]) -> bool:
             named = {graders[rows[place]] for place in places}
-            return self._hints.conflicts != "latest" if named == {None} else len(named) == len(places)
+            return rules.conflicts != "latest" if named == {None} else len(named) == len(places)
 
         shared = [places for places in consults.values() if len(places) > 1 and are_votes(places)]
-        judged = (
-            (self._name(rows[places[0]]), [disputes.judgement(truths[place], None) for place in places])
-            for places in shared
-        )
-        for places, standing in zip(
-            shared, disputes.settle(judged, self._hints.conflicts, self._intake.notes), strict=True
-        ):
-            truth = truths[places[standing]]
-            for place in places:
-                truths[place] = truth
+        if not shared:
+            return
+        answers_seen = {text_of(answer): answer for answer in said}.values()
+        vocabulary, disputed = Vocabulary(answers_seen, are_all_known=False, spelling=self._options.spelling), []
+        for places in shared:
+            candidates = [Candidate(graders[rows[place]], truths[place]) for place in places]
+            if standing := standing_outcome(candidates, rules, vocabulary):
+                disputed += [self._name(rows[places[0]])] * bool(standing.disputed)
+                for place in places:
+                    truths[place] = candidates[standing.place].truth
+        self._summary.notes += report_disputes(disputed, self._options)
 
     def _name(self, row: int) -> str:
         return self.names("key")[row] or self._example(row).id

@@ -1,7 +1,6 @@
-"""Groups of rows from the log."""
+"""Rows from the log, group by group."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +8,14 @@ import numpy as np
 
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import can_override
-from sidecar.core.measurement import MeasurementKey, pooled_keys
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.tags import tag_in
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import NONE, Example, Group, Ints, JoinKeys, Period, dates_of
+from sidecar.evaluation.evidence.cases import Example, Ints, JoinKeys, Period
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
+from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.log_join import WRITTEN, JoinedLog, written
-from sidecar.evaluation.evidence.meaning import ReadOptions, read_answers
+from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition
 
@@ -80,8 +79,7 @@ def read_log(
     wanted: Wanted,
     read_options: ReadOptions,
     summary: ReadSummary,
-) -> list[Group]:
-    """Drop-in consults that came with no own answer make groups of their own, unless the hints supply one."""
+) -> list[LoadedRows]:
     database = log.database
     bounds = [f"epoch(ts) {sign} {at.timestamp()}" for sign, at in zip((">=", "<"), period, strict=True) if at]
     bounds += [_selecting(log, condition, f"selected_{number}") for number, condition in enumerate(selection)]
@@ -116,12 +114,13 @@ def read_log(
             kinds.append(kind)
 
     database.execute(_ROWS)
-    pooled, grouped = pooled_keys(kind.id for kind in kinds), defaultdict(list)
-    for kind in kinds:
-        grouped[pooled[kind.id], kind.has_own_answer or read_options.own_answer is not None].append(kind)
+    grouped = partition([kind.id for kind in kinds], [kind.has_own_answer for kind in kinds], read_options)
     ordered = sorted(grouped.items(), key=lambda entry: [name or "" for name in entry[0][0]])
     extras = _extras(log, wanted)
-    return [_group(log, id, has_own, members, failed, extras, read_options) for (id, has_own), members in ordered]
+    return [
+        _load(log, id, has_own, [kinds[place] for place in places], failed, extras, read_options)
+        for (id, has_own), places in ordered
+    ]
 
 
 def _selecting(log: JoinedLog, condition: Condition, table: str) -> str:
@@ -161,7 +160,7 @@ def _extras(log: JoinedLog, wanted: Wanted) -> _Extras:
     return _Extras(columns.pop("row"), columns)
 
 
-def _group(
+def _load(
     log: JoinedLog,
     id: MeasurementKey,
     has_own_answers: bool,
@@ -169,7 +168,7 @@ def _group(
     failed: list[_Kind],
     extras: _Extras,
     read_options: ReadOptions,
-) -> Group:
+) -> LoadedRows:
     query = "FROM answered WHERE part IN (SELECT unnest(?::UBIGINT[])) ORDER BY ts, keys, inputs, written"
     fetched = log.database.execute(f"SELECT * EXCLUDE part {query}", [list({kind.part for kind in kinds})])
     columns = {name: np.asarray(column) for name, column in fetched.fetchnumpy().items()}
@@ -182,8 +181,6 @@ def _group(
         else written(kind.texts)
         for kind in map(by_hash.__getitem__, hashes.tolist())
     ]
-    answers = read_answers(distinct, which, read_options)
-    can_fire = np.array([can_override(len(each.options or ())) for each in distinct])[which]
     graders = {kind.grader_hash: kind.grader for kind in kinds}
     hashes, grader = np.unique(columns.pop("grader"), return_inverse=True)
     rows, oracle_names = columns["row"], frozenset(kind.requested_model for kind in kinds if kind.requested_model)
@@ -196,22 +193,24 @@ def _group(
         found = {row: Example(*rest) for row, *rest in log.database.execute(query, [wanted]).fetchall()}
         return [found[row] for row in wanted]
 
-    return Group(
+    return LoadedRows(
         id=id,
-        answers=answers,
+        distinct=distinct,
+        which=which,
         has_own_answers=has_own_answers,
         applied=columns["applied"],
-        scores={scalar: np.where(can_fire, columns.pop(scalar), np.nan) for scalar in SCALARS},
+        scores={scalar: columns[scalar] for scalar in SCALARS},
         keys=columns["keys"],
         inputs=columns["inputs"],
-        times=np.where(columns["is_backfill"], NONE, columns["ts"]),
+        times=columns["ts"],
+        is_backfill=columns["is_backfill"],
         grader=grader,
         graders=[graders[hashed] for hashed in hashes.tolist()],
         examples=examples,
-        join_keys=lambda: _roster(log, id, rows, oracle_names),
+        candidates=lambda positions: log.candidates_of(rows[list(positions)].tolist()),
+        join_keys=lambda: _join_keys(log, id, rows, oracle_names),
         oracle_names=oracle_names,
         host=max((kind.host for kind in kinds if kind.host), default=None),
-        dates=dates_of(columns["ts"], answers.effect != NONE),
         assumed_models=sum(kind.rows for kind in kinds if kind.model_assumed),
         extras=extras.of(rows),
         spending=Spending.of(
@@ -221,7 +220,7 @@ def _group(
     )
 
 
-def _roster(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+def _join_keys(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
     failures = [
         hashed
         for hashed, *failed, requested_model in log.database.execute(_FAILURES).fetchall()

@@ -3,26 +3,26 @@
 The log is parsed once, into a narrow Parquet file with a row for each question of each leg. All else reads that.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import duckdb
+import orjson
 from msgspec import inspect
 
 from sidecar.core import jsontext, records
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.outcome import Conflicts
+from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
 from sidecar.core.records import ConsultRecord, OutcomeRecord
-from sidecar.evaluation.evidence import disputes
 from sidecar.evaluation.evidence.extras import INPUT_START
-from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions
+from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, report_disputes
 from sidecar.evaluation.tables.files import literal_path
 from sidecar.store import reading, segments
 from sidecar.store.segments import stated_span
@@ -149,24 +149,37 @@ INSERT INTO candidates
         ON last.key = o.key AND last.oracle = o.oracle AND o.ts >= last.ts
     JOIN emitting c ON c.id = last.id;
 
+-- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
 CREATE TABLE contestants AS
-    SELECT m.*, o.ts, o.id, o.grader, o.truth, o.correct, coalesce(o.consult_id, o.key) AS name,
-           coalesce(c.options, '[' || coalesce(c.oracle_answer, '') || ']') AS options
-    FROM candidates m SEMI JOIN contested USING (row) JOIN outcomes o ON o.row = m.outcome
-    JOIN consults c ON c.row = m.row;
-CREATE TABLE blanks (truth VARCHAR, options VARCHAR);
+    SELECT m.row, m.outcome, coalesce(o.consult_id, o.key) AS name, o.grader, o.truth, o.correct, m.by_id,
+           row_number() OVER (PARTITION BY m.row ORDER BY o.ts, o.id) - 1 AS place,
+           dense_rank() OVER (PARTITION BY m.row ORDER BY o.ts) AS batch
+    FROM candidates m SEMI JOIN contested USING (row) JOIN outcomes o ON o.row = m.outcome;
+CREATE TABLE contests AS
+    SELECT row, coalesce(c.options, '[' || coalesce(c.oracle_answer, '') || ']') AS offered,
+           [c.oracle, c.model, c.requested_model] AS oracle_names, hash(contents, offered, oracle_names) AS pattern
+    FROM (
+        SELECT row, bit_xor(md5_number(to_json([place, batch, by_id::INT, correct::INT]) || to_json([grader, truth])))
+            AS contents
+        FROM contestants GROUP BY row
+    ) JOIN consults c USING (row);
+"""
+_PATTERNS = """
+SELECT pattern, offered, oracle_names, list((grader, truth, correct, by_id, batch) ORDER BY place)
+FROM contests JOIN contestants USING (row) WHERE row IN (SELECT min(row) FROM contests GROUP BY pattern) GROUP BY ALL
+"""
+_CANDIDATES = """
+SELECT m.row, o.id, o.grader, o.truth, o.correct, m.by_id, epoch_us(o.ts) / 1e6
+FROM candidates m SEMI JOIN (SELECT unnest(?::BIGINT[]) AS row) USING (row) JOIN outcomes o ON o.row = m.outcome
+ORDER BY o.ts, o.id
 """
 _CHOOSE = """
--- An outcome that says something beats one that does not, one by id beats a keyed one, and a truth beats `correct`.
-CREATE TABLE rivals AS
-    SELECT row, outcome, ts, id, grader, if(b.truth IS NULL, m.truth, NULL) AS said, correct, name
-    FROM contestants m LEFT JOIN blanks b ON b.truth = m.truth AND b.options = m.options
-    QUALIFY rank() OVER (PARTITION BY row ORDER BY said IS NULL AND correct IS NULL, by_id DESC, said IS NULL) = 1;
+CREATE TABLE standing AS
+    SELECT row, outcome, name, is_disputed
+    FROM settled JOIN contests USING (pattern) JOIN contestants USING (row, place);
 CREATE TABLE chosen AS
-    SELECT row, outcome FROM candidates ANTI JOIN contested USING (row)
-    UNION ALL
-    SELECT row, arg_max(outcome, (ts, id)) FROM rivals GROUP BY row;
+    SELECT row, outcome FROM candidates ANTI JOIN contested USING (row) UNION ALL SELECT row, outcome FROM standing;
 
 -- `correct` is about what the application was given, whichever leg that came from, unless a backfill says otherwise.
 CREATE VIEW joined AS
@@ -174,12 +187,6 @@ CREATE VIEW joined AS
            if(o.correct IS NULL, NULL, coalesce(o.emitted, c.emitted)) AS emitted
     FROM consults c
     LEFT JOIN (SELECT m.row AS consult, o.* FROM chosen m JOIN outcomes o ON o.row = m.outcome) o ON o.consult = c.row;
-"""
-# What a grader says later is a correction. Only each one's last batch can be in dispute.
-_DISPUTES = """
-SELECT row, max(name), list((outcome, said, correct) ORDER BY ts, id)
-FROM (FROM rivals QUALIFY ts = max(ts) OVER (PARTITION BY row, grader))
-GROUP BY row HAVING count(DISTINCT (said, correct)) > 1
 """
 
 # Beyond its limit DuckDB spills to disk.
@@ -191,8 +198,8 @@ _USUAL_RECORD = 2**20
 class JoinedLog:
     """`joined` is a view with a row for each question of each leg of each consult."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
-        self.database = database
+    def __init__(self, database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.database, self._scratch = database, scratch
         self.torn = self.duplicates = 0
         #: What there is to say about outcomes that disagree.
         self.notes: list[str] = []
@@ -200,25 +207,43 @@ class JoinedLog:
     def count(self, query: str, *parameters: object) -> int:
         return int((self.database.execute(f"SELECT count(*) FROM {query}", parameters).fetchone() or (0,))[0])
 
-    def join(self, read_options: ReadOptions) -> None:
-        self.database.execute(_JOIN)
-        given = self.database.execute("SELECT DISTINCT truth, options FROM contestants WHERE truth IS NOT NULL")
-        for truth, options in given.fetchall():
-            if Vocabulary(_options(options) or (), spelling=read_options.spelling).label(_value(truth)) is None:
-                self.database.execute("INSERT INTO blanks VALUES (?, ?)", [truth, options])
-        self.database.execute(_CHOOSE)
-        self._settle_disputes(read_options.conflicts)
+    def load(self, table: str, columns: dict[str, str], rows: Iterable[object]) -> None:
+        """By way of a file, which is far quicker than passing many values."""
+        with (path := self._scratch / f"{table}.jsonl").open("wb") as file:
+            file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+        query = f"CREATE TABLE {table} AS FROM read_json(?, format = 'newline_delimited', columns = ?)"
+        self.database.execute(query, [literal_path(path), columns])
 
-    def _settle_disputes(self, conflicts: Conflicts) -> None:
-        found = self.database.execute(_DISPUTES).fetchall()
-        judged = ((name, [disputes.judgement(_value(t), c) for _, t, c in rivals]) for _, name, rivals in found)
-        standing = disputes.settle(judged, conflicts, self.notes)
-        self.database.execute(
-            "UPDATE chosen SET outcome = s.outcome FROM (SELECT unnest(?::BIGINT[]) AS row, "
-            "unnest(?::BIGINT[]) AS outcome) s "
-            "WHERE chosen.row = s.row",
-            [[row for row, *_ in found], [rivals[at][0] for (*_, rivals), at in zip(found, standing, strict=True)]],
+    def join(self, read_options: ReadOptions) -> None:
+        self._define_outcomes(read_options.outcome_rules)
+        self.database.execute(_JOIN)
+        self.load(
+            "settled", {"pattern": "UBIGINT", "place": "BIGINT", "is_disputed": "BOOL"}, self._settle(read_options)
         )
+        self.database.execute(_CHOOSE)
+        disputed = self.database.execute("SELECT DISTINCT name FROM standing WHERE is_disputed").fetchall()
+        self.notes += report_disputes((name for (name,) in disputed), read_options)
+
+    def candidates_of(self, rows: Sequence[int]) -> list[dict[str, Candidate]]:
+        found: dict[int, dict[str, Candidate]] = {row: {} for row in rows}
+        for row, id, grader, truth, *rest in self.database.execute(_CANDIDATES, [rows]).fetchall():
+            found[row][id] = Candidate(grader, _value(truth), *rest)
+        return [found[row] for row in rows]
+
+    def _define_outcomes(self, rules: OutcomeRules) -> None:
+        outcomes = "SELECT * FROM flat WHERE type = 'outcome'"
+        if rules.where:
+            graders = self.database.execute(f"SELECT DISTINCT grader FROM ({outcomes})").fetchall()
+            self.load("admitted", {"name": "VARCHAR"}, ({"name": name} for (name,) in graders if rules.admits(name)))
+            outcomes += " AND grader IN (FROM admitted)"
+        self.database.execute(f"CREATE VIEW outcomes AS {outcomes}")
+
+    def _settle(self, read_options: ReadOptions) -> Iterator[dict[str, object]]:
+        vocabulary = cache(lambda offered: Vocabulary(_options(offered) or (), spelling=read_options.spelling))
+        for pattern, offered, oracle_names, listed in self.database.execute(_PATTERNS).fetchall():
+            candidates = [Candidate(grader, _value(truth), *rest) for grader, truth, *rest in listed]
+            if standing := standing_outcome(candidates, read_options.outcome_rules, vocabulary(offered), oracle_names):
+                yield {"pattern": pattern, "place": standing.place, "is_disputed": bool(standing.disputed)}
 
     def unmatched_outcomes(self, id_prefix: str = "") -> int:
         return self.count(
@@ -246,27 +271,20 @@ def joined_log(
     paths: Sequence[Path],
     read_options: ReadOptions,
     *,
-    graders: Sequence[tuple[str, bool]] = (),
     detail: Detail = FOR_GRADING,
 ) -> Iterator[JoinedLog]:
-    """`graders` are names that an outcome's grader must have or, with True beside them, must not."""
     with (
         TemporaryDirectory(prefix="sidecar-grade-") as scratch,
         duckdb.connect(config={**_SETTINGS, "temp_directory": scratch}) as database,
     ):
         database.execute("SET enable_progress_bar = false")
-        log, flat = JoinedLog(database), Path(scratch, "flat.parquet")
+        log, flat = JoinedLog(database, Path(scratch)), Path(scratch, "flat.parquet")
         if not _flatten_in_place(database, paths, detail, flat):
             copy, skipped = Path(scratch, "copy.jsonl"), reading.Skipped()
             longest = _copy(paths, copy, skipped)
             _flatten(database, [copy], max(2 * longest, _USUAL_RECORD), detail, flat)
             log.torn = skipped.torn
         _define_flat(log, flat)
-        database.execute("CREATE TABLE wanted (grader VARCHAR, negated BOOL)")
-        for wanted in graders:
-            database.execute("INSERT INTO wanted VALUES (?, ?)", wanted)
-        rule = "AND NOT EXISTS (FROM wanted w WHERE (lower(w.grader) = lower(flat.grader)) = w.negated)"
-        database.execute(f"CREATE VIEW outcomes AS SELECT * FROM flat WHERE type = 'outcome' {rule if graders else ''}")
         log.join(read_options)
         yield log
 

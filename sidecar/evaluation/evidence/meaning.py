@@ -4,21 +4,23 @@ Rows repeat a few combinations of these, so the rules of `core` are applied to e
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sidecar.core.effect import Effect, Truth, effect_of, truth_of
+from sidecar.core.errors import BadInput
 from sidecar.core.labels import AS_WRITTEN, Spelling, Vocabulary, is_missing, label_key, squeezed, text_of
-from sidecar.core.outcome import Conflicts
+from sidecar.core.outcome import DEFAULT_RULES, Conflicts, OutcomeRules
 from sidecar.core.question import same_answer
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence.cases import NONE, Answers, Ints
 
 #: A label is rare beside one that is used this many times as often.
 _RARE = 10
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +28,21 @@ class ReadOptions:
     """What the command line says about the rows."""
 
     spelling: Spelling = AS_WRITTEN
-    conflicts: Conflicts = "latest"
+    conflicts: Conflicts | None = None
+    #: The `--where` conditions on the grader.
+    graders: tuple[str, ...] = ()
+    #: From a gate or a plan, for whichever of those two the command line leaves unsaid.
+    inherited: OutcomeRules = DEFAULT_RULES
+    #: False where `refuse` must not stop the work, since a guard takes disputes at their worst.
+    stops_at_disputes: bool = True
     #: For rows that have no own answer: one value, which may be None, an abstention.
     own_answer: tuple[str | None] | None = None
     #: A class, and the column that holds its probability.
     probability_of: tuple[str, str] | None = None
+
+    @property
+    def outcome_rules(self) -> OutcomeRules:
+        return OutcomeRules(self.conflicts or self.inherited.conflicts, self.graders or self.inherited.where)
 
 
 class RawRow(NamedTuple):
@@ -44,6 +56,22 @@ class RawRow(NamedTuple):
     emitted: Any = None
     #: A cell such as `NA` that was taken for an abstention.
     blank_own_answer: str | None = None
+
+
+def report_disputes(names: Iterable[str], read_options: ReadOptions) -> list[str]:
+    """Takes the consults whose graders disagree, which is never settled in silence. Gives a note, or refuses."""
+    if not (disputed := sorted({printable(name, 60) for name in names})):
+        return []
+    more = f", and {len(disputed) - _MOST_NAMED:,} more" if len(disputed) > _MOST_NAMED else ""
+    dispute = f"Outcomes disagree about {', '.join(disputed[:_MOST_NAMED])}{more}."
+    match read_options.outcome_rules.conflicts:
+        case "latest":
+            return [f"{dispute} The latest stands. See --conflicts."]
+        case "majority":
+            return [f"{dispute} The majority stands, or the latest on a tie."]
+        case "refuse" if read_options.stops_at_disputes:
+            raise BadInput(f"{dispute} Mend them, or give --conflicts latest or majority")
+    return [dispute]
 
 
 def read_answers(distinct: Sequence[RawRow], which: Ints, read_options: ReadOptions) -> Answers:

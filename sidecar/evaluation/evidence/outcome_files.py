@@ -10,9 +10,10 @@ from sidecar.core import jsontext
 from sidecar.core.effect import truth_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary, fold, is_blank, text_of
-from sidecar.core.outcome import Conflicts, Outcome
-from sidecar.evaluation.evidence import cells, disputes
+from sidecar.core.outcome import Candidate, Conflicts, Outcome, OutcomeRules, standing_outcome
+from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.log_join import JoinedLog
+from sidecar.evaluation.evidence.meaning import ReadOptions, report_disputes
 from sidecar.evaluation.tables.columns import Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
 
@@ -74,20 +75,17 @@ def truths_that_are_no_option(log: JoinedLog, id_prefix: str) -> Counter[str]:
 def _standing_last(outcomes: list[Outcome], conflicts: Conflicts, summary: ReadSummary) -> list[Outcome]:
     """Every grader's word is kept. The latest counts, so the one that is to stand goes last."""
     by_consult = defaultdict(list)
-    for outcome in outcomes:
-        if not _is_blank(outcome):
-            by_consult[outcome.consult_id, outcome.key, outcome.decision, outcome.oracle, outcome.question].append(
-                outcome
-            )
-    shared = [each for each in by_consult.values() if len(each) > 1]
-    judged = (
-        (each[0].consult_id or each[0].key or "", [disputes.judgement(_truth(o), o.correct) for o in each])
-        for each in shared
-    )
-    standing = {
-        id(each[place]) for each, place in zip(shared, disputes.settle(judged, conflicts, summary.notes), strict=True)
-    }
-    return sorted(outcomes, key=lambda outcome: id(outcome) in standing)
+    for each in outcomes:
+        by_consult[each.consult_id, each.key, each.decision, each.oracle, each.question].append(each)
+    last, disputed, rules, vocabulary = set(), [], OutcomeRules(conflicts), Vocabulary(())
+    for shared in (each for each in by_consult.values() if len(each) > 1):
+        candidates = [Candidate(each.grader, _truth(each), each.correct) for each in shared]
+        # Without a dispute the file's order is kept: a truth such as NA may prove to be an option.
+        if (standing := standing_outcome(candidates, rules, vocabulary)) and standing.disputed:
+            last.add(id(shared[standing.place]))
+            disputed.append(shared[0].consult_id or shared[0].key or "")
+    summary.notes += report_disputes(disputed, ReadOptions(conflicts=conflicts))
+    return sorted(outcomes, key=lambda outcome: id(outcome) in last)
 
 
 def _truth(outcome: Outcome) -> object:

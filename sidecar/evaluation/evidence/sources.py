@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
 from sidecar.core.measurement import KeyPart, MeasurementKey
+from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.core.withdrawal import Withdrawals
@@ -21,6 +22,7 @@ from sidecar.evaluation.evidence.fixture import ABOUT, Fixture
 from sidecar.evaluation.evidence.from_files import read_files
 from sidecar.evaluation.evidence.from_fixture import read_fixture
 from sidecar.evaluation.evidence.from_log import read_log
+from sidecar.evaluation.evidence.loading import build_group
 from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.evidence.pool import plan_for, with_plan
@@ -54,6 +56,12 @@ class Query:
     #: Take the outcomes as they are, even if a review chose which there are.
     without_plan: bool = False
     wanted: Wanted = NOTHING
+
+    def inheriting(self, rules: OutcomeRules) -> "Query":
+        """With these rules for outcomes, wherever the command line names none."""
+        columns = ("grader", self.shape.mapping.get("grader"))
+        graders = tuple(str(each._replace(column="grader")) for each in self.shape.where if each.column in columns)
+        return replace(self, read_options=replace(self.read_options, graders=graders, inherited=rules))
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,21 @@ def require_logs(sources: Sequence[str]) -> None:
 
 @contextmanager
 def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
+    """A plan has its own rules for outcomes, and is found only by its group. Where those differ, that is read again."""
+    with ExitStack() as stack:
+        asked = query.inheriting(query.read_options.inherited)
+        readings = {asked.read_options.outcome_rules: (first := stack.enter_context(_read(sources, asked)))}
+        source, groups = first, []
+        for place, group in enumerate(first.groups):
+            planned = query.inheriting(group.plan.outcome_rules or DEFAULT_RULES) if group.plan else asked
+            if (rules := planned.read_options.outcome_rules) not in readings:
+                source = readings[rules] = stack.enter_context(_read(sources, planned))
+            groups.append(readings[rules].groups[place])
+        yield replace(source, groups=groups)
+
+
+@contextmanager
+def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
     logs = [source for source in sources if is_log(source)]
     files = [Path(source) for source in dict.fromkeys(sources) if source not in logs and not is_fixture(source)]
     groups: list[Group] = []
@@ -115,7 +138,7 @@ def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
         raise BadInput(f"--by {query.wanted.by}: on a log or a fixture it takes tags.NAME, {', '.join(ANSWERS)}")
     with ExitStack() as stack:
         if files:
-            groups, scalar = read_files(
+            loaded, scalar = read_files(
                 files,
                 query.shape,
                 scalar,
@@ -125,20 +148,23 @@ def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
                 period=period,
                 wanted=query.wanted,
             )
+            groups = [build_group(rows, query.read_options) for rows in loaded]
+            _count_coverage(groups, summary)
             _name_the_model(groups, query.model, summary)
             if query.is_for_a_gate:
                 _refuse_one_sided_scores(groups, scalar)
         for fixture in filter(is_fixture, dict.fromkeys(sources)):
             if any(period) or query.shape.where:
                 raise BadInput("a fixture is one group, and keeps no times, so it takes no --since, --until or --where")
-            groups += read_fixture(Fixture.read(Path(fixture)), query.wanted, query.read_options, summary)
+            loaded = read_fixture(Fixture.read(Path(fixture)), query.wanted, summary)
+            groups += [build_group(rows, query.read_options) for rows in loaded]
         if logs:
             paths = stack.enter_context(segments.gathered(logs))
             _check_for_logs(query, scalar, bool(files), logs, paths)
-            graders = [(c.value, c.negated) for c in query.shape.where if c.column == "grader"]
-            log = stack.enter_context(joined_log(paths, query.read_options, graders=graders, detail=_detail(query)))
+            log = stack.enter_context(joined_log(paths, query.read_options, detail=_detail(query)))
             summary.notes += log.notes
-            logged = read_log(log, period, selection, query.wanted, query.read_options, summary)
+            loaded = read_log(log, period, selection, query.wanted, query.read_options, summary)
+            logged = [build_group(rows, query.read_options) for rows in loaded]
             groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
         for group in groups:
             group.id = group.id._replace(model=group.id.model or query.model)
@@ -162,6 +188,14 @@ def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
         groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]
         summary.counts["unlabelled"] += sum(len(group) - group.labelled_rows for group in groups)
         yield Source(groups, scalar or SCALARS[0], summary, paths)
+
+
+def _count_coverage(groups: list[Group], summary: ReadSummary) -> None:
+    """A file gives no reason for a row, so its rows are told apart by their answers."""
+    for group in groups:
+        for name, among in (("agreed", ~group.answers.is_override), ("disagreed", group.answers.is_override)):
+            labelled = int((among & group.labelled).sum())
+            summary.cover(name if group.has_own_answers else "answered", int(among.sum()), labelled)
 
 
 def _detail(query: Query) -> Detail:

@@ -123,6 +123,12 @@ class Grading:
         rows: Ints = self._pool[self._clear(gate, self._pool)]
         return rows
 
+    def unlabelled(self, gate: Gate) -> Ints:
+        """Those of them that a review has yet to ask about."""
+        rows = self.pooled(gate)
+        unlabelled: Ints = rows[~self.is_settled[rows]]
+        return unlabelled
+
     @cached_property
     def is_settled(self) -> Flags:
         """A review asks again where an outcome says only that some answer was wrong."""

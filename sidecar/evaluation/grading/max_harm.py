@@ -1,7 +1,6 @@
 """`--max-harm`: a threshold whose share of harm is shown to be under what the user accepts."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,29 +13,6 @@ from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.grading import selection, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Cause, Ruling
-
-
-class Run(NamedTuple):
-    """The stretch at the end of the overrides that speaks most against them."""
-
-    log_evidence: float
-    start: int
-
-    @property
-    def is_alarming(self) -> bool:
-        return guard.is_alarming(self.log_evidence)
-
-
-def last_run(effects: NDArray[np.int8], share: float) -> Run:
-    """Where S ends."""
-    if not len(effects):
-        return Run(0.0, 0)
-    # The last place is for NONE.
-    steps = np.array([guard.step(effect, share) for effect in (*Effect, None)])
-    from_the_end = np.cumsum(steps[effects][::-1])
-    best = int(from_the_end.argmax())
-    return Run(float(from_the_end[best]), len(effects) - 1 - best)
-
 
 #: What to aim for when the overrides so far point nowhere.
 _A_USEFUL_SAMPLE = 30
@@ -90,13 +66,19 @@ def passes(grading: Grading, gate: Gate, unlabelled_harm: bool = False) -> bool:
     return bool(statistics.passes(harm, cases.fixed, grading.harm_limit, grading.bar))
 
 
+def cusum_of(effects: NDArray[np.int8], share: float) -> guard.Cusum:
+    # The last place is for NONE.
+    steps = np.array([guard.step(effect, share) for effect in (*Effect, None)])
+    return guard.Cusum.of(steps[effects].tolist())
+
+
 def recent_harm(grading: Grading, gate: Gate) -> Ruling | None:
     group, rows = grading.group, grading.firing(gate)
     rows = group.newest_of_each_case(rows[group.times[rows] != NONE])
     # Outcomes that are still to come could put the second right, since bad news comes first.
     for cause, among in ((Cause.TURNED_HARMFUL, rows), (Cause.NEWEST_LOOK_HARMFUL, rows[group.labelled[rows]])):
-        if (run := last_run(grading.effects[among], grading.harm_limit)).is_alarming:
-            return Ruling(cause, gate, since_row=int(among[run.start]))
+        if (cusum := cusum_of(grading.effects[among], grading.harm_limit)).ends_in_alarm:
+            return Ruling(cause, gate, since_row=int(among[cusum.start]))
     return None
 
 

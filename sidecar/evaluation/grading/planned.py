@@ -89,7 +89,7 @@ def _rows_of_one(grading: Grading, ruling: Ruling) -> Iterator[int]:
 def _wanted(grading: Grading, ruling: Ruling) -> Iterator[Ints]:
     """Those of the most promising threshold first. Above the one that ships, a label would add nothing."""
     if ruling.cause is Cause.NEWEST_LOOK_HARMFUL and ruling.gate and ruling.since_row is not None:
-        yield (rows := _unlabelled(grading, ruling.gate))[rows >= ruling.since_row]
+        yield (rows := grading.unlabelled(ruling.gate))[rows >= ruling.since_row]
     if ruling.verdict.is_in_doubt or ruling.verdict is Verdict.DOES_NOT_HELP:
         return
     gates = [gate for gate in _below(grading, ruling.shipped) if not _is_sunk_by_repeats(grading, gate)]
@@ -99,7 +99,7 @@ def _wanted(grading: Grading, ruling: Ruling) -> Iterator[Ints]:
         cases = grading.on_cases(gate)
         return -round(float(statistics.log_evidence(cases.broken, cases.fixed, grading.harm_limit)), 9)
 
-    yield from (_unlabelled(grading, gate) for gate in sorted(gates, key=doubt))
+    yield from (grading.unlabelled(gate) for gate in sorted(gates, key=doubt))
 
 
 def _holds(grading: Grading, gate: Gate) -> bool:
@@ -122,7 +122,7 @@ def _is_sunk_by_repeats(grading: Grading, gate: Gate) -> bool:
 
 def _frequent(grading: Grading, gate: Gate) -> tuple[Ints, int]:
     """The pool's unlabelled rows whose input is too much of the traffic to guess at, and how many rows those have."""
-    fired, rows = grading.group.inputs[grading.firing(gate)], _unlabelled(grading, gate)
+    fired, rows = grading.group.inputs[grading.firing(gate)], grading.unlabelled(gate)
     inputs, counts = np.unique(fired[fired != 0], return_counts=True)
     is_frequent = counts >= max(_LEAST_FREQUENT, _FREQUENT_SHARE * len(fired))
     rows = rows[np.isin(grading.group.inputs[rows], inputs[is_frequent])]
@@ -150,11 +150,11 @@ def _not_passing(grading: Grading) -> Ruling:
     needs = {}
     for gate, cases in counted.items():
         factor = statistics.growth_needed(cases.broken, cases.fixed, grading.harm_limit, grading.bar)
-        if factor and (more := math.ceil(cases.overrides * (factor - 1))) <= len(_unlabelled(grading, gate)):
+        if factor and (more := math.ceil(cases.overrides * (factor - 1))) <= len(grading.unlabelled(gate)):
             needs[gate] = max(more, 1)
     if nearest := min(needs, key=needs.__getitem__, default=None):
         return Ruling(Cause.TOO_FEW_LABELS, nearest, more_rows=needs[nearest])
-    if not len(_unlabelled(grading, gates[0])):
+    if not len(grading.unlabelled(gates[0])):
         return Ruling(Cause.POOL_LABELLED)
     if all(_is_sunk_by_repeats(grading, gate) for gate in gates):
         return Ruling(Cause.REPEATS_HARMED)
@@ -171,12 +171,6 @@ def _still_open(grading: Grading, shipped: Gate) -> list[Gate]:
         cases = grading.on_cases(gate)
         is_harmful = max_harm.is_shown_harmful(cases.fixed, cases.broken, grading.harm_limit)
         could_hold = not _is_sunk_by_repeats(grading, gate) and not is_harmful
-        return bool(len(_unlabelled(grading, gate))) and could_hold
+        return bool(len(grading.unlabelled(gate))) and could_hold
 
     return list(filter(is_open, _below(grading, shipped)))
-
-
-def _unlabelled(grading: Grading, gate: Gate) -> Ints:
-    rows = grading.pooled(gate)
-    unlabelled: Ints = rows[~grading.is_settled[rows]]
-    return unlabelled

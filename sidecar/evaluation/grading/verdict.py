@@ -116,7 +116,7 @@ def _why_not_gradable(grading: Grading) -> Ruling | None:
     if None in grading.graders:
         return Ruling(Cause.NO_GRADER)
     for grader in filter(None, [*grading.graders, grading.rule.grader]):
-        if names_the_oracle(grader, (group.id.model, group.id.oracle, *group.oracle_names)):
+        if names_the_oracle(grader, group.names_of_the_oracle):
             return Ruling(Cause.ORACLE_IS_GRADER, grader=grader)
     # A review asks for truths, and of overrides alone. Those may well be of one class.
     if group.pool is None and (refusal := _why_outcomes_fall_short(grading)):

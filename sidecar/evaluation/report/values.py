@@ -12,11 +12,12 @@ from sidecar.core.answer import SCALARS
 from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Gate, Operator
-from sidecar.core.gate_file import GateFile, GateFileByAnswer
+from sidecar.core.gate_file import GateFile
 from sidecar.core.guard import EVEN
 from sidecar.core.intervals import wilson
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.measurement import MeasurementKey
+from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
 from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.evidence.selection import precondition_for
 from sidecar.evaluation.grading import by_answer, statistics
@@ -150,7 +151,7 @@ class Report(msgspec.Struct, kw_only=True):
     def id(self) -> MeasurementKey:
         return MeasurementKey(*(getattr(self, name) for name in MeasurementKey._fields))
 
-    def gate_file(self, spelling: Spelling = AS_WRITTEN) -> GateFile:
+    def gate_file(self, spelling: Spelling = AS_WRITTEN, rules: OutcomeRules = DEFAULT_RULES) -> GateFile:
         assert self.gate and self.model
         if self.scalar not in SCALARS:
             advice = f"say which it is, as in --map confidence={self.scalar} --scalar confidence"
@@ -158,13 +159,13 @@ class Report(msgspec.Struct, kw_only=True):
         limits = {row.answer: row.limit for row in self.thresholds}
         by_answer = {"by_answer": self.gate.by_answer, "costs": self.costs, "limit": limits.pop(None, None)}
         more: dict[str, Any] = {**by_answer, "limits": limits} if self.gate.by_answer else {}
-        return (GateFileByAnswer if more else GateFile)(
+        return GateFile.of(
             **more,
             **self.id._asdict(),
             host=self.host if self.endpoint else None,
             scalar=self.scalar,
             operator=self.operator,
-            threshold=self.gate.threshold,  # type: ignore[arg-type]
+            threshold=self.gate.threshold,
             rule="max_harm" if self.max_harm else "free_interval",
             max_harm=self.max_harm,
             counts={"rows": self.rows, **self.counts, "fixed": self.gate.fixed, "broken": self.gate.broken}
@@ -176,6 +177,8 @@ class Report(msgspec.Struct, kw_only=True):
             rows_hash=self.rows_hash,
             precondition=self.precondition,
             reason=self.gate.reason,
+            conflicts=msgspec.UNSET if rules.conflicts == DEFAULT_RULES.conflicts else rules.conflicts,
+            where=rules.where or msgspec.UNSET,
         )
 
 

@@ -15,9 +15,9 @@ from sidecar.core.answer import Scalar
 from sidecar.core.case import Case, draw
 from sidecar.core.errors import BadInput
 from sidecar.core.measurement import MeasurementKey
-from sidecar.core.outcome import names_the_oracle
+from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules, names_the_oracle
 from sidecar.core.plan import Plan
-from sidecar.evaluation.evidence.cases import Group, Ints
+from sidecar.evaluation.evidence.cases import NONE, Group, Ints
 from sidecar.evaluation.evidence.pool import next_block, with_block
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
@@ -33,7 +33,7 @@ from sidecar.workflows.review.queue import Queue
 from sidecar.workflows.review.tasks import Task, Tasks
 
 #: For each threshold. When they are used up, the log is read again.
-_CARDS_AHEAD = 1000
+_TASKS_AHEAD = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,29 +71,38 @@ class OpenedReview:
     ids: dict[int, str]
     #: The decision's other groups of consults, which are not reviewed.
     others: list[MeasurementKey]
+    #: By row: all its outcomes, by their ids.
+    candidates: dict[int, dict[str, Candidate]]
 
 
-def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _CARDS_AHEAD) -> OpenedReview:
+def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
     """Also adds to `cards` those that could be asked for soon."""
     require_logs(request.sources)
     if selection := selection_in(request.query.shape):
         raise BadInput(f"--where {selection[0]}: a review's pool must stand for all the traffic; give it to `grade`")
-    query = replace(request.query, decision=request.decision.name, with_withdrawn=True)
-    with open_source(request.sources, query) as source:
+    is_guarding = _has_gate_to_guard(request)
+    with open_source(request.sources, _query(request, is_guarding=is_guarding)) as source:
         group = _group(source, request)
-        if names_the_oracle(request.grader, (group.id.model, group.id.oracle, *group.oracle_names)):
+        if names_the_oracle(request.grader, group.names_of_the_oracle):
             raise BadInput(f"the grader {request.grader!r} is the oracle itself; outcomes must come from outside")
-        stored = None if request.starts_afresh else group.plan
-        if _has_gate_to_guard(request):
+        if not (rules := group.outcome_rules).admits(request.grader):
+            conditions = " and ".join(rules.where)
+            raise BadInput(f"labels by {request.grader!r} would not count, since outcomes are chosen by {conditions}")
+        stored = group.plan
+        if is_guarding:
+            group = _without_self_grading(group)
             queue, soon = Queue(Grading(group, Rule()), _marked(source, group, request)), []
         else:
             queue, block = _under_plan(group, stored, request)
-            parts = by_answer.split(queue.grading)
-            pooled = (part.pooled(gate) for part in parts for gate in part.tested.values())
-            soon = [row for rows in pooled for row in rows[~queue.grading.is_settled[rows]][:ahead].tolist()]
+            waiting = (
+                each.unlabelled(gate) for each in by_answer.split(queue.grading) for gate in each.tested.values()
+            )
+            soon = [row for rows in waiting for row in rows[:ahead].tolist()]
 
         rows = queue.rows.tolist()
         ids = {row: example.id for row, example in zip(rows, group.examples(rows), strict=True)}
+        assert group.candidates
+        candidates = dict(zip(rows, group.candidates(rows), strict=True))
         wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in cards}
         cards.add(Task.of(consult, request.decision) for consult in consults_with_ids(source.segments, wanted))
 
@@ -107,7 +116,24 @@ def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _CARDS_AHEAD)
             store.revise(plan)
         if stored and added:
             store.extend(plan, added, datetime.now(UTC))
-    return OpenedReview(queue, ids, [each.id for each in source.groups if each.id != group.id])
+    return OpenedReview(queue, ids, [each.id for each in source.groups if each.id != group.id], candidates)
+
+
+def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
+    """Outcomes are chosen as the command line says, or else as the plan does, or else as the decision's gate does."""
+    gate, options = request.decision.gates.get(request.oracle.name), request.query.read_options
+    return replace(
+        request.query,
+        decision=request.decision.name,
+        with_withdrawn=True,
+        without_plan=is_guarding or request.starts_afresh,
+        read_options=replace(
+            options,
+            inherited=gate.terms.outcome_rules if gate else DEFAULT_RULES,
+            # A gate's own `refuse` must not cut its guard off from labels.
+            stops_at_disputes=not is_guarding or options.conflicts == "refuse",
+        ),
+    )
 
 
 def _group(source: Source, request: ReviewRequest) -> Group:
@@ -135,6 +161,13 @@ def _has_gate_to_guard(request: ReviewRequest) -> bool:
     return not withdrawals.status(decision.gate_name(oracle)).withdrawal
 
 
+def _without_self_grading(group: Group) -> Group:
+    """The guard does not count the oracle's word on itself, so those cases still need a label."""
+    is_oracle = np.array([names_the_oracle(name or "", group.names_of_the_oracle) for name in group.graders])
+    effect = np.where(is_oracle[group.grader], np.int8(NONE), group.answers.effect)
+    return replace(group, answers=replace(group.answers, effect=effect))
+
+
 def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
     """Newest first, since that is where harm would be. The guard takes one override for each case."""
     decision, gate = request.decision, request.decision.gates[request.oracle.name]
@@ -151,8 +184,6 @@ def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
 
 def _under_plan(group: Group, stored: Plan | None, request: ReviewRequest) -> tuple[Queue, list[int]]:
     """Gives the queue, and the rows that are new in its pool."""
-    if stored is None:
-        group = replace(group, plan=None, pool=None, blocks=None)
     plan = _revised(group, stored, request) if stored else _new_plan(group, request)
     grading = grading_of(replace(group, plan=plan, is_reviewed=True), request.rule, names_scalar=request.names_scalar)
     pool = np.empty(0, dtype=np.int64) if group.pool is None else group.pool
@@ -166,6 +197,7 @@ def _revised(group: Group, plan: Plan, request: ReviewRequest) -> Plan:
     terms = {
         "max_harm": rule.max_harm or plan.max_harm,
         "costs": by_answer.costs_by_label(group, rule.costs) or plan.costs,
+        "outcome_rules": _rules_to_store(group),
     }
     if not group.labelled[group.pool].any():
         scalar = _scalar(group, request) if request.names_scalar else plan.scalar
@@ -203,5 +235,10 @@ def _new_plan(group: Group, request: ReviewRequest) -> Plan:
         thresholds=tuple(grading.tested),
         max_harm=request.rule.max_harm,
         costs=grading.rule.costs,
+        outcome_rules=_rules_to_store(group),
         pool=(),
     )
+
+
+def _rules_to_store(group: Group) -> OutcomeRules | msgspec.UnsetType:
+    return msgspec.UNSET if group.outcome_rules == DEFAULT_RULES else group.outcome_rules

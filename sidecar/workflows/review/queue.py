@@ -82,7 +82,7 @@ class Queue:
         truth: Option | None = group.label(group.answers.truth[row])
         return CANNOT_TELL if truth is None else truth
 
-    def with_truths(self, truths: dict[int, tuple[Any, str]], vocabulary: Vocabulary) -> Self:
+    def with_truths(self, truths: dict[int, tuple[Any, str | None]], vocabulary: Vocabulary) -> Self:
         """Takes a truth and its grader for each of some rows."""
         group = self.grading.group
         answers, labels, graders = group.answers, list(group.answers.labels), list(group.graders)

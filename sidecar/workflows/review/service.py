@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -16,7 +17,7 @@ import msgspec
 from sidecar.core.effect import CANNOT_TELL, UNDONE
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.outcome import Outcome
+from sidecar.core.outcome import Candidate, Outcome, standing_outcome
 from sidecar.core.question import Option, same_answer
 from sidecar.core.records import OutcomeRecord, outcome_lines
 from sidecar.store import plans
@@ -27,8 +28,19 @@ from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_r
 from sidecar.workflows.review.queue import Progress, Queue
 from sidecar.workflows.review.tasks import Task, Tasks
 
+#: The threshold to work on is chosen again after this many cases.
+BATCH = 10
+#: A case goes back into the pool when its grader's page has been silent for this long.
+LEASE_S = 90.0
+#: A marked review that has run out looks for new consults this often.
+_REREAD_S = 30.0
+
+_outcome = msgspec.json.Decoder(OutcomeRecord).decode
+
 
 class Leases:
+    """File locks that keep two review processes from handing out one case. They end with their process."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._held: dict[str, int] = {}
@@ -61,16 +73,6 @@ class Leases:
 
     def _path(self, consult_id: str) -> Path:
         return self._directory / f".lease-{hashlib.sha256(consult_id.encode()).hexdigest()[:24]}"
-
-
-#: The threshold to work on is chosen again after this many cases.
-BATCH = 10
-#: A case goes back into the pool when its grader's page has been silent for this long.
-LEASE_S = 90.0
-#: A marked review that has run out looks for new consults this often.
-_REREAD_S = 30.0
-
-_outcome = msgspec.json.Decoder(OutcomeRecord).decode
 
 
 class StaleTask(Exception):
@@ -185,6 +187,7 @@ class ReviewService:
             self.leave(name)
 
     def _read_the_log(self) -> None:
+        self._must_reread = True
         # The cursor is set first, so that a label which is stored meanwhile is seen twice and not never.
         self._follower = Follower([each for each in self._request.sources if not each.startswith("s3://")], Skipped())
         with suppress(BadInput):
@@ -195,21 +198,28 @@ class ReviewService:
         if self._request.starts_afresh:
             self._request = replace(self._request, starts_afresh=False, wants_plan=True)
         self._ids, self._rows = self.opened.ids, {id: row for row, id in self.opened.ids.items()}
-        self._read_at = self._clock()
+        self._read_at, self._must_reread = self._clock(), False
 
     def catch_up(self) -> None:
-        """Our own labels also come back by this way, so that the figures are those of the log."""
-        self._follower.sources = [each for each in self._request.sources if not each.startswith("s3://")]
-        found = []
-        for _, block in self._follower.new_blocks([]):
-            for line in (line for line in block.split(b"\n") if b'"outcome"' in line[:40]):
-                with suppress(msgspec.DecodeError):
-                    found.append(_outcome(line))
-        truths: dict[int, tuple[Any, str]] = {}
-        for outcome in sorted(found, key=lambda outcome: (outcome.ts, outcome.id)):
-            truth = msgspec.json.decode(outcome.truth)
-            if outcome.consult_id in self._rows and self._vocabulary.label(truth) is not None:
-                truths[self._rows[outcome.consult_id]] = truth, outcome.grader
+        """Takes in new truths that name a consult's id. Other outcomes count once the log is read again.
+
+        Our own labels also come back by this way, so that the figures are those of the log.
+        """
+        if self._must_reread:
+            self._read_the_log()
+        group, truths = self.queue.grading.group, dict[int, tuple[Any, str | None]]()
+        for row in self._rows_with_new_outcomes():
+            by_age = sorted(self.opened.candidates[row].items(), key=lambda entry: (entry[1].batch, entry[0]))
+            candidates = [candidate for _, candidate in by_age]
+            standing = standing_outcome(candidates, group.outcome_rules, self._vocabulary, group.names_of_the_oracle)
+            if standing is None or standing.is_self_graded:
+                continue
+            if standing.disputed and group.outcome_rules.conflicts == "refuse":
+                # That refuses as opening the review would, and goes on doing so until the dispute is mended.
+                self._read_the_log()
+                return
+            if self._vocabulary.label((chosen := candidates[standing.place]).truth) is not None:
+                truths[row] = chosen.truth, chosen.grader
         if not truths:
             return
         had_shipped = self.queue.standing.stage == "ships"
@@ -217,6 +227,23 @@ class ReviewService:
         # Doubts about how labels are spelled take the whole log, and must not be found only after "it ships".
         if self.queue.standing.stage == "ships" and not had_shipped:
             self._read_the_log()
+
+    def _rows_with_new_outcomes(self) -> set[int]:
+        """Adds those outcomes to the rows' candidates."""
+        self._follower.sources = [each for each in self._request.sources if not each.startswith("s3://")]
+        rows = set()
+        for _, block in self._follower.new_blocks([]):
+            for line in (line for line in block.split(b"\n") if b'"outcome"' in line[:40]):
+                with suppress(msgspec.DecodeError, ValueError):
+                    outcome = _outcome(line)
+                    row = self._rows.get(outcome.consult_id or "")
+                    if row is not None and outcome.question in (None, self._request.decision.name):
+                        truth, ts = msgspec.json.decode(outcome.truth), datetime.fromisoformat(outcome.ts).timestamp()
+                        self.opened.candidates[row][outcome.id] = Candidate(
+                            outcome.grader, truth, outcome.correct, batch=ts
+                        )
+                        rows.add(row)
+        return rows
 
     @property
     def _vocabulary(self) -> Vocabulary:

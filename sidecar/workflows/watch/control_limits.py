@@ -38,7 +38,7 @@ class Rate(NamedTuple):
     last: float | None
     low: float
     high: float
-    is_out_of_band: bool
+    is_outside_limits: bool
 
 
 def traffic_needed(gates: Iterable[Gate]) -> int:
@@ -48,16 +48,16 @@ def traffic_needed(gates: Iterable[Gate]) -> int:
 
 
 def override_rate(index: Index, gates: Collection[int], measured: tuple[int, int] | None, since: float) -> Rate | None:
-    band = ControlLimits.around(*measured) if measured else None
+    limits = ControlLimits.around(*measured) if measured else None
     of_gates, given = "gate IN (SELECT value FROM json_each(?))", json.dumps(list(gates))
     query = f"SELECT ts, fired FROM traffic WHERE {of_gates} ORDER BY ts DESC LIMIT ?"
-    newest = index.execute(query, [given, _BLOCKS * band.block if band else 1]).fetchall()
+    newest = index.execute(query, [given, _BLOCKS * limits.block if limits else 1]).fetchall()
     if newest:
         index.execute(f"DELETE FROM traffic WHERE {of_gates} AND ts < ?", [given, newest[-1][0]])
-    if band is None:
+    if limits is None:
         return None
-    rates = band.rates([fired for ts, fired in newest if ts >= since])
-    return Rate(rates[0] if rates else None, band.low, band.high, band.is_left_by(rates))
+    rates = limits.rates([fired for ts, fired in newest if ts >= since])
+    return Rate(rates[0] if rates else None, limits.low, limits.high, limits.is_left_by(rates))
 
 
 def applied_by_others(index: Index, gates: Collection[int], others: Collection[int]) -> int:

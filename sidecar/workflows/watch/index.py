@@ -40,6 +40,7 @@ CREATE TABLE IF NOT EXISTS overrides (
     gate INT, key BLOB, input BLOB, answers INT, draw REAL
 );
 CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL;
+-- `said` is the number of an outcome value.
 CREATE TABLE IF NOT EXISTS outcomes (
     consult_id TEXT, id TEXT, ts REAL, said INT, PRIMARY KEY (consult_id, id)
 ) WITHOUT ROWID;
@@ -49,22 +50,20 @@ CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY 
 -- The latest consults on which a gate could fire.
 CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (gate, ts, fired)) WITHOUT ROWID;
 
--- The overrides of the gates in force. One stands for its case if it leads both its key and its input.
-CREATE TABLE IF NOT EXISTS judged (
-    row INTEGER PRIMARY KEY, watched INT, ts REAL, key BLOB, input BLOB, effect INT, guards INT,
-    leads_key INT, leads_input INT
+-- The effect of each override of the gates in force, and the guards that it counts towards.
+CREATE TABLE IF NOT EXISTS effects (
+    row INTEGER PRIMARY KEY, watched INT, ts REAL, key BLOB, input BLOB, effect INT, guards INT
 );
-CREATE INDEX IF NOT EXISTS judged_by_time ON judged (watched, ts);
-CREATE INDEX IF NOT EXISTS judged_by_key ON judged (watched, key, leads_key) WHERE key NOT NULL;
-CREATE INDEX IF NOT EXISTS judged_by_input ON judged (watched, input, leads_input) WHERE input NOT NULL;
-CREATE TABLE IF NOT EXISTS hours (watched INT, hour INT, tally BLOB, PRIMARY KEY (watched, hour)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS effects_by_time ON effects (watched, ts);
+-- An earlier release's. It works them out again from the tables above, if it is ever given this index back.
+DROP TABLE IF EXISTS judged;
+DROP TABLE IF EXISTS hours;
 
 -- What this pass has read.
 CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
 CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
 CREATE TEMP TABLE new_keys (key BLOB);
 CREATE TEMP TABLE touched (row INTEGER PRIMARY KEY);
-CREATE TEMP TABLE changed (key BLOB, input BLOB);
 """
 _FORGET = (
     "DELETE FROM outcomes WHERE ts < ?1 AND consult_id NOT IN (SELECT id FROM overrides)",

@@ -64,7 +64,7 @@ class Indexer:
         self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
-        self._asking, self._gate, self._said = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
+        self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
 
     def add(self, block: bytes, source: object) -> None:
         for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
@@ -132,11 +132,11 @@ class Indexer:
 
     def _add_outcome(self, outcome: Any, ts: float) -> None:
         truth = bytes(outcome.truth).decode()
-        said = self._said(outcome.grader, truth, outcome.correct, outcome.decision, outcome.oracle, outcome.question)
+        value = self._value(outcome.grader, truth, outcome.correct, outcome.decision, outcome.oracle, outcome.question)
         if outcome.consult_id is not None:
-            self._rows["outcomes"].append((outcome.consult_id, outcome.id, ts, said))
+            self._rows["outcomes"].append((outcome.consult_id, outcome.id, ts, value))
         elif outcome.key is not None:
-            self._rows["keyed"].append((key := hashed(outcome.key), outcome.id, ts, said))
+            self._rows["keyed"].append((key := hashed(outcome.key), outcome.id, ts, value))
             self._rows["keys"].append((key,))
 
     def _numbering(self, kind: Any) -> Callable[..., int]:

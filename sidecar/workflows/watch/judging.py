@@ -1,40 +1,29 @@
-"""Keeping each gate's overrides judged: their effects, and which of them stand for their cases."""
+"""Keeping the effect of each override up to date: finding its outcomes, and reading the one that stands."""
 
 import json
-import math
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache, partial
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from sidecar.core import jsontext
+from sidecar.core.effect import Effect, effect_of, truth_of, worst_of
 from sidecar.core.gate import Gate, Stratum
-from sidecar.core.labels import Spelling
+from sidecar.core.labels import Spelling, Vocabulary
+from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
 from sidecar.core.withdrawal import GateName
 from sidecar.workflows.watch.index import Index
-from sidecar.workflows.watch.joining import Joiner
-from sidecar.workflows.watch.rows import LoggedGate, Unnamed
+from sidecar.workflows.watch.rows import AnswerPair, Asking, LoggedGate, OutcomeValue, Unnamed
 
-HOUR = 3600
 _ROWS_AT_ONCE = 20_000
 
 _OVERRIDES = """
 SELECT v.row, v.ts, v.gate, v.key, v.input, v.answers, v.draw, j.effect, j.row NOT NULL,
        EXISTS (SELECT 1 FROM keyed_outcomes k WHERE k.key = v.key), o.ts, o.id, o.said
-FROM {overrides} LEFT JOIN judged j ON j.row = v.row LEFT JOIN outcomes o ON o.consult_id = v.id
+FROM {overrides} LEFT JOIN effects j ON j.row = v.row AND j.watched = :watched
+LEFT JOIN outcomes o ON o.consult_id = v.id
 WHERE v.gate IN (SELECT value FROM json_each(:gates)) AND v.ts >= :since ORDER BY {order}
-"""
-# As in grading, a case's newest override stands for it, and one with an outcome goes before one without.
-_DEMOTE = """
-UPDATE judged SET leads_{part} = 0 WHERE row IN (
-    SELECT row FROM (
-        SELECT row, row_number() OVER (PARTITION BY {part} ORDER BY effect IS NULL, ts DESC, row DESC) AS place
-        FROM judged WHERE watched = :watched AND leads_{part} = 1 AND {part} IN (
-            SELECT {part} FROM judged WHERE watched = :watched AND leads_{part} = 1
-            AND {part} IN (SELECT {part} FROM changed) GROUP BY {part} HAVING count(*) > 1
-        )
-    ) WHERE place > 1
-) RETURNING ts
 """
 
 
@@ -55,12 +44,13 @@ class Watched(NamedTuple):
 
     name: GateName
     max_harm: float
-    parts: tuple[Stratum, ...]
+    strata: tuple[Stratum, ...]
     spelling: Spelling
     review_share: float
     #: Overrides before this do not count; and in a log that names no gate, those before the second.
     since: float
     unnamed_since: float
+    outcome_rules: OutcomeRules
 
 
 def logged_gates(index: Index, name: GateName, gate: Gate) -> dict[int, LoggedGate]:
@@ -71,46 +61,35 @@ def keep_only(index: Index, watched: list[Watched]) -> None:
     """The figures of a gate that is out of force fall behind, so they are dropped."""
     numbers = list(map(index.number, watched))
     for number in set(json.loads(index.note("watched") or "[]")) - set(numbers):
-        for table in ("judged", "hours"):
-            index.execute(f"DELETE FROM {table} WHERE watched = ?", [number])
+        index.execute("DELETE FROM effects WHERE watched = ?", [number])
         index.execute("DELETE FROM notes WHERE name = ?", [f"judged {number}"])
     index.set_note("watched", json.dumps(numbers).encode())
 
 
-def judge(index: Index, watched: Watched, gate: Gate) -> set[int]:
-    """Bring the table `judged` up to date, and give the hours in which it changed."""
-    number, hours = index.number(watched), set()
-    index.execute("DELETE FROM changed")
+def judge(index: Index, watched: Watched, gate: Gate) -> None:
+    """Bring the table `effects` up to date."""
+    number = index.number(watched)
     changes = _changes(index, watched, gate, from_scratch=not index.note(f"judged {number}"))
     while batch := list(islice(changes, _ROWS_AT_ONCE)):
-        index.insert("REPLACE INTO judged", [(*row, True, True) for row, _ in batch])
-        index.insert("INSERT INTO changed", [row[3:5] for row, _ in batch])
-        hours |= {math.floor(row[2] / HOUR) for row, _ in batch}
-        for row in (row for row, has_lost_its_outcome in batch if has_lost_its_outcome):
-            for part, value in zip(("key", "input"), row[3:5], strict=True):
-                promote = f"UPDATE judged SET leads_{part} = 1 WHERE watched = ? AND {part} = ? RETURNING ts"
-                hours |= {math.floor(ts / HOUR) for (ts,) in index.execute(promote, [number, value])}
-    for part in ("key", "input") if hours else ():
-        hours |= {math.floor(ts / HOUR) for (ts,) in index.execute(_DEMOTE.format(part=part), {"watched": number})}
+        index.insert("REPLACE INTO effects", batch)
     index.set_note(f"judged {number}", 1)
-    return hours
 
 
-def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) -> Iterator[tuple[Any, bool]]:
-    number, joiner = index.number(watched), Joiner(index, watched.name, watched.spelling)
+def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) -> Iterator[tuple[Any, ...]]:
+    number, joiner = index.number(watched), _Joiner(index, watched)
     gates = logged_gates(index, watched.name, gate)
 
     @cache
     def guards(answers: int, is_marked: bool) -> int:
-        part = gate.stratum_of(joiner.answers(answers).oracle)
-        to_answer = f"overrides to {part}" if gate.by_answer else None
-        marked = Guard(part.limit, f"{to_answer or 'those'} marked for review")
-        return index.number(Guards((Guard(part.limit, to_answer), *[marked] * is_marked)))
+        stratum = gate.stratum_of(joiner.answers(answers).oracle)
+        to_answer = f"overrides to {stratum}" if gate.by_answer else None
+        marked = Guard(stratum.limit, f"{to_answer or 'those'} marked for review")
+        return index.number(Guards((Guard(stratum.limit, to_answer), *[marked] * is_marked)))
 
     overrides, order = (
         ("overrides v", "v.row") if from_scratch else ("touched t CROSS JOIN overrides v USING (row)", "t.row")
     )
-    given = {"gates": json.dumps(list(gates)), "since": watched.since}
+    given = {"gates": json.dumps(list(gates)), "since": watched.since, "watched": number}
     for _, joined in groupby(index.execute(_OVERRIDES.format(overrides=overrides, order=order), given), itemgetter(0)):
         outcomes = list(joined)
         row, ts, logged, key, input, answers, draw, before, was_judged, has_keyed = outcomes[0][:10]
@@ -120,7 +99,84 @@ def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) 
         effect = joiner.effect(answers, by_id, key if has_keyed else None, ts)
         if effect != before or not was_judged:
             under = guards(answers, draw < watched.review_share)
-            yield (
-                (row, number, ts, key, input, None if effect is None else int(effect), under),
-                effect is None and before is not None,
-            )
+            yield row, number, ts, key, input, None if effect is None else int(effect), under
+
+
+class _Joiner:
+    """Finds the outcomes that are about one override, as `evidence.log_join` does in SQL for a whole log."""
+
+    def __init__(self, index: Index, watched: Watched) -> None:
+        self._index, self._watched, self._gate = index, watched, watched.name
+        self.answers, self._value, self._asking = (
+            cache(partial(index.value, kind)) for kind in (AnswerPair, OutcomeValue, Asking)
+        )
+        # Overrides repeat a few patterns of answers and outcomes.
+        self._effect = lru_cache(2**16)(self._standing_effect)
+
+    def effect(
+        self, answers: int, by_id: Iterable[tuple[float, str, int]], key: bytes | None, ts: float
+    ) -> Effect | None:
+        found = [(*each, True) for each in by_id]
+        if key:
+            found += [(*each, False) for each in self._keyed(key, ts)]
+        pattern, batches = [], dict[float, int]()
+        for given, _, value, is_by_id in sorted(found):
+            pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
+        return self._effect(answers, tuple(pattern))
+
+    def _keyed(self, key: bytes, consulted: float) -> Iterator[tuple[float, str, int]]:
+        for outcome in self._index.execute("SELECT ts, id, said FROM keyed_outcomes WHERE key = ?", [key]).fetchall():
+            value: OutcomeValue = self._value(outcome[2])
+            if value.decision not in (None, self._gate.decision):
+                continue
+            if value.truth != "null":
+                is_about_it = value.oracle in (None, self._gate.oracle) and not self._is_ambiguous(value, key)
+            else:
+                is_about_it = self._last_emitted(value, key, outcome[0]) == consulted
+            if is_about_it:
+                yield outcome
+
+    def _is_ambiguous(self, value: OutcomeValue, key: bytes) -> bool:
+        """A keyed truth grades every consult with that key, as long as they all ask the same thing."""
+        if value.decision or value.question:
+            return False
+        found = self._index.execute("SELECT DISTINCT asked FROM sightings WHERE key = ?", [key]).fetchall()
+        askings = (self._asking(asked) for (asked,) in found)
+        return len({each.question for each in askings if each.oracle == value.oracle} - {None}) > 1
+
+    def _last_emitted(self, value: OutcomeValue, key: bytes, before: float) -> float | None:
+        """A keyed `correct` is about one emitted answer: that of the application's last consult before it."""
+        query = "SELECT ts, asked FROM sightings WHERE key = ? AND ts <= ? ORDER BY ts DESC"
+        for ts, asked in self._index.execute(query, [key, before]):
+            asking: Asking = self._asking(asked)
+            if asking.emits and (
+                asking.decision == value.decision if value.decision else asking.oracle == value.oracle
+            ):
+                return float(ts)
+        return None
+
+    def _standing_effect(self, answers: int, pattern: tuple[tuple[int, bool, int], ...]) -> Effect | None:
+        (own, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
+        vocabulary = Vocabulary(options, spelling=self._watched.spelling)
+        candidates = [
+            Candidate(value.grader, _parsed(value.truth), value.correct, by_id, batch)
+            for number, by_id, batch in pattern
+            if (value := self._value(number)).question in (None, self._gate.decision)
+        ]
+        standing = standing_outcome(candidates, rules, vocabulary, (self._gate.oracle, *models))
+        if standing is None or standing.is_self_graded:
+            return None
+        # A guard cannot stop at a dispute, and to leave the case out would let disputes hide harm.
+        places = standing.disputed if standing.disputed and rules.conflicts == "refuse" else (standing.place,)
+        effects = []
+        for candidate in map(candidates.__getitem__, places):
+            if truth := truth_of(candidate.truth, candidate.correct, answer, vocabulary):
+                effect = effect_of(_parsed(own), answer, truth, vocabulary)
+                # A truth that is no option may be another name for the own answer.
+                is_in_doubt = effect is Effect.BOTH_WRONG and not vocabulary.is_placed(truth.answer)
+                effects.append(Effect.HARMFUL_OR_BOTH_WRONG if is_in_doubt else effect)
+        return worst_of(effects) if effects else None
+
+
+def _parsed(text: str) -> Any:
+    return jsontext.parse(text.encode())

@@ -1,11 +1,13 @@
 """How each gate in force is doing, for programs and in one line."""
 
+import shlex
 from typing import Literal
 
 import msgspec
 
 from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
+from sidecar.core.outcome import OutcomeRules
 from sidecar.core.withdrawal import GateName, Withdrawal, minute
 
 State = Literal["holding", "withdrawn", "blind"]
@@ -32,6 +34,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     band: tuple[float, float] | None
     out_of_band: bool
     withdrawal: Withdrawal | None
+    #: Only if the gate file names any.
+    outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET
     #: False while replicas may go on applying a gate whose guard has fired.
     is_stored: bool
     #: Overrides that it applied over a minute after its withdrawal, and the latest that other gates applied.
@@ -49,6 +53,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         counts += f", {self.neither:,} neither" * bool(self.neither)
         counts += f" ({self.undetermined:,} undetermined, taken at their worst)" * bool(self.undetermined)
         line = f"{self.decision} ({self.oracle}, gate {self.id}): {self._verdict}. In all, {counts}."
+        if self.outcome_rules:
+            line += f" Outcomes are chosen by {shlex.join(self.outcome_rules.flags)}."
         if self.broken_overrides > self.broken:
             line += f" With repeats, it broke {self.broken_overrides:,}."
         if self.applied_while_withdrawn:

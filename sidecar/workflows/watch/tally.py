@@ -1,20 +1,18 @@
-"""A gate's counts and guards. They are kept by the hour, so that a late outcome means counting only its hour again."""
+"""A gate's counts and guards, worked out afresh from the effects of its overrides."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import NamedTuple, Self
 
-import msgspec
-
+from sidecar.core.case import representatives
 from sidecar.core.effect import Effect
-from sidecar.core.guard import CusumState, first_alarm, step
+from sidecar.core.guard import Cusum, step
 from sidecar.core.withdrawal import Harm
 from sidecar.workflows.watch.index import Index
-from sidecar.workflows.watch.judging import HOUR, Guard, Guards
+from sidecar.workflows.watch.judging import Guard, Guards
 
-_CASES = "FROM judged j WHERE watched = ? AND j.ts >= ? AND j.ts < ? AND leads_key AND leads_input"
 _ORDER = "ORDER BY j.ts, row"
 _EFFECTS: dict[int | None, Effect | None] = {None: None, **{int(effect): effect for effect in Effect}}
 _step = cache(lambda effect, share: step(_EFFECTS[effect], share))
@@ -49,22 +47,18 @@ class Counts(NamedTuple):
 
 
 class Tally(NamedTuple):
-    counts: Counts = Counts()
-    guards: tuple[tuple[Guard, CusumState], ...] = ()
-
-    def then(self, later: "Tally") -> "Tally":
-        guards = dict(self.guards)
-        for guard, stretch in later.guards:
-            guards[guard] = guards.get(guard, CusumState()).then(stretch)
-        return Tally(Counts(*map(sum, zip(self.counts, later.counts, strict=True))), tuple(guards.items()))
+    counts: Counts
+    guards: dict[Guard, Cusum]
+    #: That which first took a guard to the bar, if any did.
+    harm: Harm | None
 
     @property
     def evidence(self) -> float:
-        return max((stretch.evidence for _, stretch in self.guards), default=1.0)
+        return max((cusum.evidence for cusum in self.guards.values()), default=1.0)
 
-    @property
-    def fired(self) -> list[Guard]:
-        return [guard for guard, stretch in self.guards if stretch.has_fired]
+    def harm_to_withdrawal(self, max_harm: float) -> int:
+        guards = self.guards or {Guard(max_harm, None): Cusum()}
+        return min(cusum.harm_to_alarm(guard.max_harm) for guard, cusum in guards.items())
 
 
 class HarmedRow(NamedTuple):
@@ -74,37 +68,29 @@ class HarmedRow(NamedTuple):
     effect: Effect
 
 
-_decode = msgspec.msgpack.Decoder(Tally).decode
+def tally(index: Index, watched: int) -> Tally:
+    query = f"SELECT key, input, effect, ts, guards FROM effects j WHERE watched = ? {_ORDER}"
+    overrides = index.execute(query, [watched]).fetchall()
+    effects = [row[2] for row in overrides]
+    cases = representatives([row[:2] for row in overrides], [each is not None for each in effects], newest=True)
+
+    guards_of, counted = cache(partial(index.value, Guards)), defaultdict(list)
+    for place in cases:
+        for guard in guards_of(overrides[place][4]).each:
+            counted[guard].append(place)
+    guards, harms = {}, []
+    for guard, places in counted.items():
+        guards[guard] = Cusum.of(_step(effects[place], guard.max_harm) for place in places)
+        if alarm := guards[guard].alarm:
+            harms.append(_harm(guard, [overrides[place][2:4] for place in places[alarm[0] : alarm[1] + 1]]))
+    counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
+    return Tally(counts, guards, min(harms, key=lambda harm: harm.reached_bar, default=None))
 
 
-def tally(index: Index, watched: int, changed_hours: Iterable[int]) -> Tally:
-    guards_of = cache(partial(index.value, Guards))
-    for hour in changed_hours:
-        within = watched, hour * HOUR, (hour + 1) * HOUR
-        cases = index.execute(f"SELECT effect, guards {_CASES} {_ORDER}", within).fetchall()
-        query = "SELECT effect, count(*) FROM judged WHERE watched = ? AND ts >= ? AND ts < ? GROUP BY effect"
-        every = Counter(dict(index.execute(query, within).fetchall()))
-        steps: dict[Guard, list[float]] = defaultdict(list)
-        for effect, guards in cases:
-            for guard in guards_of(guards).each:
-                steps[guard].append(_step(effect, guard.max_harm))
-        counts = Counts.of((effect for effect, _ in cases), every.total(), Counts.of(every).broken)
-        found = Tally(counts, tuple((guard, CusumState.of(each)) for guard, each in steps.items()))
-        index.execute("REPLACE INTO hours VALUES (?, ?, ?)", [watched, hour, msgspec.msgpack.encode(found)])
-    hours = index.execute("SELECT tally FROM hours WHERE watched = ? ORDER BY hour", [watched])
-    return reduce(Tally.then, (_decode(stored) for (stored,) in hours), Tally())
-
-
-def first_harm(index: Index, watched: int, guard: Guard) -> Harm | None:
-    """This reads all of a gate's overrides, which is needed once."""
-    under_it = [number for number, guards in index.all_of(Guards).items() if guard in guards.each]
-    found = index.execute(f"SELECT ts, effect, guards {_CASES} {_ORDER}", [watched, -1e18, 1e18])
-    cases = [(ts, effect) for ts, effect, guards in found if guards in under_it]
-    if (alarm := first_alarm(_step(effect, guard.max_harm) for _, effect in cases)) is None:
-        return None
-    began, reached = (datetime.fromtimestamp(cases[place][0], UTC) for place in alarm)
-    effects = [effect for _, effect in cases[alarm[0] : alarm[1] + 1]]
-    counts = Counts.of(effects)
+def _harm(guard: Guard, run: list[tuple[int | None, float]]) -> Harm:
+    """Takes the effect and the time of each case in the run that took the guard to the bar."""
+    began, reached = (datetime.fromtimestamp(ts, UTC) for _, ts in (run[0], run[-1]))
+    counts = Counts.of(effects := [effect for effect, _ in run])
     return Harm(
         began=began,
         reached_bar=reached,
@@ -118,12 +104,12 @@ def first_harm(index: Index, watched: int, guard: Guard) -> Harm | None:
 
 
 def applied_since(index: Index, watched: int, ts: float) -> int:
-    return int(index.execute("SELECT count(*) FROM judged WHERE watched = ? AND ts > ?", [watched, ts]).fetchone()[0])
+    return int(index.execute("SELECT count(*) FROM effects WHERE watched = ? AND ts > ?", [watched, ts]).fetchone()[0])
 
 
 def harmed_rows(index: Index, watched: int) -> Iterator[HarmedRow]:
     """Every override that broke an answer, repeats included, oldest first."""
-    query = "SELECT id, j.ts, answers, effect FROM judged j JOIN overrides USING (row)"
+    query = "SELECT id, j.ts, answers, effect FROM effects j JOIN overrides USING (row)"
     for id, ts, answers, effect in index.execute(
         f"{query} WHERE watched = ? AND effect NOT NULL {_ORDER}", [watched]
     ).fetchall():

@@ -1,6 +1,5 @@
 """One pass: read what is new, join outcomes, run the guards, and store any withdrawal."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,14 +8,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from sidecar.config.settings import Settings
-from sidecar.core import guard, jsontext
-from sidecar.core.effect import Effect
+from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
+from sidecar.core.outcome import DEFAULT_RULES
 from sidecar.core.records import timestamp
 from sidecar.core.withdrawal import Entry, GateName, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
@@ -30,7 +30,7 @@ from sidecar.workflows.watch.judging import Watched, judge, keep_only, logged_ga
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.rows import AnswerPair, LoggedGate
 from sidecar.workflows.watch.sources import SourceReader
-from sidecar.workflows.watch.tally import Tally, applied_since, first_harm, harmed_rows, tally
+from sidecar.workflows.watch.tally import applied_since, harmed_rows, tally
 
 #: Time enough for replicas to see a withdrawal, and for clocks to differ.
 _TO_NOTICE_S = 60
@@ -115,12 +115,11 @@ class Watcher:
     def _guard(self, index: Index, watched: Watched) -> GateReport:
         name, number = watched.name, index.number(watched)
         gate, (withdrawal, place, _) = self._gate(name), self.store.known.status(name)
-        found = tally(index, number, judge(index, watched, gate))
+        judge(index, watched, gate)
+        found = tally(index, number)
         too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
-        if found.fired and not (withdrawal and withdrawal.harm):
-            harms = filter(None, (first_harm(index, number, each) for each in found.fired))
-            harm = min(harms, key=lambda harm: harm.reached_bar, default=None)
-            ts = withdrawal.ts if withdrawal else harm.reached_bar if harm and not self.withdraws else self._now
+        if (harm := found.harm) and not (withdrawal and withdrawal.harm):
+            ts = withdrawal.ts if withdrawal else self._now if self.withdraws else harm.reached_bar
             withdrawal = Withdrawal(ts=ts, harm=harm, models=gate.models, fingerprint=gate.fingerprint)
             if self.withdraws:
                 self.store.add(Entry(name, place, "withdrawn"), withdrawal)
@@ -134,11 +133,12 @@ class Watcher:
             **counts._asdict(),
             evidence=found.evidence,
             max_harm=gate.harm_limit,
-            harm_to_withdrawal=_harm_to_withdrawal(found, gate.harm_limit),
+            harm_to_withdrawal=found.harm_to_withdrawal(gate.harm_limit),
             override_rate=rate and rate.last,
             band=rate and (rate.low, rate.high),
-            out_of_band=bool(rate and rate.is_out_of_band and not withdrawal),
+            out_of_band=bool(rate and rate.is_outside_limits and not withdrawal),
             withdrawal=withdrawal,
+            outcome_rules=UNSET if watched.outcome_rules == DEFAULT_RULES else watched.outcome_rules,
             is_stored=True,
             applied_while_withdrawn=too_late,
             applied_by_other_gates=applied_by_others(index, own, others),
@@ -157,17 +157,16 @@ class Watcher:
     def _watched(self, name: GateName) -> Watched:
         decision, known = self.settings.decisions[name.decision], self.store.known
         gate, reinstatement = self._gate(name), known.status(name).reinstatement
-        renamed = dict(gate.terms.renamed_labels) | dict(self.spelling.renamed)
-        spelling = Spelling(renamed, (*gate.terms.outside_labels, *self.spelling.outside))
         since, replaced = reinstatement.ts.timestamp() if reinstatement else 0.0, known.last_of_another(name)
         return Watched(
             name,
             gate.harm_limit,
             gate.terms.strata,
-            spelling,
+            gate.terms.spelling.overlaid_with(self.spelling),
             decision.review_share,
             since,
             replaced.timestamp() if replaced else 0,
+            gate.terms.outcome_rules,
         )
 
     def _read_withdrawals(self) -> list[str]:
@@ -210,11 +209,5 @@ def _harmed(index: Index, watched: Watched) -> Iterator[dict[str, Any]]:
     for row in harmed_rows(index, index.number(watched)):
         answers: AnswerPair = index.value(AnswerPair, row.answers)
         about = {"consult_id": row.consult_id, "ts": timestamp(row.ts), "oracle": watched.name.oracle}
-        said = {"own_answer": jsontext.parse(answers.own.encode()), "oracle_answer": answers.oracle}
-        yield about | said | {"effect": row.effect.name.lower()}
-
-
-def _harm_to_withdrawal(found: Tally, max_harm: float) -> int:
-    standing = [(each.max_harm, stretch.end) for each, stretch in found.guards] or [(max_harm, 0.0)]
-    to_go = ((math.log(guard.BAR) - max(end, 0)) / guard.step(Effect.HARMFUL, share) for share, end in standing)
-    return max(math.ceil(min(to_go)), 0)
+        given = {"own_answer": jsontext.parse(answers.own.encode()), "oracle_answer": answers.oracle}
+        yield about | given | {"effect": row.effect.name.lower()}
