@@ -19,8 +19,8 @@ _ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252", "latin_1")
 #: By where the first NUL is. Nearly any even number of bytes is valid UTF-16, so it is not offered for other files.
 _UTF_16_WITHOUT_MARK = {0: ("utf_32", "utf_16_be"), 1: ("utf_16_le",)}
 _CODE_PAGES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
-#: No whole line of JSON ends in such bytes.
-_TORN_END = re.compile(rb"(?<![\x80-\xff])[\x80-\xff]++$", re.MULTILINE)
+#: All or part of a UTF-8 character beyond ASCII, in which no whole line of JSON ends.
+_TORN_END = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}$", re.MULTILINE)
 
 
 def read_table(path: Path, expected: Expected) -> Table:
