@@ -66,5 +66,6 @@ def _print(checked: Check) -> None:
     kind = "synthetic answers" if about.synthetic else "answers"
     say(f"{checked.rows:,} {kind} of {about.model} on decision {about.decision}.")
     say(f"Graded by {about.grader}, recorded on {about.date}.")
-    say(f"Highest tier reached: {checked.tier or 'none'}. Required: {checked.required}.", "")
+    say(f"Highest tier reached: {checked.tier or 'none'}. Required: {checked.required}.")
+    say(*(f"Not checked: {what}." for what in checked.not_checked), "")
     print_table(("check", "result", "detail"), [(r.name, r.status, r.detail) for r in checked.results])

@@ -1,5 +1,7 @@
 """What every protocol provides."""
 
+import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -20,6 +22,12 @@ ONLY_QUESTION = "answer"
 
 #: Stands for a question that the sidecar cannot see, so that any answer is taken.
 OPEN_QUESTION = Question("choice", None, None, ())
+
+#: What indexing into JSON of an unexpected shape raises.
+WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
+
+#: Where a template takes a value from the consult.
+TEMPLATE_SLOT = re.compile(r"\$(input|model|instructions|criteria|options)\b")
 
 
 class Refused(Exception):
@@ -145,8 +153,21 @@ def sends_instructions(protocol: Protocol) -> bool:
     return len({protocol.build(ONLY_QUESTION, question, b'""', None) for question in questions}) > 1
 
 
-#: What indexing into JSON of an unexpected shape raises.
-WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
+def without_template_text(protocol: Protocol) -> Protocol:
+    """A copy whose requests keep the template's structure and slots, and none of its text, which may hold a key."""
+
+    def redacted(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: redacted(value) for name, value in part.items()}
+        if isinstance(part, list):
+            return [redacted(value) for value in part]
+        if isinstance(part, str) and not TEMPLATE_SLOT.fullmatch(part):
+            return "".join(f"<{slot[0]}>" for slot in TEMPLATE_SLOT.finditer(part))
+        return part
+
+    changed = copy.copy(protocol)
+    changed.options = msgspec.structs.replace(protocol.options, template=redacted(protocol.options.template))
+    return changed
 
 
 def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:

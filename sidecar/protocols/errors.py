@@ -1,4 +1,7 @@
-"""From a vendor's error reply to a reason. The patterns are data, in errors.toml."""
+"""From a vendor's error reply to a reason. The patterns are data, in errors.toml.
+
+An error may quote the request back, so a caller's words are told from the vendor's own before a pattern counts.
+"""
 
 import json
 import re
@@ -18,15 +21,22 @@ from sidecar.core.reasons import Reason
 _ESCAPE = r"\\++(?:u[0-9a-f]{4}|x[0-9a-f]{2}|[bfnrt])?"
 _BETWEEN_WORDS = rf"(?:{_ESCAPE}|[^a-z0-9])++"
 #: A JSON string's first characters, whether those are all, and whether it is a member's name.
-_OPENING = re.compile(rb'"((?:[^"\\]|\\u....|\\.){0,20}+)(")?(?(2)|(?:[^"\\]++|\\.)*+"?)(\s*:)?')
+_STRING_PREFIX = re.compile(rb'"((?:[^"\\]|\\u....|\\.){0,20}+)(")?(?(2)|(?:[^"\\]++|\\.)*+"?)(\s*:)?')
 #: What a pattern that ignores case takes for an ASCII letter.
 _LOOKALIKES = {"\u212a": "k", "\u017f": "s", "\u0130": "i", "\u0131": "i"}
 _BACKSLASHES = re.compile(rb"\\(?:\\|u005c)++")
 _ESCAPED_LETTER = re.compile(rb"\\u(?:00[2-7][0-9a-f]|212a|017f|013[01])")
 #: How deep an error's JSON is read, and so how often a text in it may be unescaped.
-DEEPEST = 8
-_LEAST_PHRASE = 3
+_MAX_DEPTH = 8
+_MIN_PHRASE_LENGTH = 3
 _MOST_STRINGS, _SEARCHED_FOR_STRINGS = 200, 2**20
+
+_LONGEST_MESSAGE = 2000
+_MOST_FIELDS = 20
+_NESTING_FIELDS = ("error", "errors", "detail", "details")
+_MESSAGE_FIELDS = ("message", "Message", "msg", "title")
+_CODE_FIELDS = ("code", "type", "error_type", "status", "reason", "__type")
+_NON_PAGING_REASONS = (Reason.REFUSED, Reason.RATE_LIMITED)
 
 
 @dataclass
@@ -44,14 +54,14 @@ class Sent:
     def is_quoted_in(self, match: re.Match[str]) -> bool:
         """Did the caller supply these words of a message, or the last of them?"""
         # A pattern such as `.` or a look-ahead matches no words, and so is about the whole message.
-        if len(match[0]) < _LEAST_PHRASE and match[0].isascii():
+        if len(match[0]) < _MIN_PHRASE_LENGTH and match[0].isascii():
             return False
         # A message seldom opens with a quotation, so there a question that is about errors does not hide one.
         text = self._body if match.start() else self._searchable(self.input)
         return _holds(text, match[0]) or any(
             match.start() <= found.start() < match.end()
-            for opening in self._openings()
-            for found in re.finditer(opening, match.string, re.IGNORECASE)
+            for prefix in self._input_prefixes()
+            for found in re.finditer(prefix, match.string, re.IGNORECASE)
         )
 
     @cached_property
@@ -65,22 +75,22 @@ class Sent:
         # A quotation may come back as it was sent, or be read as JSON.
         return text if (plain := _with_plain_letters(text)) == text else text + b" 0 " + plain
 
-    def _openings(self) -> set[str]:
+    def _input_prefixes(self) -> set[str]:
         """How each text in the input begins, as a regular expression."""
-        openings = set()
-        for string in islice(_OPENING.finditer(self.input, 0, _SEARCHED_FOR_STRINGS), _MOST_STRINGS):
+        prefixes = set()
+        for string in islice(_STRING_PREFIX.finditer(self.input, 0, _SEARCHED_FOR_STRINGS), _MOST_STRINGS):
             is_whole, is_name = string[2], string[3]
             start = json.loads(f'"{string[1].decode(errors="ignore")}"', strict=False).strip()
             if start and not is_name and not (self.model or "").startswith(start):
                 # The quotation may be escaped anew, so it is also looked for from its first plain word.
                 for each in filter(None, (start, re.sub(r"^[^a-zA-Z0-9]+", "", start))):
-                    openings.add(rf"(?:(?<!\w)|(?<=\\[bfnrt])){re.escape(each)}" + (r"(?![\w-])" if is_whole else ""))
-        return openings
+                    prefixes.add(rf"(?:(?<!\w)|(?<=\\[bfnrt])){re.escape(each)}" + (r"(?![\w-])" if is_whole else ""))
+        return prefixes
 
 
 def _with_plain_letters(text: bytes) -> bytes:
     """Of lower-case JSON, in which a letter may be escaped, also within JSON that a string holds."""
-    for _ in range(DEEPEST):
+    for _ in range(_MAX_DEPTH):
         text = _BACKSLASHES.sub(rb"\\", text)
         if not (escapes := set(_ESCAPED_LETTER.findall(text))):
             break
@@ -97,14 +107,6 @@ def _holds(text: bytes, phrase: str) -> bool:
         # An oracle's own pattern may be in another script.
         return any(spelt.encode(errors="replace").lower() in text for spelt in (phrase, json.dumps(phrase)[1:-1]))
     return bool(words) and re.search(_BETWEEN_WORDS.join(words).encode(), text) is not None
-
-
-_LONGEST_MESSAGE = 2000
-_MOST_FIELDS = 20
-_NESTING_FIELDS = ("error", "errors", "detail", "details")
-_MESSAGE_FIELDS = ("message", "Message", "msg", "title")
-_CODE_FIELDS = ("code", "type", "error_type", "status", "reason", "__type")
-_PAGES_NOBODY = (Reason.REFUSED, Reason.RATE_LIMITED)
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ class ErrorPattern:
         if self.message is None:
             return True
         # Doubting these would leave a fault of the key, which a user could then raise by sending the same words.
-        counts_even_if_quoted = self.reason in _PAGES_NOBODY and error.status in (403, 429)
+        counts_even_if_quoted = self.reason in _NON_PAGING_REASONS and error.status in (403, 429)
         found = filter(None, map(self.message.search, error.messages))
         return any(counts_even_if_quoted or not error.sent.is_quoted_in(match) for match in found)
 
@@ -173,7 +175,7 @@ class VendorError:
         return next(iter(self.messages or self.codes), "")
 
     def _collect(self, node: Any, depth: int, is_relayed: bool = False) -> None:
-        if depth > DEEPEST or len(self.codes) + len(self.messages) > _MOST_FIELDS:
+        if depth > _MAX_DEPTH or len(self.codes) + len(self.messages) > _MOST_FIELDS:
             return
         if isinstance(node, str):
             self._add_message(node, depth)

@@ -15,6 +15,7 @@ from sidecar.core.question import Question, label
 from sidecar.protocols.base import (
     ONLY_QUESTION,
     OPEN_QUESTION,
+    TEMPLATE_SLOT,
     WRONG_SHAPE,
     Incoming,
     Options,
@@ -23,7 +24,6 @@ from sidecar.protocols.base import (
     prose,
 )
 
-_SLOT = re.compile(r"\$(input|model|instructions|criteria|options)\b")
 _INDEX = re.compile(r"\[\s*-?\d+\s*\]")
 
 
@@ -71,9 +71,9 @@ class JsonApi(Protocol):
                 return {name: fill(value) for name, value in part.items()}
             if isinstance(part, list):
                 return [fill(value) for value in part]
-            if isinstance(part, str) and (slot := _SLOT.fullmatch(part)):
+            if isinstance(part, str) and (slot := TEMPLATE_SLOT.fullmatch(part)):
                 return orjson.Fragment(input) if slot[1] == "input" else values[slot[1]]
-            return _SLOT.sub(text, part) if isinstance(part, str) else part
+            return TEMPLATE_SLOT.sub(text, part) if isinstance(part, str) else part
 
         return orjson.dumps(fill(self.options.template))
 

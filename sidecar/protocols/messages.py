@@ -116,8 +116,8 @@ class MessageReader:
     def _scored(self, message: Message, question: Question, said: Option, found: Found) -> OracleAnswer:
         if found.span is None:
             raise Unusable("the reply's text does not spell the answer out, so it has no score")
-        stretch = tokens_from(message.tokens, self._text(message), found.span, message.reasoning)
-        return scoring.scored(question, said, stretch)
+        tokens = tokens_from(message.tokens, self._text(message), found.span, message.reasoning)
+        return scoring.scored(question, said, tokens)
 
     def _unlisted(self, text: str, message: Message) -> OracleAnswer:
         """The caller words a drop-in request, and must get its reply whether or not a score can be read from it."""
@@ -137,8 +137,8 @@ class MessageReader:
             answer = OracleAnswer(name[:_LONGEST_ANSWER])
         elif found.span:
             with suppress(*WRONG_SHAPE):
-                stretch = tokens_from(message.tokens, text, found.span, message.reasoning)
-                answer = replace(scoring.scored_without_options(name, stretch), value=said)
+                tokens = tokens_from(message.tokens, text, found.span, message.reasoning)
+                answer = replace(scoring.scored_without_options(name, tokens), value=said)
         return replace(answer, confidence=_confidence(found))
 
     def message_for(self, asked: Asked, answer: OracleAnswer) -> Message:

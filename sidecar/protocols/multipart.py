@@ -1,4 +1,8 @@
-"""Requests with images beside the input: finding the JSON in a multipart body, and hashing the images by content."""
+"""Requests with images beside the input.
+
+The JSON of a multipart body is found in place, so that the rest passes byte for byte. Images, in a part or inline,
+count in the input's hash by their content, whatever they were called.
+"""
 
 import hashlib
 import re
@@ -13,6 +17,9 @@ _BOUNDARY = re.compile(r';\s*boundary=(?:"([^"]{1,200})"|([^;\s]{1,200}))', re.I
 _REQUEST_PART = re.compile(rb'^content-disposition:[^\r\n]*;\s*name=(?:"request"|request\b(?!-))', re.I | re.M)
 _PART_NAME = re.compile(rb'^content-disposition:[^\r\n]*?;\s*name="?([^";\r\n]*)', re.I | re.M)
 _MOST_PARTS = 1000
+# TypeSafe's SDK makes one up for each image object, and its API recommends that.
+_RANDOM_ID = re.compile(rb"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+_MOST_ASSETS = 1000
 
 
 class Multipart(NamedTuple):
@@ -50,11 +57,6 @@ def split(content_type: str, body: bytes) -> Multipart:
     if span is None:
         raise ValueError("the multipart body has no complete part named 'request'")
     return Multipart(body[: span[0]], body[span[0] : span[1]], body[span[1] :], others.hexdigest(), hashes)
-
-
-# TypeSafe's SDK makes one up for each image object, and its API recommends that.
-_RANDOM_ID = re.compile(rb"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
-_MOST_ASSETS = 1000
 
 
 def by_content(

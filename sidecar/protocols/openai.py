@@ -7,6 +7,11 @@ from sidecar.protocols.base import Incoming, prose
 from sidecar.protocols.chat import Chat, Wording
 from sidecar.protocols.messages import Message
 
+#: The Responses API refuses a lower `max_output_tokens`.
+_MIN_OUTPUT_TOKENS = 16
+#: With these fields of a Responses request, part of the question lies with the vendor, or the answer comes later.
+_SERVER_STATE_FIELDS = ("previous_response_id", "conversation", "background")
+
 
 class OpenAIChat(Chat):
     name = "openai-chat"
@@ -49,11 +54,6 @@ class OpenAIChat(Chat):
         return {"id": "sidecar", "object": "chat.completion", "created": 0, "model": model, "choices": choices}
 
 
-_FEWEST_TOKENS = 16
-#: With these, part of the question lies with the vendor, or the answer comes later.
-_ELSEWHERE = ("previous_response_id", "conversation", "background")
-
-
 class OpenAIResponses(Chat):
     name = "openai-responses"
     endpoint = "responses"
@@ -63,7 +63,7 @@ class OpenAIResponses(Chat):
     def request_fields(self, wording: Wording) -> dict[str, Any]:
         fields = {"instructions": wording.system, "input": wording.input, "temperature": 0, "store": False}
         fields |= {"include": ["message.output_text.logprobs"], "top_logprobs": 20}
-        fields["max_output_tokens"] = max(wording.most_tokens, _FEWEST_TOKENS)
+        fields["max_output_tokens"] = max(wording.most_tokens, _MIN_OUTPUT_TOKENS)
         if wording.schema:
             fields["text"] = {
                 "format": {"type": "json_schema", "name": "answer", "strict": True, "schema": wording.schema}
@@ -72,7 +72,7 @@ class OpenAIResponses(Chat):
 
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
         incoming = self.conversation(members, "input", ("instructions", "text", "prompt"))
-        is_whole = all(members.get(name, b"null") in (b"null", b"false") for name in _ELSEWHERE)
+        is_whole = all(members.get(name, b"null") in (b"null", b"false") for name in _SERVER_STATE_FIELDS)
         return incoming if is_whole else Incoming(incoming.input, {}, opaque=True)
 
     def read_message(self, reply: Any) -> Message:

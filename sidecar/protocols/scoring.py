@@ -57,9 +57,9 @@ class _Tally:
         return self.certain[name] + self.begun[name] + self.shared[name]
 
 
-def scored(question: Question, said: Option, stretch: TokenSpan) -> OracleAnswer:
-    """`stretch` begins with the decoration before the answer, such as white space or a quotation mark."""
-    tally = _follow(spellings_of(question.options), label(said), stretch)
+def scored(question: Question, said: Option, span: TokenSpan) -> OracleAnswer:
+    """`span` begins with the decoration before the answer, such as white space or a quotation mark."""
+    tally = _follow(spellings_of(question.options), label(said), span)
     name, others = label(said), [other for other in question.labels if other != label(said)]
     top = round(min(tally.certain[name], 1.0), PLACES)
     if not top or any(round(tally.listed(other), PLACES) > top for other in others):
@@ -70,30 +70,25 @@ def scored(question: Question, said: Option, stretch: TokenSpan) -> OracleAnswer
 
     shares = {other: round(tally.certain[other] + tally.begun[other], PLACES) for other in others} | {name: top}
     distribution = {each: shares[each] for each in question.labels if shares[each]}
-    if not others or all(token.rivals is None for token in stretch.tokens):
+    if not others or all(token.rivals is None for token in span.tokens):
         return OracleAnswer(said, top, distribution=distribution)
     margin = round(top - max(tally.listed(other) + tally.unseen[other] for other in others), PLACES)
     return OracleAnswer(said, top, margin if margin >= 0 else None, distribution=distribution)
 
 
-def scored_without_options(said: str, stretch: TokenSpan) -> OracleAnswer:
+def scored_without_options(said: str, span: TokenSpan) -> OracleAnswer:
     """Where any text is an answer, the other tokens that could have begun it stand for the options."""
     text, top, answer = b"", 1.0, said.lstrip(DECORATION)
     rivals: dict[str, float] = defaultdict(float)
-    for token in stretch.tokens:
+    for token in span.tokens:
         before, text = text, text + token.text
-        if (so_far := _bare(before, stretch)).startswith(answer):
+        if (so_far := _bare(before, span)).startswith(answer):
             top *= _share_that_ends_a_word(token) if so_far == answer else 1
             break
-        is_before_the_answer, elsewhere = not _bare(text, stretch), 0.0
+        is_before_the_answer, elsewhere = not _bare(text, span), 0.0
         for rival, probability in token.rivals or ():
-            start = _bare(before + rival, stretch).rstrip(DECORATION)
-            if (
-                start
-                and not so_far
-                and not said.startswith(start)
-                and (before + rival).startswith(text[: stretch.offset])
-            ):
+            start = _bare(before + rival, span).rstrip(DECORATION)
+            if start and not so_far and not said.startswith(start) and (before + rival).startswith(text[: span.offset]):
                 rivals[start] += top * probability
                 elsewhere += probability
         top *= 1 - elsewhere if is_before_the_answer else token.probability
@@ -104,9 +99,9 @@ def scored_without_options(said: str, stretch: TokenSpan) -> OracleAnswer:
     return OracleAnswer(said, top, margin, distribution={n: round(p, PLACES) for n, p in rivals.items()} | {said: top})
 
 
-def _bare(start: bytes, stretch: TokenSpan) -> str:
+def _bare(start: bytes, span: TokenSpan) -> str:
     """What a reply that starts like this has said of its answer."""
-    return start[stretch.offset :].decode(errors="replace").lstrip(DECORATION)
+    return start[span.offset :].decode(errors="replace").lstrip(DECORATION)
 
 
 def _share_that_ends_a_word(token: Token) -> float:
@@ -127,16 +122,16 @@ def token_for(question: Question, answer: OracleAnswer, ending: str) -> Token:
     return Token(text, top, [*rivals, (_NO_OPTION, 1 - top - sum(share for _, share in rivals) - unseen)])
 
 
-def _follow(spellings: Spellings, said: str, stretch: TokenSpan) -> _Tally:
+def _follow(spellings: Spellings, said: str, span: TokenSpan) -> _Tally:
     """Along the generated tokens, until they have spelled the answer and nothing else."""
     tally, so_far, reach = _Tally(spellings), b"", 1.0
-    for place, token in enumerate(stretch.tokens):
-        head = b"" if place else token.text[: stretch.offset].rstrip(_DECORATION)
+    for place, token in enumerate(span.tokens):
+        head = b"" if place else token.text[: span.offset].rstrip(_DECORATION)
         rivals = [(so_far + text[len(head) :], p) for text, p in token.rivals or () if text.startswith(head)]
         # The text shows that a server writes white space as marks only if the answer's own tokens have some.
         rivals = [(text if spellings.begun_by(_text(text)) else without_marks(text), p) for text, p in rivals]
         # A server may give the end of the reply as a token with no text.
-        own = so_far + (token.text[len(head) :] or b"\n" * (place == len(stretch.tokens) - 1))
+        own = so_far + (token.text[len(head) :] or b"\n" * (place == len(span.tokens) - 1))
         if not own.strip(_DECORATION) and spellings.settled_by(own.decode()) != said:
             # What comes before the answer is taken as given, unless another option could have stood there.
             starts = [(text, p, spellings.begun_by(_text(text))) for text, p in rivals if text.strip(_DECORATION)]
@@ -148,7 +143,7 @@ def _follow(spellings: Spellings, said: str, stretch: TokenSpan) -> _Tally:
         for text, probability in rivals:
             tally.add(text, reach * probability)
         so_far, reach = own, reach * max(passing, 0.0)
-        if _has_ended(spellings, said, so_far, [text for text, _ in rivals], place == len(stretch.tokens) - 1):
+        if _has_ended(spellings, said, so_far, [text for text, _ in rivals], place == len(span.tokens) - 1):
             tally.certain[said] += reach
             return tally
     raise Unended("the answer begins another option, and the tokens do not show that it ends here")

@@ -26,7 +26,7 @@ def test_shipped_example_passes_with_no_credential_and_no_socket(cli, monkeypatc
 EDITS = {
     "truth": ("verdicts.jsonl", '"truth":"billing"', '"truth":"bug"', r"the truth of row \w+ was edited"),
     "score": ("verdicts.jsonl", '"top_probability":0.58', '"top_probability":0.5', "the oracle's answer of row"),
-    "ruled out": ("verdicts.jsonl", '"truth":"billing"', '"truth":"billing","ruled_out":"bug"', "the truth of row"),
+    "ruled out": ("verdicts.jsonl", '"ruled_out":null', '"ruled_out":"bug"', "the truth of row"),
     "expectation": ("verdicts.jsonl", '"right_under_gate":true', '"right_under_gate":false', "right_under_gate of row"),
     "removed row": ("verdicts.jsonl", FIRST_ROW, "", r"row \w+ was removed"),
     "added row": (

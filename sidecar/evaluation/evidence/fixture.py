@@ -1,4 +1,4 @@
-"""A fixture, format version 1: graded consults of one decision, frozen for review and replay."""
+"""A fixture: graded consults of one decision, frozen for review and replay."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.case import Case
-from sidecar.core.encodings import decode_versioned, pretty
+from sidecar.core.encodings import decode_versioned, pretty, version_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Spelling
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import Option, Question
 
 VERSION = 1
+#: For a fixture that names an endpoint, which an older release would ignore, and so replay its answers for any other.
+ENDPOINT_VERSION = 2
 ABOUT, ROWS, TARGETS, LOCK = "fixture.json", "verdicts.jsonl", "targets.toml", "lock.json"
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -48,6 +50,8 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     outside_labels: tuple[str, ...] = ()
     #: The rows are the overrides that a review labelled, and so say nothing of accuracy or gain.
     reviewed: bool = False
+    #: The path or command that was asked, only where replies named no model.
+    endpoint: str | None = None
 
     @property
     def spelling(self) -> Spelling:
@@ -55,7 +59,9 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def measured_on(self) -> MeasurementKey:
-        return MeasurementKey(self.oracle, self.decision, self.decision, self.model, self.fingerprint, self.own_version)
+        return MeasurementKey(
+            self.oracle, self.decision, self.decision, self.model, self.fingerprint, self.own_version, self.endpoint
+        )
 
     def mismatch(self, settings: Settings) -> str | None:
         """Why these rows say nothing about what the settings would ask, or None if they do."""
@@ -71,6 +77,8 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
                 return None
             case "model":
                 return f"there is no recorded answer for model {asked.model!r}; the fixture holds {self.model!r}"
+            case "endpoint":
+                return f"replies name no model, and the answers were recorded at {self.endpoint}, not {asked.endpoint}"
             case _:
                 return "there is no recorded answer for this question: its wording, options or protocol have changed"
 
@@ -97,6 +105,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     margin: float | None = None
     confidence: _Share | None = None
     distribution: dict[str, _Share] | None = None
+    #: Of the request that this row made when it was recorded. Older fixtures have none.
+    request_hash: str | None = None
 
     @property
     def answer(self) -> OracleAnswer:
@@ -123,7 +133,9 @@ class Fixture:
 
     @classmethod
     def read(cls, directory: Path) -> Self:
-        about = decode_versioned(read_text(directory / ABOUT), About, VERSION, directory / ABOUT)
+        text = read_text(directory / ABOUT)
+        version = ENDPOINT_VERSION if version_of(text) == ENDPOINT_VERSION else VERSION
+        about = decode_versioned(text, About, version, directory / ABOUT)
         rows = []
         for number, line in enumerate(read_text(directory / ROWS).split("\n"), 1):
             try:

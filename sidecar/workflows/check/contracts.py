@@ -104,11 +104,11 @@ def _log_faults(replayed: Sequence[Replayed]) -> Iterator[str]:
     for each in replayed:
         if len(each.records) != 1:
             yield f"row {each.row.id} has {len(each.records)} records"
-        elif not _tells_of(each.records[0], each):
+        elif not _is_accurate(each.records[0], each):
             yield f"the record of row {each.row.id} does not say what happened"
 
 
-def _tells_of(record: ConsultRecord, replayed: Replayed) -> bool:
+def _is_accurate(record: ConsultRecord, replayed: Replayed) -> bool:
     """It holds what grading needs: the reason, the emitted answer, and each oracle's answer and scores."""
     said = [(q.oracle_answer, *(getattr(q, name) for name in SCALARS)) for leg in record.legs for q in leg.questions]
     answers = [leg.answer for leg in replayed.consult.legs if leg.answer]

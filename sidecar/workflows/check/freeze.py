@@ -22,6 +22,7 @@ from sidecar.evaluation.grading.verdict import grading_of, rule_on
 from sidecar.evaluation.report.headlines import headline
 from sidecar.store.reading import logged_consults
 from sidecar.workflows.check.contracts import gate_fits
+from sidecar.workflows.check.requests import request_hash
 from sidecar.workflows.replay.rows import Replayed, replay
 
 
@@ -53,6 +54,7 @@ def freeze(
 
     assert group.id.model and group.dates
     about = About(
+        v=fixture.ENDPOINT_VERSION if group.id.endpoint else fixture.VERSION,
         synthetic=synthetic,
         decision=decision.name,
         oracle=oracle.name,
@@ -68,13 +70,18 @@ def freeze(
         renamed_labels=dict(query.read_options.spelling.renamed),
         outside_labels=tuple(query.read_options.spelling.outside),
         reviewed=group.is_reviewed,
+        endpoint=group.id.endpoint,
     )
     if mismatch := about.mismatch(settings):
         raise NotRecordable(f"Cannot record: {mismatch}.")
     if (fit := gate_fits(Fixture(about, ()), settings)).status != "pass":
         raise BadInput(f"the configured gate does not fit these consults: {fit.detail}")
     rows = replay(Fixture(about, recorded), settings)
-    return Fixture(about, tuple(msgspec.structs.replace(r.row, right_under_gate=r.is_right) for r in rows)), rows
+    frozen = (
+        msgspec.structs.replace(r.row, right_under_gate=r.is_right, request_hash=request_hash(about, r.row, settings))
+        for r in rows
+    )
+    return Fixture(about, tuple(frozen)), rows
 
 
 def _rule(group: Group, decision: DecisionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:

@@ -42,6 +42,8 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
     gate: dict[str, Any]
     #: By id, in the fixture's order.
     rows: dict[str, str]
+    #: Of the rows' request hashes, if they have any. It is apart from `rows`, so that an older release still passes.
+    requests: str | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def of(cls, fixture: Fixture, targets: Targets, settings: Settings) -> Self:
@@ -52,7 +54,10 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
             if value is not None
         }
         rows = {row.id: " ".join(_hash(row, names) for names in _PARTS.values()) for row in fixture.rows}
-        return cls(fixture=_plain(fixture.about), targets=flat, gate=_gate(fixture, settings), rows=rows)
+        hashes = {row.id: row.request_hash for row in fixture.rows if row.request_hash}
+        requests = _short_hash(json.dumps(hashes, sort_keys=True)) if hashes else msgspec.UNSET
+        about, gate = _plain(fixture.about), _gate(fixture, settings)
+        return cls(fixture=about, targets=flat, gate=gate, rows=rows, requests=requests)
 
     def changes_since(self, old: "Lock", *, allow_stricter: bool = False) -> list[str]:
         changes = [*_changed("fixture", old.fixture, self.fixture), *_changed("gate", old.gate, self.gate)]
@@ -74,6 +79,8 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         changes += [f"row {id} was added" for id in self.rows if id not in old.rows]
         if self.rows.keys() == old.rows.keys() and list(self.rows) != list(old.rows):
             changes.append("the rows were reordered")
+        if self.rows.keys() == old.rows.keys() and old.requests not in (msgspec.UNSET, self.requests):
+            changes.append("the request_hash of a row was edited")
         return changes
 
 
@@ -132,7 +139,11 @@ def _hash(row: Row, names: tuple[str, ...]) -> str:
     absent = [name for name in _LATER_FIELDS if getattr(row, name) is None or getattr(row, name) is msgspec.UNSET]
     values = [getattr(row, name) for name in names if name not in absent]
     texts = [jsontext.digest(bytes(v)) if isinstance(v, msgspec.Raw) else json.dumps(v, sort_keys=True) for v in values]
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
+    return _short_hash("\n".join(texts))
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _plain(value: msgspec.Struct) -> dict[str, Any]:

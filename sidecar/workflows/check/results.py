@@ -22,11 +22,11 @@ class CheckResult(msgspec.Struct, frozen=True):
     detail: str
 
 
-def judged(name: str, faults: Sequence[str], otherwise: str) -> CheckResult:
+def judged(name: str, faults: Sequence[str], otherwise: str, cure: str = "") -> CheckResult:
     if not faults:
         return CheckResult(name, "pass", otherwise)
     more = f"; and {len(faults) - _NAMED} more" if len(faults) > _NAMED else ""
-    return CheckResult(name, "fail", "; ".join(faults[:_NAMED]) + more)
+    return CheckResult(name, "fail", "; ".join(faults[:_NAMED]) + more + (f". {cure}" if cure else ""))
 
 
 def worst(statuses: Iterable[str]) -> Status:

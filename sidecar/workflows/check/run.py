@@ -9,7 +9,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.encodings import decode_versioned
 from sidecar.evaluation.evidence.fixture import LOCK, TARGETS, About, Fixture
 from sidecar.store.withdrawals import WithdrawalStore
-from sidecar.workflows.check import contracts, lock
+from sidecar.workflows.check import contracts, lock, requests, vendor_replies
 from sidecar.workflows.check.lock import Lock
 from sidecar.workflows.check.results import CheckResult, Status, judged, worst
 from sidecar.workflows.check.targets import Tier, assess, read_targets
@@ -24,6 +24,8 @@ class Check(msgspec.Struct, frozen=True):
     rows: int
     fixture: About
     results: list[CheckResult]
+    #: What this fixture or its protocol gives no way to check. It does not change the status.
+    not_checked: list[str]
 
 
 def current_lock(directory: Path, settings: Settings) -> Lock:
@@ -58,11 +60,34 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         if withdrawal := withdrawals.status(decision.gate_name(about.oracle)).withdrawal:
             results.append(CheckResult("not withdrawn", "fail", str(withdrawal)))
 
-    tier = None
+    tier, not_checked = None, []
     if cause := about.mismatch(settings) or (None if fixture.rows else "the fixture has no rows"):
-        results += [CheckResult(name, "deferred", cause) for name in (*contracts.NAMES, "targets")]
+        results += _deferred(fixture, settings, cause)
     else:
         replayed = replay(fixture, settings)
         tier, assessed = assess(targets, replayed, required)
         results += [*contracts.contracts(fixture, settings, replayed), *assessed]
-    return Check(worst(result.status for result in results), tier, required, len(fixture.rows), about, results)
+        protocol = settings.oracles[about.oracle].protocol.name
+        if same_requests := requests.check_requests(about, settings, replayed):
+            results.append(same_requests)
+        if unhashed := sum(row.request_hash is None for row in fixture.rows):
+            not_checked.append(
+                f"whether the request has changed, for {unhashed:,} rows that were recorded with no request_hash; "
+                "`sidecar record --force` adds it"
+            )
+        if parser := vendor_replies.check_parser(protocol):
+            results.append(parser)
+        else:
+            not_checked.append(f"a reply in the oracle's own shape, since the {protocol} protocol has no fixed one")
+    status = worst(result.status for result in results)
+    return Check(status, tier, required, len(fixture.rows), about, results, not_checked)
+
+
+def _deferred(fixture: Fixture, settings: Settings, cause: str) -> list[CheckResult]:
+    names = (*contracts.NAMES, "targets", requests.NAME, vendor_replies.NAME)
+    results = {name: CheckResult(name, "deferred", cause) for name in names}
+    # A gate names its own endpoint, so whether it fits another is known without any answer.
+    if fixture.rows and not msgspec.structs.replace(fixture.about, endpoint=None).mismatch(settings):
+        fit = contracts.gate_fits(fixture, settings)
+        results[fit.name] = fit
+    return list(results.values())

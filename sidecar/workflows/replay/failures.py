@@ -93,12 +93,14 @@ class Failing:
     reason: Reason
     oracle: OracleSettings
     settings: Settings
-    #: Miss the threshold by as little as can be, and not by a mile.
+    #: Miss the threshold by as little as possible.
     narrowly: bool = False
     calls: int = 0
+    last_body: bytes | None = None
 
     async def send(self, call: Call) -> Reply:
         self.calls += 1
+        self.last_body = call.body
         if self.reason is Reason.TIMEOUT:
             await asyncio.Event().wait()
         if self.reason in _STATUSES:
@@ -113,14 +115,14 @@ class Failing:
         own, options = jsontext.parse(asked.own_answer or b"null"), asked.question.options or ("unsure",)
         value = next((option for option in options if not same_answer(option, own)), options[0])
         even = max(len(options), 2)
-        toss_up = _answer(value, options, 1 / even + _LEAD, 1 / even - _LEAD)
+        near_tie = _answer(value, options, 1 / even + _LEAD, 1 / even - _LEAD)
         decision = self.settings.decisions.get(asked.id)
         gate = decision.gates.get(self.oracle.name) if decision else None
-        if gate is None or not (self.narrowly or gate.fires(toss_up)):
-            return toss_up
+        if gate is None or not (self.narrowly or gate.fires(near_tie)):
+            return near_tie
         miss = float(Decimal(repr(gate.for_answer(value).narrowest_miss())).quantize(_MISS_PLACES, ROUND_FLOOR))
         if gate.scalar == "confidence":
-            return msgspec.structs.replace(toss_up, confidence=miss)
+            return msgspec.structs.replace(near_tie, confidence=miss)
         if gate.scalar == "margin":
             return _answer(value, options, (1 - miss) / even + miss, (1 - miss) / even)
         return _answer(value, options, miss, min((1 - miss) / (even - 1), miss - _LEAD))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import orjson
 
-from sidecar.config.settings import OracleSettings, Settings
+from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Asked
@@ -24,12 +24,11 @@ class Recording:
         #: Questions that are opaque on the drop-in route even as the sidecar words them, since they hold a tool.
         self._opaque: set[str] = set()
         self.calls = 0
+        self.last_body: bytes | None = None
 
     def add(self, about: About, row: Row, question: Question) -> None:
         """Of several rows on one input, the first is kept."""
         protocol, input = self._oracle.protocol, bytes(row.input)
-        if not question.options:
-            question = Question.of(question.type, question.instructions, jsontext.parse(bytes(row.criteria)))
         keys = [(self._name(question), hash) for hash in (jsontext.digest(input), row.input_hash) if hash]
         # The same request, as the drop-in route would read it.
         seen = protocol.read_request(jsontext.members(protocol.build("q", question, input, self._oracle.model)))
@@ -44,6 +43,7 @@ class Recording:
 
     async def send(self, call: Call) -> Reply:
         self.calls += 1
+        self.last_body = call.body
         hash = jsontext.digest(call.input)
         found = [self._answers.get((call.model, self._name(asked.question), hash)) for asked in call.asked]
         asks_more = call.opaque and any(self._name(asked.question) not in self._opaque for asked in call.asked)
@@ -57,6 +57,13 @@ class Recording:
 
     def _name(self, question: Question) -> str:
         return question.fingerprint(self._oracle.protocol.name, self._oracle.protocol.fingerprinted_options)
+
+
+def question_for(row: Row, decision: DecisionSettings) -> Question:
+    """With the row's own criteria, where each request brings them."""
+    if not decision.criteria_by_request:
+        return decision.question
+    return Question.of(decision.question.type, decision.question.instructions, jsontext.parse(bytes(row.criteria)))
 
 
 def _with_distribution(answer: OracleAnswer, question: Question) -> OracleAnswer:
@@ -89,5 +96,5 @@ def recordings(settings: Settings, fixtures: Iterable[Fixture]) -> dict[str, Rec
         about = fixture.about
         if about.mismatch(settings) is None:
             for row in fixture.rows:
-                made[about.oracle].add(about, row, settings.decisions[about.decision].question)
+                made[about.oracle].add(about, row, question_for(row, settings.decisions[about.decision]))
     return made

@@ -1,4 +1,7 @@
-"""Running a fixture's rows through the real pipeline, parsers and log, with no socket."""
+"""Running a fixture's rows through the real pipeline, parsers and log, with no socket.
+
+Each consult is written to a temporary log and read back, so that a broken log shows.
+"""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +36,12 @@ from sidecar.workflows.replay.failures import Failing, with_failure
 from sidecar.workflows.replay.recorded import Recording, recordings
 from sidecar.workflows.replay.stand_in import without_oracles
 
+#: The deadline for an oracle that is made to hang.
+_SHORT_DEADLINE_S = 0.02
+#: A slow machine must not turn a recorded answer into a timeout.
+_LONG_DEADLINE_S = 600.0
+_BATCH_ROWS = 500
+
 
 class ScratchLog:
     """It waits for the disk, where a serving sidecar would drop records: a slow machine must not fail a check."""
@@ -43,14 +52,14 @@ class ScratchLog:
         self.fault: str | None = None
 
     def write(self, consult: Consult) -> None:
-        with self._noting("writing"):
+        with self._recording_faults("writing"):
             if not self._writer.append(records.consult_line(consult, self._privacy)):
                 self.fault = f"cannot write to {self._writer.directory}"
 
     def read_back(self) -> dict[str, list[ConsultRecord]]:
         """Close the log, and give its records by consult."""
         found: dict[str, list[ConsultRecord]] = {}
-        with self._noting("reading"):
+        with self._recording_faults("reading"):
             self._writer.close()
             for path in segments.find(self._writer.directory):
                 # Line by line, since the usual reader would hide a record that was written twice.
@@ -59,7 +68,7 @@ class ScratchLog:
         return found
 
     @contextmanager
-    def _noting(self, step: str) -> Iterator[None]:
+    def _recording_faults(self, step: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -76,12 +85,6 @@ def scratch_log(privacy: Privacy) -> Iterator[ScratchLog]:
         yield ScratchLog(Path(directory), privacy)
 
 
-_HANG_S = 0.02
-#: A slow machine must not turn a recorded answer into a timeout.
-_PATIENCE_S = 600.0
-_AT_ONCE = 500
-
-
 @dataclass(frozen=True)
 class Replayed:
     row: Row
@@ -89,6 +92,9 @@ class Replayed:
     #: The reply's answer, as raw JSON.
     emitted: bytes
     reason: Reason
+    #: The body that the fixture's oracle got, if it was called.
+    sent: bytes | None
+    #: To any oracle.
     calls: int
     #: As it ended, which in shadow mode is after the reply.
     consult: Consult
@@ -137,17 +143,19 @@ class Replayed:
 def replay(fixture: Fixture, settings: Settings, failure: Reason | None = None) -> list[Replayed]:
     """Each row meets its recorded answer or, in enforce mode whatever the settings say, the failure."""
     about = fixture.about
-    settings = without_oracles(replace(settings, disabled=False), _HANG_S if failure is Reason.TIMEOUT else _PATIENCE_S)
-    decision = replace(settings.decisions[about.decision], deadline_s=_PATIENCE_S)
+    settings = without_oracles(
+        replace(settings, disabled=False), _SHORT_DEADLINE_S if failure is Reason.TIMEOUT else _LONG_DEADLINE_S
+    )
+    decision = replace(settings.decisions[about.decision], deadline_s=_LONG_DEADLINE_S)
     settings = replace(settings, decisions={decision.name: replace(decision, mode="enforce") if failure else decision})
     if failure:
         settings = with_failure(settings, failure)
 
     async def all_rows(log: ScratchLog) -> list[Replayed]:
         done: list[Replayed] = []
-        for start in range(0, len(fixture.rows), _AT_ONCE):
-            batch = fixture.rows[start : start + _AT_ONCE]
-            done += await asyncio.gather(*(_one(fixture, row, settings, failure, log) for row in batch))
+        for start in range(0, len(fixture.rows), _BATCH_ROWS):
+            batch = fixture.rows[start : start + _BATCH_ROWS]
+            done += await asyncio.gather(*(_replay_row(fixture, row, settings, failure, log) for row in batch))
         return done
 
     with scratch_log(settings.log.privacy) as log:
@@ -156,7 +164,9 @@ def replay(fixture: Fixture, settings: Settings, failure: Reason | None = None) 
     return [replace(each, records=records.get(each.consult.id, ()), log_fault=log.fault) for each in replayed]
 
 
-async def _one(fixture: Fixture, row: Row, settings: Settings, failure: Reason | None, log: ScratchLog) -> Replayed:
+async def _replay_row(
+    fixture: Fixture, row: Row, settings: Settings, failure: Reason | None, log: ScratchLog
+) -> Replayed:
     about = fixture.about
     decision = settings.decisions[about.decision]
     ended: list[Consult] = []
@@ -176,6 +186,7 @@ async def _one(fixture: Fixture, row: Row, settings: Settings, failure: Reason |
     consult = await pipeline.decide(decision, request)
     await pipeline.drain()
     emitted = jsontext.members(replies.decision(consult))["answer"]
+    sent = transports[about.oracle].last_body
     calls = sum(each.calls for each in transports.values())
     vocabulary = Vocabulary(fixture.options(row), spelling=about.spelling)
-    return Replayed(row, vocabulary, emitted, consult.reason, calls, ended[-1] if ended else consult)
+    return Replayed(row, vocabulary, emitted, consult.reason, sent, calls, ended[-1] if ended else consult)
