@@ -1,6 +1,6 @@
 """Chat models on both routes. Drop-in callers are the makers' own SDKs, unchanged but for their base URL."""
 
-import json
+import math
 
 import anthropic
 import openai
@@ -9,7 +9,6 @@ import pytest
 from sidecar.runtime.oracles.probes import probe
 from tests.support.harness import GATE, KEY, QUESTION
 from tests.support.oracle import PIN, chat_reply, replies
-from tests.support.shared import data_file
 
 CHATS = ["openai-chat", "openai-responses", "anthropic"]
 TOOL = {"name": "answer", "input_schema": {"type": "object", "properties": {"answer": {"enum": ["spam", "ham"]}}}}
@@ -51,15 +50,89 @@ def last_leg(sidecar):
     return sidecar.records()[-1]["legs"][0]
 
 
-async def test_outside_replies_are_read_right(judge, oracle):
-    for case in map(json.loads, data_file("../cases/chat_replies.jsonl").read_text().splitlines()):
-        oracle.behave = replies(200, {**case["reply"], "model": PIN})
-        sidecar = await judge("openai-chat", {**QUESTION, "criteria": dict.fromkeys(case["options"] or "ab", "")})
-        chat = {"model": PIN, "messages": MESSAGES["messages"]}
-        await (sidecar.decide() if case["route"] == "decide" else sidecar.proxy(chat, path="/jev/v1/chat/completions"))
-        said = {**last_leg(sidecar)["questions"][0], "reason": sidecar.records()[-1]["reason"]}
-        got = {name: said.get(name.replace("answer", "oracle_answer")) for name in case["right"]}
-        assert got == pytest.approx(case["right"], abs=0.01), case["id"]
+def token(text, probability, rivals=None, **more):
+    """As vLLM lists one: with its bytes, and among its own rivals."""
+
+    def entry(text, probability):
+        return {"token": text, "logprob": math.log(probability), "bytes": list(text.encode()), **more}
+
+    listed = [entry(*each) for each in ({text: probability} | (rivals or {})).items()]
+    return {**entry(text, probability), "top_logprobs": listed}
+
+
+def completion(content, tokens, finish_reason="stop", **message):
+    said = {"role": "assistant", "content": content, **message}
+    choice = {"index": 0, "message": said, "logprobs": tokens and {"content": tokens}, "finish_reason": finish_reason}
+    return {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": PIN, "choices": [choice]}
+
+
+#: A reply; then the reason, answer, probability and margin that the log must show, worked out from its tokens.
+SERVERS_REPLIES = {
+    # 0.96 * 0.95 = 0.912, against 0.04 for the other option.
+    "answer in two tokens, then an end token that the text lacks": (
+        completion(
+            "billing",
+            [token("bill", 0.96, {"other": 0.04}), token("ing", 0.95, {"s": 0.05}), token("<|im_end|>", 1)],
+        ),
+        ("applied", "billing", 0.912, 0.872),
+    ),
+    # 0.6 + 0.32 for two spellings, against 0.08.
+    "token ids, and an empty last token": (
+        completion("Billing", [token("Billing", 0.6, {"billing": 0.32, "Other": 0.08}, id=7), token("", 1, id=2)]),
+        ("applied", "billing", 0.92, 0.84),
+    ),
+    # The 0.1 that is not listed may all be the other option's: 0.7 - (0.2 + 0.1).
+    "SentencePiece marks, and no bytes": (
+        completion(" billing", [token("▁billing", 0.7, {"▁other": 0.2}, bytes=None)]),
+        ("below_threshold", "billing", 0.7, 0.4),
+    ),
+    # The sure token within the reasoning is not the answer's.
+    "reasoning in its own field, with its tokens listed first": (
+        completion(
+            "billing",
+            [
+                *(token(text, 1) for text in ("<think>", "billing", "?", "</think>")),
+                token("billing", 0.55, {"other": 0.45}),
+            ],
+            reasoning_content="billing?",
+        ),
+        ("below_threshold", "billing", 0.55, 0.1),
+    ),
+    "content as a list of parts": (
+        completion(
+            [
+                {"type": "thinking", "thinking": [{"type": "text", "text": "other?"}]},
+                {"type": "text", "text": "billing"},
+            ],
+            [token("billing", 0.93, {"other": 0.07})],
+        ),
+        ("applied", "billing", 0.93, 0.86),
+    ),
+    "all tokens spent on reasoning": (
+        completion(None, None, "length", reasoning="It may be billing"),
+        ("malformed", None, None, None),
+    ),
+    "log probabilities dropped by a gateway": (completion("billing", None), ("malformed", None, None, None)),
+    "content filter": (completion(None, None, "content_filter"), ("refused", None, None, None)),
+}
+
+
+@pytest.mark.parametrize("case", SERVERS_REPLIES)
+async def test_replies_in_chat_servers_shapes_are_logged_with_their_true_scores(case, judge, oracle):
+    reply, expected = SERVERS_REPLIES[case]
+    oracle.behave = replies(200, reply)
+    sidecar = await judge("openai-chat")
+    reason = (await sidecar.decide()).reason
+    said = last_leg(sidecar)["questions"][0]
+    assert (reason, said["oracle_answer"], said["top_probability"], said["margin"]) == pytest.approx(expected)
+
+
+async def test_drop_in_reply_with_no_log_probabilities_is_an_answer_with_no_score(judge, oracle):
+    oracle.behave = replies(200, completion("billing", None))
+    sidecar = await judge("openai-chat")
+    reply = await sidecar.proxy({"model": PIN, "messages": MESSAGES["messages"]}, path="/jev/v1/chat/completions")
+    said = last_leg(sidecar)["questions"][0]
+    assert (reply.reason, said["oracle_answer"], said["top_probability"]) == ("answered", "billing", None)
 
 
 @pytest.mark.parametrize("keys", [{}, {"constrain": "json_schema"}], ids=["plain", "constrained"])
