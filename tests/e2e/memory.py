@@ -68,29 +68,33 @@ LOADS = {
     "echoed": (100, lambda: drop_in(text(2 * 2**20, "echo"))),
     "outcomes": (2, lambda: ("/v1/outcomes", array(b'{"consult_id":1,"grader":1,"truth":1}'), {})),
 }
-LISTED = ["small objects", "2 MB of text", "shadows"]
+#: Over twice MOST_MB, in bodies that cost little CPU and that the oracle never answers, so only the budget bounds them.
+BACKLOG = {"backlog": (100, lambda: drop_in(text(8 * 2**20, "hang")))}
 
 
 async def slow_oracle(reader, writer):
     while True:
         body = await read_request(reader)
+        if b'"hang' in body[:50]:
+            await reader.read()
+            return
         reply = http_reply(400, body) if b'"echo' in body[:50] else http_reply(200, REPLY)
         await asyncio.sleep(0.5 if len(body) > 1000 else 0)
         writer.write(reply)
 
 
-async def peak_mb(loads, processes, stack, seconds):
+async def peak_mb(loads, processes, stack, seconds, deadline_ms=None):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     watch, by_request = {"oracles": ["jev"], "question": QUESTION}, {**QUESTION, "criteria": "request"}
     write_config(
         processes.directory,
         f"http://127.0.0.1:{await serve_raw(stack, slow_oracle)}",
-        jev={"deadline_ms": None},
+        jev={"deadline_ms": deadline_ms},
         queue={"precondition": "input != null"},
         decisions={"watch": watch, "open": {**watch, "question": by_request}},
     )
-    sent = [(LOADS[name][0], LOADS[name][1]()) for name in loads]
+    sent = [(callers, request()) for callers, request in loads.values()]
     served, loop, endings = processes.serve(), asyncio.get_running_loop(), Counter()
     sidecar, until = await caller(stack, served.url), loop.time() + seconds
 
@@ -121,13 +125,17 @@ async def peak_mb(loads, processes, stack, seconds):
     print(f"\n{', '.join(loads)}: {peak:.0f} MB; {dict(endings)}; small consults {dict(small)}")
     assert await sidecar.metric("last_internal_error_timestamp_seconds") == 0
     assert await sidecar.metric("log_lost_records_total") == 0
-    return peak, small
+    return peak
 
 
 @pytest.mark.parametrize("load", LOADS)
 async def test_each_kind_of_large_request(load, processes, stack):
-    assert (await peak_mb([load], processes, stack, 3))[0] < MOST_MB
+    assert await peak_mb({load: LOADS[load]}, processes, stack, 3) < MOST_MB
 
 
-async def test_all_kinds_at_once(processes, stack):
-    assert (await peak_mb(LOADS, processes, stack, 20))[0] < MOST_MB
+@pytest.mark.parametrize(
+    ("loads", "seconds", "deadline_ms"), [(LOADS, 20, None), (BACKLOG, 3, 6000)], ids=["at once", "as a backlog"]
+)
+async def test_all_kinds_of_load(loads, seconds, deadline_ms, processes, stack):
+    """The mix runs short of CPU before it runs short of memory, so it takes the backlog to test `max_buffered_mb`."""
+    assert await peak_mb(loads, processes, stack, seconds, deadline_ms) < MOST_MB
