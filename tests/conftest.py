@@ -12,6 +12,7 @@ from sidecar.cli import main
 from tests.support.harness import Ran, start_sidecar
 from tests.support.oracle import FakeOracle
 from tests.support.processes import Processes
+from tests.support.shared import IS_STRICT
 
 pytest_plugins = ["pytester"]
 
@@ -37,6 +38,23 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(_SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    """CI's machine can run every test, so a skip there, however it is written, hides a test that did not run."""
+    if IS_STRICT and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"REQUIRE_PROGRAMS allows no skip. {report.longrepr[2]}"
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared" / "data"
+#: As in CI, where a test that cannot run must fail.
+IS_STRICT = bool(os.environ.get("REQUIRE_PROGRAMS"))
 
 
 def data_file(name):
@@ -23,7 +25,7 @@ def find_program(*names):
 
 def give_up(why):
     """Skip the test, except in CI."""
-    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(why)
+    (pytest.fail if IS_STRICT else pytest.skip)(why)
 
 
 def program(*names):
