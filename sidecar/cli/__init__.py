@@ -5,44 +5,78 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from sidecar import __version__
 from sidecar.core.errors import BadInput, Exit
 
+if TYPE_CHECKING:
+    from cyclopts import App
+
+#: Each command's summary, under what a user is trying to do.
 COMMANDS = {
-    "serve": "Run the sidecar.",
-    "doctor": "Check the configuration and the environment.",
-    "log": "Read the log.",
-    "outcomes": "Add a file of outcomes to the log.",
-    "review": "Put logged cases in front of an outside grader, blind.",
-    "grade": "Say whether the oracle should override, and at what threshold.",
-    "watch": "Guard the gates in force, and withdraw one that does harm.",
-    "backfill": "Send recorded inputs through the live oracle into a log.",
-    "compare": "Pair two models or wordings on the same cases.",
-    "record": "Freeze graded consults as a fixture.",
-    "check": "Replay a fixture offline against the configuration.",
-    "audit": "Test the judge itself, live.",
-    "demo": "Walk through the whole idea with a real local oracle.",
+    "Try it": {
+        "demo": "Walk through the whole idea with a real local oracle.",
+    },
+    "Run it beside an application": {
+        "serve": "Run the sidecar.",
+        "doctor": "Check the configuration and the environment.",
+        "log": "Read the log.",
+    },
+    "Decide when the oracle may override": {
+        "outcomes": "Add a file of right answers to the log.",
+        "review": "Ask a person for right answers, blind.",
+        "grade": "Say whether overriding helps, and at what threshold.",
+    },
+    "Keep it safe": {
+        "watch": "Withdraw a gate in force when outcomes show harm.",
+        "record": "Freeze graded consults as a fixture.",
+        "check": "Replay a fixture offline against the configuration.",
+        "audit": "Test the live oracle for noise, order bias and injection.",
+    },
+    "Change the model or the wording": {
+        "backfill": "Send recorded inputs through the live oracle into a log.",
+        "compare": "Pair two models or wordings on the same cases.",
+    },
 }
+
+WHICH_COMMAND = """\
+Five commands judge something. Each answers its own question:
+
+- `review`: What were the right answers? Asks a person, so that you can grade.
+- `grade`: Should the oracle override? Reads past outcomes, and writes a gate.
+- `watch`: Is that gate doing harm now? Reads new outcomes, in production.
+- `check`: Did my change break anything? Replays a fixture offline, in CI.
+- `audit`: Is the oracle easily swayed? Makes live calls, needs no outcomes.
+"""
+
+
+def application() -> "App":
+    from cyclopts import App, Group, Parameter
+
+    app = App(
+        name="sidecar",
+        help=f"Stands between an application and a decision oracle.\n\n{WHICH_COMMAND}",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        group_commands=Group("Help", sort_key=len(COMMANDS)),
+    )
+    for place, (job, commands) in enumerate(COMMANDS.items()):
+        group = Group(job, sort_key=place)
+        for order, (name, summary) in enumerate(commands.items()):
+            app.command(f"sidecar.cli.{name}:run", name=name, help=summary, group=group, sort_key=order)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Imports make many objects and little garbage, and collecting among them slows every start.
     gc.set_threshold(100_000)
-    from cyclopts import App, CycloptsError, Parameter
+    from cyclopts import CycloptsError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app = App(
-        name="sidecar",
-        help="Stands between an application and a decision oracle.",
-        version=__version__,
-        default_parameter=Parameter(negative=()),
-        result_action="return_value",
-    )
-    for order, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"sidecar.cli.{name}:run", name=name, help=summary, sort_key=order)
+    app = application()
     try:
         code = app(arguments, exit_on_error=False) or Exit.YES
         sys.stdout.flush()
