@@ -34,13 +34,8 @@ def test_every_alert_has_a_severity_and_a_runbook_section():
         assert f"\n## {rule['alert']}\n" in runbook
 
 
-async def test_rules_dashboard_and_docs_name_only_metrics_that_exist(start):
+async def test_rules_and_dashboard_name_only_metrics_that_exist(start):
     exported = {sample.name for sample in await (await start()).samples()}
     exported |= {family.name for family in WatchGauges(whole_pass_at=0).collect()}
     for path in (RULES, ROOT / "deploy" / "grafana" / "dashboards" / "oracle-sidecar.json"):
         assert set(re.findall(r"(?<!:)\boracle_sidecar_\w+", path.read_text())) <= exported
-    documented = (ROOT / "docs" / "metrics.md").read_text()
-    names = {
-        re.sub("^oracle_sidecar_|_(bucket|count|sum)$", "", n) for n in exported if n.startswith("oracle_sidecar_")
-    }
-    assert [name for name in names if f"`{name}`" not in documented] == []

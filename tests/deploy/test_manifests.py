@@ -27,7 +27,7 @@ def objects():
 
 def test_generated_files_are_up_to_date():
     for path, content in runpy.run_path(str(DEPLOY / "generate.py"))["generated"]().items():
-        assert path.read_text() == content, "run `make generate`"
+        assert path.read_text("utf-8") == content, f"{path.name} is stale: run `make generate`"
 
 
 def test_every_shipped_configuration_loads():

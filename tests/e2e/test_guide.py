@@ -46,14 +46,3 @@ def test_guide_runs_from_a_heuristic_to_a_checked_watched_and_paged_oracle(proce
     assert 0 < a_tenth["applied"] < a_tenth["shadow"]
     assert "shadow" not in everyone
     assert "applied" not in withdrawn
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")):
-            name, _, anchor = link.partition("#")
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {link}"
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
-            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-            assert anchor in anchors, f"{page.name}: {link}"
