@@ -57,19 +57,19 @@ class Commands:
 
 def serve_the_page(request: ReviewRequest, commands: Commands, address: Address, token: str | None) -> Exit:
     bound = listener.bind(address)
-    with ReviewService(request) as desk:
-        _say_what_is_reviewed(request, desk.opened)
+    with ReviewService(request) as review:
+        _say_what_is_reviewed(request, review.opened)
         stage = "labelling"
 
         def on_change() -> None:
             nonlocal stage
-            if stage != (stage := desk.queue.standing.stage):
-                _say_where_it_stands(desk.opened, commands)
+            if stage != (stage := review.queue.progress.stage):
+                _say_progress(review.opened, commands)
 
         async def serve() -> None:
             stop = lifecycle.signalled(signal.SIGINT, signal.SIGTERM)
             on_change()
-            async with serving(desk, bound, request.grader, token, on_change):
+            async with serving(review, bound, request.grader, token, on_change):
                 logger.info("listening on %s", listener.url_of(address, bound))
                 reached = address._replace(host=socket.gethostname()) if address.host in ("0.0.0.0", "::") else address
                 asks = " It asks for the token." * bool(token)
@@ -77,8 +77,8 @@ def serve_the_page(request: ReviewRequest, commands: Commands, address: Address,
                 await stop.wait()
 
         lifecycle.run(serve())
-        desk.catch_up()
-        _say_where_it_stands(desk.opened, commands)
+        review.catch_up()
+        _say_progress(review.opened, commands)
     return Exit.YES
 
 
@@ -88,14 +88,14 @@ def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) ->
     _say_what_is_reviewed(request, batch.opened)
     if not batch.cards:
         say(f"Did not write {path}: there is no case to label.")
-        _say_where_it_stands(batch.opened, commands)
+        _say_progress(batch.opened, commands)
         return Exit.NO
     write_file(path, batch.as_workbook() if path.suffix.lower() == ".xlsx" else batch.as_csv(), private=True)
     say(f"Wrote {len(batch.cards):,} cases to {path}.")
     if batch.cut_inputs:
         say(f"{batch.cut_inputs:,} inputs were too long for a cell, and are cut. The review page shows them whole.")
-    if batch.opened.queue.standing.stage == "ships":
-        say(batch.opened.queue.standing.message)
+    if batch.opened.queue.progress.stage == "ships":
+        say(batch.opened.queue.progress.message)
 
     say("", "For the grader:", style="bold")
     say(*text_of((first := batch.cards[0]).instructions or "").splitlines())
@@ -103,7 +103,7 @@ def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) ->
         say("In the column `truth`, write one of these:", *(f"  {sheet.describe(each)}" for each in first.options))
     else:
         say("In the column `truth`, write one of the options that follow the input.")
-    if not all(card.offers_cannot_tell for card in batch.cards):
+    if not all(task.offers_cannot_tell for task in batch.cards):
         say(f'Where the input does not show which it is, write "{CANNOT_TELL}".')
     say("Go from the top and skip no row, since the labels after a gap do not count yet.")
     say("", "When it comes back:", style="bold")
@@ -120,9 +120,9 @@ def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
     say(f"Reviewing {request.decision.name} ({request.oracle.name}) {which} {counted}.")
 
 
-def _say_where_it_stands(opened: OpenedReview, commands: Commands) -> None:
+def _say_progress(opened: OpenedReview, commands: Commands) -> None:
     queue = opened.queue
-    verdict = headlines.headline(queue.grading, queue.ruling) if queue.marked is None else queue.standing.message
+    verdict = headlines.headline(queue.grading, queue.ruling) if queue.marked is None else queue.progress.message
     say("", f"After {queue.labels:,} labels: {verdict}", style="bold")
     say("Next:")
     _say_commands(commands.verdict(opened))

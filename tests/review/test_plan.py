@@ -25,8 +25,8 @@ def planned(shadow, **changes):
 
 
 def reviewed(shadow, most=10_000, **changes):
-    with ReviewService(shadow.request(**changes)) as desk:
-        return shadow.label(desk, most)
+    with ReviewService(shadow.request(**changes)) as review:
+        return shadow.label(review, most)
 
 
 def counts(cli, *flags):
@@ -48,8 +48,8 @@ def in_this_order(shadow, rows):
 def test_each_threshold_counts_up_to_its_first_unlabelled_row(shadow, cli):
     in_this_order(shadow, [(0.9, "b"), (0.5, "a"), (0.9, "c"), (0.5, None), (0.9, "b"), (0.9, None), (0.9, "b")])
     assert (counts(cli)[0.5], counts(cli)[0.9]) == ((1, 1), (0, 2))
-    with ReviewService(shadow.request()) as desk:
-        grading = desk.queue.grading
+    with ReviewService(shadow.request()) as review:
+        grading = review.queue.grading
         assert [grading.on_cases(grading.tested[each]).overrides for each in (0.5, 0.9)] == [3, 3]
 
 
@@ -75,18 +75,18 @@ def test_good_oracle_ships_with_a_gain_and_no_accuracy(shadow, cli):
 
 def test_harmful_oracle_does_not_help(shadow, cli):
     shadow.traffic(4000, harm=lambda score: 1)
-    with ReviewService(shadow.request()) as desk:
-        shadow.label(desk)
-        assert desk.view("one").standing.stage == "does_not_help"
+    with ReviewService(shadow.request()) as review:
+        shadow.label(review)
+        assert review.view("one").progress.stage == "does_not_help"
     assert cli("grade").code == 1
 
 
 def test_labels_go_to_the_threshold_with_the_most_evidence_and_then_below_the_one_that_ships(shadow, cli):
     shadow.traffic(4000, harm=lambda score: score < 0.7)
     assert len(reviewed(shadow, max_harm=0.25)) < 120
-    with ReviewService(shadow.request(max_harm=None)) as desk:
-        shipped = desk.queue.ruling.shipped
-        assert not all(shipped.is_cleared_by(desk.queue.grading.scores[list(islice(desk.queue.to_label(), 100))]))
+    with ReviewService(shadow.request(max_harm=None)) as review:
+        shipped = review.queue.ruling.shipped
+        assert not all(shipped.is_cleared_by(review.queue.grading.scores[list(islice(review.queue.to_label(), 100))]))
     assert cli("grade", "--json").group["gate"]["threshold"] >= 0.6
 
 
@@ -186,9 +186,9 @@ def test_gain_does_not_speak_for_consults_that_had_no_chance_of_being_counted(sh
 def test_frequent_input_is_labelled_before_a_gate_ships(shadow, cli):
     shadow.traffic(600)
     frequent = [shadow.consult("a", "b", 1.0, "a", input="hello") for _ in range(600)]
-    with ReviewService(shadow.request()) as desk:
-        labelled = shadow.label(desk)
-        assert desk.view("one").standing.stage == "in_doubt"
+    with ReviewService(shadow.request()) as review:
+        labelled = shadow.label(review)
+        assert review.view("one").progress.stage == "in_doubt"
     assert (frequent[0] in labelled, len(labelled) < 50) == (True, True)
     assert cli("grade").code == 3
 
@@ -203,8 +203,8 @@ def test_other_terms_are_stored_and_keep_the_order(shadow):
 
 def test_order_of_cases_does_not_give_away_the_answer_that_has_a_cost(shadow):
     shadow.traffic(900)
-    with ReviewService(shadow.request(rule=Rule(max_harm=0.5, costs={"a": 10}))) as desk:
-        group, rows = desk.queue.grading.group, list(islice(desk.queue.to_label(), 100))
+    with ReviewService(shadow.request(rule=Rule(max_harm=0.5, costs={"a": 10}))) as review:
+        group, rows = review.queue.grading.group, list(islice(review.queue.to_label(), 100))
         assert 30 < [group.label(group.answers.oracle[row]) for row in rows].count("a") < 70
 
 
@@ -215,7 +215,7 @@ def test_review_goes_on_when_the_newest_labels_look_harmful(shadow):
     pool = planned(shadow).pool
     (path,) = shadow.log.directory.rglob("plan.json")
     path.write_text(json.dumps({**json.loads(path.read_text()), "pool": sorted(pool)}))
-    with ReviewService(shadow.request()) as desk:
-        assert desk.queue.ruling.verdict == "censored"
-        assert set(shadow.label(desk)) <= set(ids[300:])
-        assert desk.view("one").standing.stage == "does_not_help"
+    with ReviewService(shadow.request()) as review:
+        assert review.queue.ruling.verdict == "censored"
+        assert set(shadow.label(review)) <= set(ids[300:])
+        assert review.view("one").progress.stage == "does_not_help"

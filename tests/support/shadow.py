@@ -39,10 +39,10 @@ class Shadow:
         request = ReviewRequest(settings=self.settings, decision=self.decision, oracle=oracle, grader=grader)
         return replace(request, **{"rule": Rule(max_harm=max_harm), **changes})
 
-    def label(self, desk, most=10_000, seat="one", **options):
-        """Until the desk offers no more. Gives the consult ids."""
+    def label(self, review, most=10_000, session="one", **options):
+        """Until the review offers no more. Gives the consult ids."""
         labelled = []
-        while len(labelled) < most and (card := desk.view(seat, **options).card):
-            desk.label(seat, card.consult_id, self.truths[card.consult_id])
-            labelled.append(card.consult_id)
+        while len(labelled) < most and (task := review.view(session, **options).task):
+            review.label(session, task.consult_id, self.truths[task.consult_id])
+            labelled.append(task.consult_id)
         return labelled

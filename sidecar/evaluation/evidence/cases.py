@@ -238,13 +238,13 @@ class Group(Columns):
     def class_scored_alone(self, scalar: str) -> int | None:
         """Of two answers, the one for which this scalar is high while it is low for the other: its probability."""
         scores = self.scores.get(scalar, np.full(len(self), np.nan))
-        scored, said = ~np.isnan(scores), self.answers.oracle
+        scored, oracle = ~np.isnan(scores), self.answers.oracle
         # Among agreements alone, since an honest oracle may well be unsure whenever it differs.
         among = scored & ~self.answers.is_override if self.has_own_answers else scored
-        if len(answers := np.unique(said[scored]).tolist()) != 2:
+        if len(answers := np.unique(oracle[scored]).tolist()) != 2:
             return None
         for low, high in (answers, answers[::-1]):
-            lows, highs = scores[among & (said == low)], scores[among & (said == high)]
+            lows, highs = scores[among & (oracle == low)], scores[among & (oracle == high)]
             if min(len(lows), len(highs)) < _LEAST_TO_TELL:
                 return None
             if np.median(lows) < 0.5 <= np.median(highs) and np.quantile(lows, 0.98) <= np.quantile(highs, 0.02):

@@ -9,7 +9,7 @@ import orjson
 from sidecar.core.effect import truth_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.evaluation.evidence.log_join import FOR_EXPORT, WRITTEN, JoinedLog, joined_log, written
+from sidecar.evaluation.evidence.log_join import FOR_EXPORT, RAW_ROW, JoinedLog, joined_log, raw_row
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.store import segments
 
@@ -22,7 +22,7 @@ SELECT id, ts, route, decision, mode, consult_reason, key, own_version, trace_id
        top_probability, margin, confidence, coalesce(truth, implied_truth) ->> '$' AS truth, correct, grader,
        endpoint, host, gate_id, tags, attempts, input_tokens, output_tokens,
        options, own_answer AS own_answer_json, oracle_answer AS oracle_answer_json, emitted AS emitted_json
-FROM wanted_rows LEFT JOIN implied ON implied.written = hash({WRITTEN}) ORDER BY ts, id, leg_number, question_number
+FROM wanted_rows LEFT JOIN implied ON implied.raw_row = hash({RAW_ROW}) ORDER BY ts, id, leg_number, question_number
 """
 
 
@@ -36,7 +36,7 @@ def export_parquet(
     with joined_log(paths, read_options, detail=FOR_EXPORT) as log:
         log.load("wanted_ids", {"id": "VARCHAR"}, ({"id": id} for id in ids))
         log.database.execute("CREATE VIEW wanted_rows AS FROM joined SEMI JOIN wanted_ids USING (id)")
-        log.load("implied", {"written": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
+        log.load("implied", {"raw_row": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:
             # It holds inputs, so it is as private as the log.
             open(target, "wb", opener=segments.private).close()
@@ -49,10 +49,10 @@ def export_parquet(
 
 def _implied_truths(log: JoinedLog) -> Iterable[dict[str, object]]:
     """The truth that an outcome gives when it has only `correct`."""
-    query = f"SELECT DISTINCT hash({WRITTEN}), {WRITTEN} FROM wanted_rows WHERE truth IS NULL AND correct IS NOT NULL"
+    query = f"SELECT DISTINCT hash({RAW_ROW}), {RAW_ROW} FROM wanted_rows WHERE truth IS NULL AND correct IS NOT NULL"
     for hashed, *texts in log.database.execute(query).fetchall():
-        raw = written(texts)
+        raw = raw_row(texts)
         if (
             truth := truth_of(None, raw.correct, raw.emitted, Vocabulary(raw.options or ()))
         ) and truth.answer is not None:
-            yield {"written": hashed, "implied_truth": orjson.dumps(truth.answer).decode()}
+            yield {"raw_row": hashed, "implied_truth": orjson.dumps(truth.answer).decode()}

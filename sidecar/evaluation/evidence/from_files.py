@@ -13,14 +13,7 @@ from sidecar.core.labels import Vocabulary, label_key, text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import Candidate, standing_outcome
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import (
-    NONE,
-    Example,
-    Ints,
-    JoinKeys,
-    Period,
-    is_repeated,
-)
+from sidecar.evaluation.evidence.cases import NONE, Example, Ints, JoinKeys, Period, is_repeated
 from sidecar.evaluation.evidence.extras import (
     ID,
     INPUT,
@@ -137,8 +130,8 @@ class _Concatenated:
         self.answered = _joined(file.answered for file in files)
         self.has_own_answer = _joined(
             [
-                said is not False and "own_answer" in file.rows.cells
-                for said in cells.switches(file.rows, "has_own_answer")
+                given is not False and "own_answer" in file.rows.cells
+                for given in cells.switches(file.rows, "has_own_answer")
             ]
             for file in files
         )
@@ -203,7 +196,7 @@ class _Concatenated:
 
         reasons = named("reason")
         applied = [reason == "applied" for reason in reasons]
-        distinct, which = self._written(rows, applied)
+        distinct, which = self._raw_rows(rows, applied)
         graders = {name: code for code, name in enumerate(dict.fromkeys(named("grader")))}
         is_backfill = np.array([name is not None for name in named("backfill_of")])
         oracle_names = frozenset(filter(None, named("requested_model")))
@@ -242,7 +235,7 @@ class _Concatenated:
         of_answered, of_failed = ({kind: each[rows] for kind, each in names.items()} for rows in (places, failed))
         return JoinKeys(of_answered, of_failed, len(self.answered))
 
-    def _written(self, rows: list[int], applied: list[bool]) -> tuple[list[RawRow], Ints]:
+    def _raw_rows(self, rows: list[int], applied: list[bool]) -> tuple[list[RawRow], Ints]:
         columns = [_picked(self._cells[role], rows) for role in _ANSWER_ROLES]
         self._settle_disputes(rows, *columns[:3])
         columns += [[self._correct[row] for row in rows], applied, [self.has_own_answer[row] for row in rows]]
@@ -253,7 +246,7 @@ class _Concatenated:
 
         # A file cannot list the options, so the oracle's first spelling of each answer stands for the others.
         rename = Vocabulary((), spelling=self._options.spelling).answer
-        spellings = {label_key(rename(said)): rename(said) for _, said, *_ in reversed(distinct)}
+        spellings = {label_key(rename(oracle)): rename(oracle) for _, oracle, *_ in reversed(distinct)}
         seen = Vocabulary(spellings.values(), are_all_known=False, spelling=self._options.spelling)
         try:
             return [self._read(seen, *each) for each in distinct], which
@@ -263,22 +256,22 @@ class _Concatenated:
             ) from None
 
     def _read(self, seen: Vocabulary, *row: Any) -> RawRow:
-        own_cell, said, truth, listed, own_json, said_json, emitted_json, correct, applied, has_own_answer = row
+        own_cell, oracle, truth, listed, own_json, oracle_json, emitted_json, correct, applied, has_own_answer = row
         options = tuple(cells.json_in(listed) or ()) or None
         vocabulary = Vocabulary(options, spelling=self._options.spelling) if options else seen
         if not has_own_answer:
             own_cell = own_json = None
             own = vocabulary.answer(self._options.own_answer[0]) if self._options.own_answer else None
-        elif said_json is None:
+        elif oracle_json is None:
             own = vocabulary.label(own_cell)
         else:
             own = cells.json_in(own_json)
-        said = vocabulary.answer(said) if said_json is None else cells.json_in(said_json)
-        emitted = (said if applied else own) if said_json is None else cells.json_in(emitted_json)
+        oracle = vocabulary.answer(oracle) if oracle_json is None else cells.json_in(oracle_json)
+        emitted = (oracle if applied else own) if oracle_json is None else cells.json_in(emitted_json)
         blank = own_cell if own is None and isinstance(own_cell, str) else None
-        return RawRow(own, said, options, truth, correct, emitted, blank)
+        return RawRow(own, oracle, options, truth, correct, emitted, blank)
 
-    def _settle_disputes(self, rows: list[int], own: list[Any], said: list[Any], truths: list[Any]) -> None:
+    def _settle_disputes(self, rows: list[int], own: list[Any], oracle: list[Any], truths: list[Any]) -> None:
         """Rows about one case, with the same answers and scores and each from another grader, are one consult.
 
         Where no grader is named they may as well be repeats, each with its own truth, until --conflicts says otherwise.
@@ -287,7 +280,7 @@ class _Concatenated:
         consults, rules = defaultdict(list), self._options.outcome_rules
         for place in np.flatnonzero(is_repeated(keys ^ inputs)).tolist():
             if cells.name_in(truths[place]) and not self.names("fingerprint")[row := rows[place]]:
-                answers = text_of(own[place]), text_of(said[place]), *(repr(s[row]) for s in self._scores.values())
+                answers = text_of(own[place]), text_of(oracle[place]), *(repr(s[row]) for s in self._scores.values())
                 consults[keys[place], inputs[place], *answers].append(place)
 
         def are_votes(places: list[int]) -> bool:
@@ -297,7 +290,7 @@ class _Concatenated:
         shared = [places for places in consults.values() if len(places) > 1 and are_votes(places)]
         if not shared:
             return
-        answers_seen = {text_of(answer): answer for answer in said}.values()
+        answers_seen = {text_of(answer): answer for answer in oracle}.values()
         vocabulary, disputed = Vocabulary(answers_seen, are_all_known=False, spelling=self._options.spelling), []
         for places in shared:
             candidates = [Candidate(graders[rows[place]], truths[place]) for place in places]

@@ -14,7 +14,7 @@ from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.cases import Example, Ints, JoinKeys, Period
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.loading import LoadedRows, partition
-from sidecar.evaluation.evidence.log_join import WRITTEN, JoinedLog, written
+from sidecar.evaluation.evidence.log_join import RAW_ROW, JoinedLog, raw_row
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition
@@ -25,17 +25,17 @@ _INPUT = "coalesce(try_cast('0x' || input_hash[8:23] AS UBIGINT), 0)"
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
 CREATE TABLE answered AS
-SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS part,
-       hash({WRITTEN}) AS written, hash(grader) AS grader, reason = 'applied' AS applied,
+SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
+       hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AS applied,
        coalesce(md5_number_upper(coalesce(key, if(input_hash IS NULL, id, NULL))), 0) AS keys,
        {_INPUT} AS inputs,
        {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}
 FROM chosen_rows WHERE oracle_answer IS NOT NULL
 """
 _KINDS = f"""
-SELECT hash({_GROUP}, has_own_answer), hash({WRITTEN}), hash(grader), grader, has_own_answer, reason, labelled,
+SELECT hash({_GROUP}, has_own_answer), hash({RAW_ROW}), hash(grader), grader, has_own_answer, reason, labelled,
        requested_model, model_assumed, host, count(*), coalesce(sum(attempts), 0), count(input_tokens),
-       coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), {_GROUP}, {WRITTEN}
+       coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), {_GROUP}, {RAW_ROW}
 FROM chosen_rows GROUP BY ALL ORDER BY ALL
 """
 _ASKED = f"{_GROUP}, requested_model"
@@ -47,11 +47,11 @@ FROM chosen_rows ORDER BY row
 """
 
 
-class _Kind(NamedTuple):
+class _RowClass(NamedTuple):
     """Rows that are alike in all but their scores and what they are about, counted."""
 
-    part: int
-    written_hash: int
+    group_hash: int
+    raw_row_hash: int
     grader_hash: int
     grader: str | None
     has_own_answer: bool
@@ -98,16 +98,16 @@ def read_log(
             "several it means, or if it gives `correct` for a drop-in consult."
         )
 
-    kinds, failed, named = [], [], len(_Kind._fields) - 2
+    kinds, failed, named = [], [], len(_RowClass._fields) - 2
     for row in database.execute(_KINDS).fetchall():
         id, texts = (
             MeasurementKey(*row[named : named + len(MeasurementKey._fields)]),
             row[named + len(MeasurementKey._fields) :],
         )
-        kind = _Kind(*row[:named], id, texts)  # type: ignore[call-arg]
+        kind = _RowClass(*row[:named], id, texts)  # type: ignore[call-arg]
         summary.counts["rows"] += kind.rows
         summary.cover(kind.reason, kind.rows, kind.rows * kind.labelled)
-        if written(texts).oracle_answer is None:
+        if raw_row(texts).oracle_answer is None:
             summary.counts["failed"] += kind.rows
             failed.append(kind)
         else:
@@ -164,21 +164,21 @@ def _load(
     log: JoinedLog,
     id: MeasurementKey,
     has_own_answers: bool,
-    kinds: list[_Kind],
-    failed: list[_Kind],
+    kinds: list[_RowClass],
+    failed: list[_RowClass],
     extras: _Extras,
     read_options: ReadOptions,
 ) -> LoadedRows:
-    query = "FROM answered WHERE part IN (SELECT unnest(?::UBIGINT[])) ORDER BY ts, keys, inputs, written"
-    fetched = log.database.execute(f"SELECT * EXCLUDE part {query}", [list({kind.part for kind in kinds})])
+    query = "FROM answered WHERE group_hash IN (SELECT unnest(?::UBIGINT[])) ORDER BY ts, keys, inputs, raw_row"
+    fetched = log.database.execute(f"SELECT * EXCLUDE group_hash {query}", [list({kind.group_hash for kind in kinds})])
     columns = {name: np.asarray(column) for name, column in fetched.fetchnumpy().items()}
 
-    by_hash = {kind.written_hash: kind for kind in kinds}
-    hashes, which = np.unique(columns.pop("written"), return_inverse=True)
+    by_hash = {kind.raw_row_hash: kind for kind in kinds}
+    hashes, which = np.unique(columns.pop("raw_row"), return_inverse=True)
     distinct = [
-        written(kind.texts)._replace(own_answer=read_options.own_answer[0])
+        raw_row(kind.texts)._replace(own_answer=read_options.own_answer[0])
         if read_options.own_answer and not kind.has_own_answer
-        else written(kind.texts)
+        else raw_row(kind.texts)
         for kind in map(by_hash.__getitem__, hashes.tolist())
     ]
     graders = {kind.grader_hash: kind.grader for kind in kinds}

@@ -66,8 +66,8 @@ _FIELDS = {
     *("consult_id", "question", "grader", "truth", "correct", "about"),
 }
 
-#: The columns of `joined` that `written` reads.
-WRITTEN = "own_answer, oracle_answer, options, truth, correct, emitted"
+#: The columns of `joined` that `raw_row` reads.
+RAW_ROW = "own_answer, oracle_answer, options, truth, correct, emitted"
 
 _FLATTEN = """
 WITH records AS (
@@ -251,7 +251,7 @@ class JoinedLog:
         )
 
 
-def written(texts: Sequence[Any]) -> RawRow:
+def raw_row(texts: Sequence[Any]) -> RawRow:
     own_answer, oracle_answer, options, truth, correct, emitted = texts
     offered = _options(options)
     return RawRow(_value(own_answer), _value(oracle_answer), offered, _value(truth), correct, _value(emitted))

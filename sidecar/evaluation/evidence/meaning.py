@@ -168,15 +168,15 @@ class _Usage:
         self._rows_to_a_truth = sum(counts) / max(sum(counts) - self._true[NONE], 1)
 
     def is_rarely_answered(self, truth: int) -> bool:
-        return self._is_rarely_said(truth, self._answered)
+        return self._is_rare_among(truth, self._answered)
 
     def may_name(self, row: _Meant) -> bool:
         """Its own answer is rarely true, and the application rarely says its truth."""
         is_rarely_true = _is_rare(self._named[row.own], self._own[row.own] / self._rows_to_a_truth)
-        return is_rarely_true and row.truth not in (NONE, row.own) and self._is_rarely_said(row.truth, self._own)
+        return is_rarely_true and row.truth not in (NONE, row.own) and self._is_rare_among(row.truth, self._own)
 
-    def _is_rarely_said(self, truth: int, said: Counter[int]) -> bool:
-        return truth not in self._outside and _is_rare(said[truth], self._true[truth] * self._rows_to_a_truth)
+    def _is_rare_among(self, truth: int, answered: Counter[int]) -> bool:
+        return truth not in self._outside and _is_rare(answered[truth], self._true[truth] * self._rows_to_a_truth)
 
 
 def _is_rare(count: int, beside: float) -> bool:

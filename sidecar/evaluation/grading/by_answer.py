@@ -28,32 +28,32 @@ def costs_by_label(group: Group, written: dict[str, float]) -> dict[str, float]:
 
 
 def split(grading: Grading) -> list[Grading]:
-    """With no costs, all overrides are one part."""
+    """With no costs, all overrides are one stratum."""
     group, rule = grading.group, grading.rule
-    if not rule.costs or grading.part:
+    if not rule.costs or grading.stratum:
         return [grading]
     if not rule.max_harm:
         raise BadInput("--cost goes with --max-harm")
     options = list(map(label, _options(group)))
     own = (None if code == NONE else label(group.label(code)) for code in np.unique(group.answers.own).tolist())
-    parts = strata_of(rule.costs, rule.max_harm, options, has_other_own_answers=not set(own) <= set(options))
-    return [replace(grading, part=part, part_count=len(parts)) for part in parts]
+    strata = strata_of(rule.costs, rule.max_harm, options, has_other_own_answers=not set(own) <= set(options))
+    return [replace(grading, stratum=stratum, stratum_count=len(strata)) for stratum in strata]
 
 
-def joined(parts: list[tuple[Grading, Ruling]]) -> Ruling:
-    """Doubt about the evidence for one part stops them all."""
-    doubts = (ruling for _, ruling in parts if ruling.verdict.is_in_doubt)
-    if (doubt := next(doubts, None)) is None and (shipped := [each for _, each in parts if each.shipped]):
-        gate = Gate.joining({grading.part.answer: ruling.shipped for grading, ruling in parts if grading.part})
+def joined(strata: list[tuple[Grading, Ruling]]) -> Ruling:
+    """Doubt about the evidence for one stratum stops them all."""
+    doubts = (ruling for _, ruling in strata if ruling.verdict.is_in_doubt)
+    if (doubt := next(doubts, None)) is None and (shipped := [each for _, each in strata if each.shipped]):
+        gate = Gate.joining({grading.stratum.answer: ruling.shipped for grading, ruling in strata if grading.stratum})
         assumes = any(ruling.assumes_missing_at_random for ruling in shipped)
-        return Ruling(Cause.UNDER_MAX_HARM, gate, assumes_missing_at_random=assumes, parts=tuple(parts))
+        return Ruling(Cause.UNDER_MAX_HARM, gate, assumes_missing_at_random=assumes, strata=tuple(strata))
 
-    def nearness(part: tuple[Grading, Ruling]) -> tuple[bool, ...]:
-        grading, ruling = part
+    def nearness(stratum: tuple[Grading, Ruling]) -> tuple[bool, ...]:
+        grading, ruling = stratum
         return ruling is doubt, bool(len(grading.overrides)), ruling.verdict.exit is not Exit.NO, bool(ruling.gate)
 
-    about, ruling = max(parts, key=nearness)
-    return replace(ruling, parts=tuple(parts), about=about)
+    about, ruling = max(strata, key=nearness)
+    return replace(ruling, strata=tuple(strata), about=about)
 
 
 def _options(group: Group) -> list[Any]:

@@ -15,6 +15,8 @@ from sidecar.evaluation.grading import statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
 
+_FAILURES_NAMED = 5
+
 
 class Pairs(NamedTuple):
     a: Ints
@@ -60,9 +62,6 @@ def _without_places(join_keys: JoinKeys) -> JoinKeys:
         {k: v for k, v in names.items() if k != "place"} for names in (join_keys.answered, join_keys.failed)
     )
     return JoinKeys(answered, failed)
-
-
-_FAILURES_NAMED = 5
 
 
 class Side(msgspec.Struct):
@@ -114,7 +113,7 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
             "compare two. Label a random sample; if the log holds one, give --no-plan"
         )
     gate = gate if a.has_own_answers and b.has_own_answers else None
-    roster_a, roster_b = with_places(_roster(a), _roster(b))
+    roster_a, roster_b = with_places(_join_keys_of(a), _join_keys_of(b))
     matched_a, matched_b, paired_by = pair(roster_a.answered, a.is_new, roster_b.answered, b.is_new)
     codes_a, codes_b = _shared_codes(a, b)
     truth_a, truth_b = codes_a[a.answers.truth[matched_a]], codes_b[b.answers.truth[matched_b]]
@@ -125,14 +124,16 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
     alone_a, alone_b = _alone(a, matched_a), _alone(b, matched_b)
     side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(roster_a, b, roster_b, alone_b))
     side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(roster_b, a, roster_a, alone_a))
-    said_a, said_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
-    only_a, only_b = (int(((x == truth) & (y != truth)).sum()) for x, y in ((said_a, said_b), (said_b, said_a)))
+    answers_a, answers_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
+    only_a, only_b = (
+        int(((x == truth) & (y != truth)).sum()) for x, y in ((answers_a, answers_b), (answers_b, answers_a))
+    )
     return Comparison(
         pairs=len(rows_a),
         paired_by=paired_by,
         truth_differs=int((known & ~usable).sum()),
         no_truth=int((~known).sum()),
-        answers_changed=int((said_a != said_b).sum()),
+        answers_changed=int((answers_a != answers_b).sum()),
         only_a_right=only_a,
         only_b_right=only_b,
         mcnemar_p=statistics.mcnemar(only_a, only_b),
@@ -144,7 +145,7 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
     )
 
 
-def _roster(group: Group) -> JoinKeys:
+def _join_keys_of(group: Group) -> JoinKeys:
     if group.join_keys:
         return group.join_keys()
     names = {"key": group.keys, "input": group.inputs}
@@ -157,10 +158,10 @@ def _alone(group: Group, matched: Ints) -> Flags:
     return alone
 
 
-def _failures(join_keys: JoinKeys, other: Group, others_roster: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
+def _failures(join_keys: JoinKeys, other: Group, others_join_keys_of: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
     """Of the other side's cases that have no partner, those that this side failed to answer."""
     every = np.ones(len(join_keys.failed["key"]), dtype=bool)
-    rows = np.sort(pair(others_roster.answered, alone, join_keys.failed, every).a)
+    rows = np.sort(pair(others_join_keys_of.answered, alone, join_keys.failed, every).a)
     return len(rows), [example.id for example in other.examples(rows[:_FAILURES_NAMED].tolist())]
 
 

@@ -54,13 +54,13 @@ class Share(NamedTuple):
 class Grading:
     group: Group
     rule: Rule
-    #: With costs: the overrides that are being graded, and how many such parts there are.
-    part: Stratum | None = None
-    part_count: int = 1
+    #: With costs: the overrides that are being graded, and how many such strata there are.
+    stratum: Stratum | None = None
+    stratum_count: int = 1
 
     @property
     def harm_limit(self) -> float:
-        return self.part.limit if self.part else self.rule.max_harm or EVEN
+        return self.stratum.limit if self.stratum else self.rule.max_harm or EVEN
 
     def reading(self, answers: Answers) -> Self:
         """The same rows with their outcomes read another way."""
@@ -80,9 +80,9 @@ class Grading:
         """The rows that some threshold would fire on."""
         answers = self.group.answers
         could_fire = answers.is_override & ~np.isnan(self.scores)
-        if part := self.part:
+        if stratum := self.stratum:
             named = (name if name in self.rule.costs else None for name in map(label, answers.labels))
-            could_fire &= np.array([name == part.answer for name in named])[answers.oracle]
+            could_fire &= np.array([name == stratum.answer for name in named])[answers.oracle]
         return np.flatnonzero(could_fire)
 
     def gate_at(self, threshold: float) -> Gate:
@@ -98,7 +98,7 @@ class Grading:
     @property
     def bar(self) -> int:
         """It doubles with each withdrawal, so that trying again and again does not win in the end."""
-        return statistics.ONE_IN * len(self.tested) * self.part_count << self.group.probation.withdrawals
+        return statistics.ONE_IN * len(self.tested) * self.stratum_count << self.group.probation.withdrawals
 
     def firing(self, gate: Gate) -> Ints:
         rows: Ints = self.overrides[self._clear(gate, self.overrides)]
@@ -225,9 +225,9 @@ class Grading:
         scores = self._override_scores if rows is self.overrides else self.scores[rows]
         if not gate.by_answer:
             return np.asarray(gate.is_cleared_by(scores))
-        said, clear = self.group.answers.oracle[rows], np.zeros(len(rows), dtype=bool)
-        for code in np.unique(said).tolist():
-            clear |= (said == code) & gate.for_answer(self.group.label(code)).is_cleared_by(scores)
+        oracle, clear = self.group.answers.oracle[rows], np.zeros(len(rows), dtype=bool)
+        for code in np.unique(oracle).tolist():
+            clear |= (oracle == code) & gate.for_answer(self.group.label(code)).is_cleared_by(scores)
         return clear
 
     @cached_property

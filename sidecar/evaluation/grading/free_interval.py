@@ -2,7 +2,7 @@
 
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator
-from sidecar.evaluation.grading import selection
+from sidecar.evaluation.grading import selection_bias
 from sidecar.evaluation.grading.counting import Grading, Interval
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
@@ -16,7 +16,7 @@ def rule_on(grading: Grading) -> Ruling:
         return Ruling(Cause.NO_GAP)
     gate = _inside(grading, interval)
     lacks_outcomes = grading.on_traffic(gate).unlabelled > 0
-    if lacks_outcomes and (refusal := selection.refusal(grading, gate)):
+    if lacks_outcomes and (refusal := selection_bias.refusal(grading, gate)):
         return refusal
     return Ruling(Cause.FREE_INTERVAL, gate, assumes_missing_at_random=lacks_outcomes)
 

@@ -10,7 +10,7 @@ from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence.cases import NONE
-from sidecar.evaluation.grading import selection, statistics
+from sidecar.evaluation.grading import selection_bias, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
@@ -28,7 +28,7 @@ def rule_on(grading: Grading) -> Ruling:
     best, *others = map(passing.__getitem__, ranked)
 
     assumes = not holds(grading, best, unlabelled_harm=True)
-    if assumes and (refusal := selection.refusal(grading, best)):
+    if assumes and (refusal := selection_bias.refusal(grading, best)):
         certain = next((gate for gate in others if holds(grading, gate, unlabelled_harm=True)), None)
         if certain is None:
             return refusal
@@ -47,7 +47,7 @@ def wanted_among(grading: Grading, passing: dict[float, Gate]) -> dict[float, Ga
 def would_ship(grading: Grading, gate: Gate) -> bool:
     """For another reading of the rows behind a gate that ships."""
     is_certain = holds(grading, gate, unlabelled_harm=True)
-    is_shown = is_certain or (holds(grading, gate) and not selection.refusal(grading, gate))
+    is_shown = is_certain or (holds(grading, gate) and not selection_bias.refusal(grading, gate))
     return is_shown and not recent_harm(grading, gate)
 
 
@@ -91,7 +91,7 @@ def _not_passing(grading: Grading) -> Ruling:
         return Ruling(Cause.TOO_HARMFUL)
     if refusal := passing_only_by_cases(grading, gates):
         return refusal
-    if grading.on_traffic(gates[0]).unlabelled and (refusal := selection.refusal(grading, gates[0])):
+    if grading.on_traffic(gates[0]).unlabelled and (refusal := selection_bias.refusal(grading, gates[0])):
         return refusal
     if is_too_harmful([(cases.fixed, cases.broken) for cases in counted.values()], share):
         return Ruling(Cause.TOO_HARMFUL)

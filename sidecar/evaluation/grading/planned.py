@@ -61,9 +61,9 @@ def room_to_gain(grading: Grading, shipped: Gate | None) -> float:
     return saving(grading, shipped) * (widest / len(grading.pooled(shipped)) - 1)
 
 
-def rows_to_label(parts: Sequence[tuple[Grading, Ruling]]) -> Iterator[int]:
-    """The parts take turns at random, since a run of overrides to one answer would give that answer away."""
-    turns, waiting = random.Random(int(parts[0][0].is_settled.sum())), [_rows_of_one(*part) for part in parts]
+def rows_to_label(strata: Sequence[tuple[Grading, Ruling]]) -> Iterator[int]:
+    """The strata take turns at random, since a run of overrides to one answer would give that answer away."""
+    turns, waiting = random.Random(int(strata[0][0].is_settled.sum())), [_rows_of_one(*stratum) for stratum in strata]
     while waiting:
         if (row := next(rows := turns.choice(waiting), None)) is None:
             waiting.remove(rows)

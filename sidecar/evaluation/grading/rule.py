@@ -13,6 +13,7 @@ GRID = (0.0, 0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 NEAR_ONE = (0.0, 0.5, 0.9, 0.99, 0.995, 0.999, 0.9995, 0.9999, 0.99999, 0.999999)
 
 _NOISE = 1e-6
+_MOST_THRESHOLDS = 100
 
 
 def grid_for(scores: Floats, wanted: float | None) -> Sequence[float]:
@@ -28,9 +29,6 @@ def past_noise(threshold: float, operator: Operator, scores: Floats) -> float:
     noise = min(_NOISE, (1 - threshold) / 10) if threshold < 1 else _NOISE
     same = scores[abs(scores - threshold) <= noise]
     return float(same.min(initial=threshold) if operator == ">=" else same.max(initial=threshold))
-
-
-_MOST_THRESHOLDS = 100
 
 
 @dataclass(frozen=True)

@@ -93,8 +93,8 @@ class Ruling:
     grader: str | None = None
     #: An own answer, and the class that it may be another name for.
     may_name: tuple[int, int] | None = None
-    #: With costs: the ruling on each part and, unless a gate ships, the part that this one is about.
-    parts: tuple[tuple[Grading, "Ruling"], ...] = ()
+    #: With costs: the ruling on each stratum and, unless a gate ships, the stratum that this one is about.
+    strata: tuple[tuple[Grading, "Ruling"], ...] = ()
     about: Grading | None = None
 
     @property

@@ -24,8 +24,8 @@ def grading_of(group: Group, rule: Rule, *, names_scalar: bool = True) -> Gradin
 def rule_on(grading: Grading) -> Ruling:
     if refusal := _why_not_gradable(grading) or _why_censored(grading):
         return refusal
-    if grading.rule.costs and not grading.part:
-        return by_answer.joined([(part, rule_on(part)) for part in by_answer.split(grading)])
+    if grading.rule.costs and not grading.stratum:
+        return by_answer.joined([(stratum, rule_on(stratum)) for stratum in by_answer.split(grading)])
     rule, answers, is_planned = grading.rule, grading.group.answers, grading.group.pool is not None
     if rule.threshold is not None:
         wanted = grading.tested[rule.threshold] if rule.max_harm else grading.gate_at(rule.threshold)
@@ -74,9 +74,9 @@ def rule_on(grading: Grading) -> Ruling:
     return ruling
 
 
-def parts_ruled_on(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Ruling]]:
-    """With no costs, all overrides are one part."""
-    return list(ruling.parts) or [(grading, ruling)]
+def strata_ruled_on(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Ruling]]:
+    """With no costs, all overrides are one stratum."""
+    return list(ruling.strata) or [(grading, ruling)]
 
 
 def _worst_meanings(grading: Grading, gate: Gate) -> dict[int, int]:

@@ -14,7 +14,7 @@ from sidecar.evaluation.evidence.selection import precondition_for
 from sidecar.evaluation.grading import by_answer, planned, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling
-from sidecar.evaluation.grading.selection import uneven_shares
+from sidecar.evaluation.grading.selection_bias import uneven_shares
 from sidecar.evaluation.report.headlines import overrides_not_sampled, show_labels, show_shares, what_more_could_add
 
 _ALIAS = re.compile(r"(^|[^a-z])(latest|preview|stable|default|auto|beta)$|^\D*$", re.IGNORECASE)

@@ -16,8 +16,8 @@ from sidecar.evaluation.grading import planned, statistics
 from sidecar.evaluation.grading.compare import Comparison
 from sidecar.evaluation.grading.counting import Fired, Grading, Share, count_effects
 from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
-from sidecar.evaluation.grading.selection import uneven_shares
-from sidecar.evaluation.grading.verdict import parts_ruled_on
+from sidecar.evaluation.grading.selection_bias import uneven_shares
+from sidecar.evaluation.grading.verdict import strata_ruled_on
 
 #: A looser bound on the harm share than this is weak evidence.
 LOOSE_BOUND = 0.1
@@ -56,26 +56,26 @@ _FIXED = {
 def headline(grading: Grading, ruling: Ruling) -> str:
     if gate := ruling.shipped:
         fired, rows = shipped_counts(grading, ruling), grading.group.labelled_rows
-        said = f"Ship at {cutoff(gate)}: fixes {fired.fixed}, breaks {fired.broken}"
+        text = f"Ship at {cutoff(gate)}: fixes {fired.fixed}, breaks {fired.broken}"
         if gain := planned_gain(grading, ruling):
             points = f"{100 * gain.estimate:+.1f} points (at least {100 * gain.low:+.1f})"
-            parts = _shipped_parts(grading, ruling)
-            saves = f", saving {100 * sum(planned.saving(*part) for part in parts):.1f} in every 100" * bool(
-                ruling.parts
+            strata = _shipped_strata(grading, ruling)
+            saves = f", saving {100 * sum(planned.saving(*stratum) for stratum in strata):.1f} in every 100" * bool(
+                ruling.strata
             )
             cases = "the cases of that time" if overrides_not_sampled(grading, ruling) else "all cases"
-            return f"{said} of {fired.overrides} reviewed, which on {cases} is {points}{saves}."
+            return f"{text} of {fired.overrides} reviewed, which on {cases} is {points}{saves}."
         is_weak = ruling.cause is Cause.FREE_INTERVAL and (bound := harm_bound(grading, gate)) > LOOSE_BOUND
         caveat = f" (weak evidence: up to {bound:.0%} of overrides could do harm)" if is_weak else ""
         saves = f", saving {saving(grading, gate):.1f} in every 100" if grading.rule.costs else ""
-        return f"{said}, {_points(grading, gate)} on {rows} rows{saves}{caveat}."
+        return f"{text}, {_points(grading, gate)} on {rows} rows{saves}{caveat}."
     grading = ruling.about or grading
-    part = f"for overrides to {grading.part}, " if grading.part and ruling.about else ""
-    return f"{_OPENINGS[ruling.verdict]}: {part}{_FIXED.get(ruling.cause) or _cause(grading, ruling)}."
+    stratum = f"for overrides to {grading.stratum}, " if grading.stratum and ruling.about else ""
+    return f"{_OPENINGS[ruling.verdict]}: {stratum}{_FIXED.get(ruling.cause) or _cause(grading, ruling)}."
 
 
-def _shipped_parts(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Gate]]:
-    return [(part, each.shipped) for part, each in parts_ruled_on(grading, ruling) if each.shipped]
+def _shipped_strata(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Gate]]:
+    return [(stratum, each.shipped) for stratum, each in strata_ruled_on(grading, ruling) if each.shipped]
 
 
 def shipped_counts(grading: Grading, ruling: Ruling) -> Fired:
@@ -83,22 +83,22 @@ def shipped_counts(grading: Grading, ruling: Ruling) -> Fired:
     assert ruling.shipped
     if grading.group.pool is None:
         return grading.on_rows(ruling.shipped)
-    parts = [part.on_cases(gate) for part, gate in _shipped_parts(grading, ruling)]
-    fixed, broken, counted, _ = map(sum, zip(*parts, strict=True))
+    strata = [stratum.on_cases(gate) for stratum, gate in _shipped_strata(grading, ruling)]
+    fixed, broken, counted, _ = map(sum, zip(*strata, strict=True))
     return Fired(fixed, broken, counted, len(grading.firing(ruling.shipped)) - counted)
 
 
 def planned_gain(grading: Grading, ruling: Ruling) -> planned.Gain | None:
     if grading.group.pool is None or not ruling.shipped:
         return None
-    parts = [planned.gain(part, gate) for part, gate in _shipped_parts(grading, ruling)]
-    return planned.Gain(*map(sum, zip(*parts, strict=True)))
+    strata = [planned.gain(stratum, gate) for stratum, gate in _shipped_strata(grading, ruling)]
+    return planned.Gain(*map(sum, zip(*strata, strict=True)))
 
 
 def overrides_not_sampled(grading: Grading, ruling: Ruling) -> int:
     """Under a plan: those that came after all that the counts speak for."""
-    parts = _shipped_parts(grading, ruling)
-    return sum(int((part.overrides >= part.rows_sampled(gate)).sum()) for part, gate in parts)
+    strata = _shipped_strata(grading, ruling)
+    return sum(int((stratum.overrides >= stratum.rows_sampled(gate)).sum()) for stratum, gate in strata)
 
 
 def saving(grading: Grading, gate: Gate) -> float:
@@ -108,29 +108,29 @@ def saving(grading: Grading, gate: Gate) -> float:
 
 def what_more_could_add(grading: Grading, ruling: Ruling) -> str:
     """Under a plan, for a gate that ships."""
-    room = sum(planned.room_to_gain(part, each.shipped) for part, each in parts_ruled_on(grading, ruling))
+    room = sum(planned.room_to_gain(stratum, each.shipped) for stratum, each in strata_ruled_on(grading, ruling))
     if round(100 * room, 1):
         more = (
-            f"save about {100 * room:.1f} more in every 100" if ruling.parts else f"add about {100 * room:.1f} points"
+            f"save about {100 * room:.1f} more in every 100" if ruling.strata else f"add about {100 * room:.1f} points"
         )
         return f"More labels could earn a lower threshold. If that is as good, it would {more}."
-    is_open = any(each.cause is Cause.TOO_FEW_LABELS for _, each in ruling.parts)
+    is_open = any(each.cause is Cause.TOO_FEW_LABELS for _, each in ruling.strata)
     return "More labels could earn a threshold for another answer." if is_open else NOTHING_TO_ADD
 
 
 def reason(grading: Grading, ruling: Ruling) -> str:
     """It can be checked with a calculator."""
     assert ruling.shipped
-    if ruling.parts:
+    if ruling.strata:
         return " ".join(
-            f"Overrides to {part.part}: {reason(part, each) if each.shipped else f'never. {headline(part, each)}'}"
-            for part, each in ruling.parts
+            f"Overrides to {each.stratum}: " + (reason(each, its) if its.shipped else f"never. {headline(each, its)}")
+            for each, its in ruling.strata
         )
     gate, share = ruling.shipped, grading.rule.max_harm and grading.harm_limit
     rows, (fixed, broken, counted, unlabelled) = grading.on_rows(gate), grading.on_cases(gate)
     if share:
         evidence = show_evidence(statistics.evidence(broken, fixed, share))
-        said = (
+        text = (
             f"Counting each case once, it fixes {fixed} and breaks {broken}: a harm share of "
             f"{broken}/{broken + fixed} = {broken / (broken + fixed):.1%}. The evidence that the true share is under "
             f"{share:.3g} is {evidence} to 1, and {grading.bar} is enough."
@@ -138,7 +138,7 @@ def reason(grading: Grading, ruling: Ruling) -> str:
     else:
         interval = grading.interval
         assert interval
-        said = (
+        text = (
             f"The highest {grading.rule.scalar} of {interval.harmful_rows} harmful rows is {interval.low!r} and the "
             f"lowest of {interval.beneficial_rows} beneficial rows is {interval.high!r}, a gap of "
             f"{interval.high - interval.low:.6g}. No harm in {fixed} distinct overrides bounds the harm share at "
@@ -146,13 +146,13 @@ def reason(grading: Grading, ruling: Ruling) -> str:
         )
     if grading.group.pool is not None:
         fires, points = planned.share_that_fires(grading, gate), 100 * planned.gain(grading, gate).estimate
-        said += f" It fires on {fires:.1%} of cases,"
-        return f"{said} and {fires:.1%} x ({fixed} - {broken}) / {counted} = {points:+.1f} points."
-    said += f" On all rows, ({rows.fixed} - {rows.broken}) / {grading.group.labelled_rows} = {_points(grading, gate)}."
+        text += f" It fires on {fires:.1%} of cases,"
+        return f"{text} and {fires:.1%} x ({fixed} - {broken}) / {counted} = {points:+.1f} points."
+    text += f" On all rows, ({rows.fixed} - {rows.broken}) / {grading.group.labelled_rows} = {_points(grading, gate)}."
     if ruling.assumes_missing_at_random:
         covered = f"{rows.overrides:,} of the {rows.overrides + rows.unlabelled:,} overrides that fire have an outcome"
-        return f"{said} Only {covered}; this assumes that the others are missing at random."
-    return said + f" It passes even if all {unlabelled:,} cases that fire with no outcome are harmful." * bool(
+        return f"{text} Only {covered}; this assumes that the others are missing at random."
+    return text + f" It passes even if all {unlabelled:,} cases that fire with no outcome are harmful." * bool(
         unlabelled
     )
 
@@ -271,13 +271,13 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             since = grading.effects[firing[firing >= ruling.since_row]]
             fixed, broken, _, pending = count_effects(since)
             at = f"{moment(int(group.times[ruling.since_row])):%Y-%m-%dT%H:%M:%S}"
-            said = (
+            text = (
                 f"{cutoff(gate)} passes on all rows together, but since {at} UTC it breaks {broken:,} and "
                 f"fixes {fixed:,}"
             )
             if ruling.cause is Cause.TURNED_HARMFUL:
-                return f"{said}. Find what changed, and grade what came after it with --since"
-            return f"{said}, with {pending:,} still to get an outcome. Grade again when they have one"
+                return f"{text}. Find what changed, and grade what came after it with --since"
+            return f"{text}, with {pending:,} still to get an outcome. Grade again when they have one"
         case Cause.UNDER_COMMONEST_CLASS:
             return f"{right}, and always giving the commonest class gets {grading.majority / rows:.1%}"
         case Cause.TOO_HARMFUL:
@@ -312,10 +312,10 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             )
         case _:
             hope = f"could show that {cutoff(gate)} keeps harm under {grading.harm_limit:.0%}" if gate else "would tell"
-            said = f"about {ruling.more_rows:,} more like these {hope} (thresholds tried: {tried})"
+            text = f"about {ruling.more_rows:,} more like these {hope} (thresholds tried: {tried})"
             if unsure := _harmful_at_worst(grading):
-                said += f". For want of a `truth`, {unsure:,} wrong overrides count as harmful; with it, fewer may do"
-            return said
+                text += f". For want of a `truth`, {unsure:,} wrong overrides count as harmful; with it, fewer may do"
+            return text
 
 
 def _harmful_at_worst(grading: Grading) -> int:

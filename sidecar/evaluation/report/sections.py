@@ -146,15 +146,15 @@ def _effects(report: Report) -> Section:
         "undetermined": "outcome without a truth; taken at its worst",
     }
     rows = [(name.replace("_", " "), f"{report.counts[name]:,}", meaning) for name, meaning in meanings.items()]
-    said = "These are not a random sample of all rows." if report.plan else "There is no free interval."
+    note = "These are not a random sample of all rows." if report.plan else "There is no free interval."
     if found := report.interval:
         interval = Interval(found["low"], found["high"], int(found["harmful_rows"]), int(found["beneficial_rows"]))
-        said = (
+        note = (
             f"Free interval {show_interval(interval, report.operator)}, {found['width']:.6g} wide, with "
             f"{interval.harmful_rows:,} harmful rows below it and {interval.beneficial_rows:,} beneficial rows above. "
             "It means that no harm was observed there, not that none is possible."
         )
-    return Section("What an override would do", ("", "rows", ""), rows, (1,), [said])
+    return Section("What an override would do", ("", "rows", ""), rows, (1,), [note])
 
 
 def _thresholds(report: Report, answer: str | None, tested: list[ThresholdRow]) -> Section:
@@ -196,21 +196,21 @@ def _segments(how: Segmenting, segments: list[Segment]) -> Section:
         return (name, *(f"{count:,}" for count in counts), f"{counts[-2] - counts[-1]:+,}")
 
     rows = [row(_label(each.value), [each]) for each in segments[:_SEGMENTS_IN_TABLE]]
-    said = {
+    note = {
         Basis.SHIPPED_GATE: f"Counted under the gate that ships, {how.gate}.",
         Basis.GATE_IN_QUESTION: f"Counted under {how.gate}, which the verdict is about and which does not ship.",
         Basis.EVERY_OVERRIDE: "No gate ships, so every override is counted.",
     }[how.under]
     if how.reviewed_only:
-        said += " These are counts of reviewed rows only, which are not a random sample of all rows."
-    said += " Rows are those with an outcome, repeats included. Segments do not change the verdict."
+        note += " These are counts of reviewed rows only, which are not a random sample of all rows."
+    note += " Rows are those with an outcome, repeats included. Segments do not change the verdict."
     if rest := segments[_SEGMENTS_IN_TABLE:]:
         rows.append(row(f"({len(rest):,} more)", rest))
-        said += " --json lists them all."
+        note += " --json lists them all."
     if [each.value for each in segments] == [None]:
-        said += f" No row has a value for {how.by}."
+        note += f" No row has a value for {how.by}."
     headings = (printable(how.by, 60), "rows", "overrides", "fixed", "broken", "net")
-    return Section(f"Segments by {headings[0]}, the most harmed first", headings, rows, range(1, 6), [said])
+    return Section(f"Segments by {headings[0]}, the most harmed first", headings, rows, range(1, 6), [note])
 
 
 def _label(value: Any) -> str:

@@ -193,7 +193,7 @@ def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None 
     # A review labels overrides alone, and the high scores first, so these would all be wrong.
     is_sample = not group.is_reviewed
     measured = {who: count for who, count in right.items() if is_sample and (has_effects or who != "own")}
-    interval, parts = grading.interval if has_effects and is_sample else None, by_answer.split(grading)
+    interval, strata = grading.interval if has_effects and is_sample else None, by_answer.split(grading)
     gain = headlines.planned_gain(grading, ruling)
     beneficial, harmful = (grading.effects == effect for effect in (Effect.BENEFICIAL, Effect.HARMFUL))
     separation = {name: statistics.separation(each[beneficial], each[harmful]) for name, each in group.scores.items()}
@@ -229,8 +229,10 @@ def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None 
         costs=rule.costs,
         more_rows=ruling.more_rows,
         alternative=_alternative(grading, ruling),
-        thresholds=[_threshold_row(part, gate) for part in parts for gate in part.tested.values() if has_effects],
-        bar=parts[0].bar,
+        thresholds=[
+            _threshold_row(stratum, gate) for stratum in strata for gate in stratum.tested.values() if has_effects
+        ],
+        bar=strata[0].bar,
         separation={name: area for name, area in separation.items() if area is not None and has_effects and is_sample},
         classes=_class_rows(grading) if is_sample else [],
         worst=_worst_rows(grading) if has_effects else [],
@@ -252,7 +254,7 @@ def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
         gate.rule["threshold"],
         gate.rule.get("by_answer"),
         *headlines.shipped_counts(grading, ruling),
-        harm_bound=None if ruling.parts else headlines.harm_bound(grading, gate),
+        harm_bound=None if ruling.strata else headlines.harm_bound(grading, gate),
         assumes_missing_at_random=ruling.assumes_missing_at_random,
         reason=" ".join([headlines.reason(grading, ruling), *limits_of_selection(grading.group)]),
     )
@@ -260,8 +262,8 @@ def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
 
 def _segmented(grading: Grading, ruling: Ruling, by: str) -> tuple[Segmenting, list[Segment]]:
     basis, gate, rows = firing_under(grading, ruling)
-    part = f" for overrides to {ruling.about.part}" if ruling.about else ""
-    return Segmenting(by, basis, f"{gate}{part}" if gate else None, grading.group.is_reviewed), segments(
+    stratum = f" for overrides to {ruling.about.stratum}" if ruling.about else ""
+    return Segmenting(by, basis, f"{gate}{stratum}" if gate else None, grading.group.is_reviewed), segments(
         grading, by, rows
     )
 
@@ -299,7 +301,7 @@ def _threshold_row(grading: Grading, gate: Gate) -> ThresholdRow:
         harm_share=broken / (broken + fixed) if broken + fixed else None,
         harm_bound=statistics.harm_bound(broken, fixed, grading.bar),
         evidence=statistics.evidence(broken, fixed, grading.harm_limit),
-        answer=grading.part.answer if grading.part else None,
+        answer=grading.stratum.answer if grading.stratum else None,
         limit=grading.harm_limit,
     )
 

@@ -23,6 +23,11 @@ from sidecar.workflows.watch.report import State
 from sidecar.workflows.watch.watcher import Watcher
 
 MAX_HARM = 0.25
+#: The loosest limit, which takes the fewest labels.
+REVIEW_MAX_HARM = 0.5
+#: Few people can tell Czech from Slovak, and a label that is a guess counts against the oracle.
+_WIDELY_KNOWN = ("de", "es", "fr", "it", "nl")
+_BREAKER = ("closed", "half-open", "open")
 
 
 async def earn_a_gate(walk: Walk) -> tuple[list[Decided], DemoMessage]:
@@ -67,9 +72,6 @@ def _grade(directory: Path) -> list[str]:
     (directory / "report.html").write_text(render_page([(grading, report)], source.summary), "utf-8")
     accuracy = "Right: oracle {oracle:.1%}, stop words {own:.1%}, commonest class {majority:.1%}."
     return [accuracy.format(**report.accuracy), report.headline]
-
-
-_BREAKER = ("closed", "half-open", "open")
 
 
 async def survive_failures(walk: Walk, message: DemoMessage) -> None:
@@ -145,12 +147,6 @@ async def _show_pass(walk: Walk, watcher: Watcher, expected: State) -> None:
     (gate,) = done.gates
     walk.say(str(gate))
     expect(gate.state == expected, f"the gate to be {expected}")
-
-
-#: The loosest limit, which takes the fewest labels.
-REVIEW_MAX_HARM = 0.5
-#: Few people can tell Czech from Slovak, and a label that is a guess counts against the oracle.
-_WIDELY_KNOWN = ("de", "es", "fr", "it", "nl")
 
 
 async def log_in_shadow(directory: Path, say: Callable[[str], None]) -> None:

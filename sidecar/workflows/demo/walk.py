@@ -24,6 +24,7 @@ from sidecar.workflows.demo.oracle import PIN, LanguageOracle
 DECISION, ORACLE = "language", "langid"
 DEADLINE_MS, COOLDOWN_S = 500, 1
 GATE_FILE = "language.gate.json"
+_PATIENCE_S = 20
 
 
 def configuration(oracle_url: str, listen: Address, *, enforce: bool) -> str:
@@ -78,9 +79,6 @@ async def staged(directory: Path, listen: Address) -> AsyncIterator[Stage]:
         loader = Loader(config, {})
         async with running(loader.load()) as sidecar:
             yield Stage(directory, listen, oracle, oracle_url, loader, sidecar)
-
-
-_PATIENCE_S = 20
 
 
 class Unexpected(Exception):

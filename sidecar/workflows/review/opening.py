@@ -75,8 +75,8 @@ class OpenedReview:
     candidates: dict[int, dict[str, Candidate]]
 
 
-def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
-    """Also adds to `cards` those that could be asked for soon."""
+def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
+    """Also adds to `tasks` those that could be asked for soon."""
     require_logs(request.sources)
     if selection := selection_in(request.query.shape):
         raise BadInput(f"--where {selection[0]}: a review's pool must stand for all the traffic; give it to `grade`")
@@ -103,8 +103,8 @@ def open_review(request: ReviewRequest, cards: Tasks, ahead: int = _TASKS_AHEAD)
         ids = {row: example.id for row, example in zip(rows, group.examples(rows), strict=True)}
         assert group.candidates
         candidates = dict(zip(rows, group.candidates(rows), strict=True))
-        wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in cards}
-        cards.add(Task.of(consult, request.decision) for consult in consults_with_ids(source.segments, wanted))
+        wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in tasks}
+        tasks.add(Task.of(consult, request.decision) for consult in consults_with_ids(source.segments, wanted))
 
     # Last, so that a review that is refused leaves no plan behind.
     if plan := queue.grading.group.plan if queue.marked is None else None:

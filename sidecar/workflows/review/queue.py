@@ -13,7 +13,7 @@ from sidecar.evaluation.evidence.cases import NONE, Ints
 from sidecar.evaluation.grading import planned
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling, Verdict
-from sidecar.evaluation.grading.verdict import parts_ruled_on, rule_on
+from sidecar.evaluation.grading.verdict import rule_on, strata_ruled_on
 from sidecar.evaluation.report import headlines
 
 #: `labelling` and `ships` may have more cases to offer. The others are the end.
@@ -54,10 +54,10 @@ class Queue:
             return map(int, self.marked[~self.grading.is_settled[self.marked]])
         if self.ruling.verdict is Verdict.CANNOT_GRADE:
             return iter(())
-        return planned.rows_to_label(parts_ruled_on(self.grading, self.ruling))
+        return planned.rows_to_label(strata_ruled_on(self.grading, self.ruling))
 
     @cached_property
-    def standing(self) -> Progress:
+    def progress(self) -> Progress:
         has_more = next(self.to_label(), None) is not None
         if self.marked is not None:
             left = f"{len(self.marked) - self.labels:,} marked for review are left."
@@ -88,9 +88,9 @@ class Queue:
         answers, labels, graders = group.answers, list(group.answers.labels), list(group.graders)
         effect, truth, grader = answers.effect.copy(), answers.truth.copy(), group.grader.copy()
         for row, (given, name) in truths.items():
-            own, said = group.label(answers.own[row]), group.label(answers.oracle[row])
+            own, oracle = group.label(answers.own[row]), group.label(answers.oracle[row])
             found = truth_of(given, None, None, vocabulary)
-            effect[row] = NONE if found is None else effect_of(own, said, found, vocabulary)
+            effect[row] = NONE if found is None else effect_of(own, oracle, found, vocabulary)
             truth[row] = NONE if found is None or found.answer is None else _place(labels, found.answer)
             grader[row] = _place(graders, name)
         answers = replace(answers, labels=labels, effect=effect, truth=truth)

@@ -86,9 +86,9 @@ class NotAnOption(BadInput):
 class View(NamedTuple):
     """All that a grader is told."""
 
-    standing: Progress
+    progress: Progress
     #: None at the end, or while other graders hold all that is left.
-    card: Task | None
+    task: Task | None
     #: By everyone, and the most that there could be.
     labels: int
     cases: int
@@ -108,16 +108,16 @@ class ReviewService:
 
     def __init__(self, request: ReviewRequest, clock: Callable[[], float] = time.monotonic) -> None:
         self._request, self._clock = request, clock
-        self._seats: dict[str, _Session] = {}
+        self._sessions: dict[str, _Session] = {}
         #: Their last outcome could not be synced. It may be readable, and is not stored for all that.
         self._unsynced: set[str] = set()
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         with self._stack as stack:
-            stack.callback((cards := Tasks()).close)
+            stack.callback((tasks := Tasks()).close)
             stack.callback((leases := Leases(self._request.log.directory / plans.FOLDER)).close)
-            self._cards, self._leases = cards, leases
+            self._tasks, self._leases = tasks, leases
             self._read_the_log()
             self._log = stack.enter_context(LiveLog(self._request.log))
             self._stack = stack.pop_all()
@@ -130,60 +130,60 @@ class ReviewService:
     def queue(self) -> Queue:
         return self.opened.queue
 
-    def view(self, seat_name: str, *, goes_on: bool = False, shown: str | None = None) -> View:
+    def view(self, session_name: str, *, goes_on: bool = False, shown: str | None = None) -> View:
         """The same case until it is labelled. Once a gate ships, there is a next one only if the grader `goes_on`.
 
         After a restart or a pause, the case that a page has `shown` stays its own, unless another grader took it.
         """
-        seat = self._seat(seat_name)
+        session = self._session(session_name)
         self.catch_up()
-        if self.queue.standing.stage == "exhausted" and self._clock() - self._read_at > _REREAD_S:
+        if self.queue.progress.stage == "exhausted" and self._clock() - self._read_at > _REREAD_S:
             self._read_the_log()
-        if seat.holds and not self._is_open(seat.holds):
-            self._put_back(seat)
-        if not seat.holds and shown:
-            self._hold_if_open(seat, shown)
-        standing = self.queue.standing
-        if not seat.holds and (standing.stage == "labelling" or (standing.can_go_on and goes_on)):
-            self._hand_out(seat)
-        card = self._cards[seat.holds] if seat.holds else None
-        return View(self.queue.standing, card, self.queue.labels, len(self.queue.rows))
+        if session.holds and not self._is_open(session.holds):
+            self._release(session)
+        if not session.holds and shown:
+            self._hold_if_open(session, shown)
+        progress = self.queue.progress
+        if not session.holds and (progress.stage == "labelling" or (progress.can_go_on and goes_on)):
+            self._assign(session)
+        task = self._tasks[session.holds] if session.holds else None
+        return View(self.queue.progress, task, self.queue.labels, len(self.queue.rows))
 
-    def label(self, seat_name: str, consult_id: str, truth: Option | None) -> None:
-        """None is "cannot tell". Safe to repeat. Raises Stale, or BadInput if the label could not be stored."""
-        seat, given = self._seat(seat_name), CANNOT_TELL if truth is None else truth
+    def label(self, session_name: str, consult_id: str, truth: Option | None) -> None:
+        """None is "cannot tell". Safe to repeat. Raises StaleTask, or BadInput if the label could not be stored."""
+        session, given = self._session(session_name), CANNOT_TELL if truth is None else truth
         self.catch_up()
         if consult_id not in self._unsynced and same_answer(self._own_label(consult_id), given):
             return
         # After a restart or a long pause, the page still shows a case that nobody holds.
-        if seat.holds != consult_id and not self._hold_if_open(seat, consult_id):
+        if session.holds != consult_id and not self._hold_if_open(session, consult_id):
             raise StaleTask
-        if truth is not None and not self._cards[consult_id].vocabulary.offers(truth):
+        if truth is not None and not self._tasks[consult_id].vocabulary.offers(truth):
             raise NotAnOption("that is not one of the options")
         self._store(consult_id, given)
-        self._put_back(seat)
+        self._release(session)
 
-    def undo(self, seat_name: str, consult_id: str) -> None:
+    def undo(self, session_name: str, consult_id: str) -> None:
         """Take this grader's label back, and show its case again. Safe to repeat. Raises as `label` does."""
-        seat = self._seat(seat_name)
+        session = self._session(session_name)
         self.catch_up()
         if consult_id in self._unsynced or self._own_label(consult_id) is not None:
-            self._hold(seat, consult_id)
+            self._hold(session, consult_id)
             self._store(consult_id, UNDONE)
             self.catch_up()
-            # A label from before a restart has no card yet.
-            if consult_id not in self._cards:
+            # A label from before a restart has no task yet.
+            if consult_id not in self._tasks:
                 self._read_the_log()
-        elif seat.holds != consult_id and not self._hold_if_open(seat, consult_id):
+        elif session.holds != consult_id and not self._hold_if_open(session, consult_id):
             raise StaleTask
 
-    def leave(self, seat_name: str) -> None:
-        if seat := self._seats.pop(seat_name, None):
-            self._put_back(seat)
+    def leave(self, session_name: str) -> None:
+        if session := self._sessions.pop(session_name, None):
+            self._release(session)
 
     def expire(self) -> None:
         """Call it every few seconds, since a reviewer in another process cannot."""
-        for name in [name for name, seat in self._seats.items() if self._clock() - seat.seen_at > LEASE_S]:
+        for name in [name for name, session in self._sessions.items() if self._clock() - session.seen_at > LEASE_S]:
             self.leave(name)
 
     def _read_the_log(self) -> None:
@@ -193,7 +193,7 @@ class ReviewService:
         with suppress(BadInput):
             for _ in self._follower.new_blocks([]):
                 pass
-        self.opened: OpenedReview = open_review(self._request, self._cards)
+        self.opened: OpenedReview = open_review(self._request, self._tasks)
         # Reading the log again must not draw yet another plan.
         if self._request.starts_afresh:
             self._request = replace(self._request, starts_afresh=False, wants_plan=True)
@@ -222,10 +222,10 @@ class ReviewService:
                 truths[row] = chosen.truth, chosen.grader
         if not truths:
             return
-        had_shipped = self.queue.standing.stage == "ships"
+        had_shipped = self.queue.progress.stage == "ships"
         self.opened = replace(self.opened, queue=self.queue.with_truths(truths, self._vocabulary))
         # Doubts about how labels are spelled take the whole log, and must not be found only after "it ships".
-        if self.queue.standing.stage == "ships" and not had_shipped:
+        if self.queue.progress.stage == "ships" and not had_shipped:
             self._read_the_log()
 
     def _rows_with_new_outcomes(self) -> set[int]:
@@ -249,58 +249,58 @@ class ReviewService:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.queue.grading.group.answers.offered, spelling=self._request.query.read_options.spelling)
 
-    def _seat(self, name: str) -> _Session:
-        seat = self._seats.setdefault(name, _Session(self._clock()))
-        seat.seen_at = self._clock()
+    def _session(self, name: str) -> _Session:
+        session = self._sessions.setdefault(name, _Session(self._clock()))
+        session.seen_at = self._clock()
         self.expire()
-        return seat
+        return session
 
-    def _hand_out(self, seat: _Session) -> None:
-        for consult_id in self._candidates(seat):
-            if self._hold_if_open(seat, consult_id):
+    def _assign(self, session: _Session) -> None:
+        for consult_id in self._candidates(session):
+            if self._hold_if_open(session, consult_id):
                 return
 
-    def _candidates(self, seat: _Session) -> Iterator[str]:
+    def _candidates(self, session: _Session) -> Iterator[str]:
         """The rest of this grader's batch, and then new batches for as long as others hold all of each."""
-        while seat.batch:
-            yield seat.batch.pop(0)
-        if not all(self._ids[row] in self._cards for row in islice(self.queue.to_label(), BATCH)):
+        while session.batch:
+            yield session.batch.pop(0)
+        if not all(self._ids[row] in self._tasks for row in islice(self.queue.to_label(), BATCH)):
             self._read_the_log()
         fresh = map(self._ids.__getitem__, self.queue.to_label())
         while batch := list(islice(fresh, BATCH)):
-            seat.batch = batch
-            while seat.batch:
-                yield seat.batch.pop(0)
+            session.batch = batch
+            while session.batch:
+                yield session.batch.pop(0)
 
     def _is_open(self, consult_id: str) -> bool:
         row = self._rows.get(consult_id)
-        return row is not None and consult_id in self._cards and not self.queue.grading.is_settled[row]
+        return row is not None and consult_id in self._tasks and not self.queue.grading.is_settled[row]
 
     def _own_label(self, consult_id: str) -> Option | None:
         row = self._rows.get(consult_id)
         return None if row is None else self.queue.truth_given(row, self._request.grader)
 
-    def _hold_if_open(self, seat: _Session, consult_id: str) -> bool:
-        if self._is_open(consult_id) and self._hold(seat, consult_id):
+    def _hold_if_open(self, session: _Session, consult_id: str) -> bool:
+        if self._is_open(consult_id) and self._hold(session, consult_id):
             # Another process may have labelled it just before it let go.
             self.catch_up()
             if self._is_open(consult_id):
                 return True
-            self._put_back(seat)
+            self._release(session)
         return False
 
-    def _hold(self, seat: _Session, consult_id: str) -> bool:
+    def _hold(self, session: _Session, consult_id: str) -> bool:
         if taken := self._leases.take(consult_id):
-            if seat.holds:
-                seat.batch.insert(0, seat.holds)
-            self._put_back(seat)
-            seat.holds = consult_id
+            if session.holds:
+                session.batch.insert(0, session.holds)
+            self._release(session)
+            session.holds = consult_id
         return taken
 
-    def _put_back(self, seat: _Session) -> None:
-        if seat.holds:
-            self._leases.release(seat.holds)
-        seat.holds = None
+    def _release(self, session: _Session) -> None:
+        if session.holds:
+            self._leases.release(session.holds)
+        session.holds = None
 
     def _store(self, consult_id: str, truth: Option) -> None:
         outcome = Outcome(consult_id=consult_id, grader=self._request.grader, truth=msgspec.json.encode(truth))

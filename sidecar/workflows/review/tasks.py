@@ -1,4 +1,4 @@
-"""A case as its grader sees it. A card has no field for an answer or a score, so none can reach a page or a file."""
+"""A case as its grader sees it. A task has no field for an answer or a score, so none can reach a page or a file."""
 
 from collections.abc import Iterable
 from tempfile import TemporaryFile
@@ -69,10 +69,10 @@ class Tasks:
         self._file.seek(start)
         return msgspec.json.decode(self._file.read(size), type=Task)
 
-    def add(self, cards: Iterable[Task]) -> None:
-        for card in cards:
+    def add(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
             start = self._file.seek(0, 2)
-            self._places[card.consult_id] = start, self._file.write(msgspec.json.encode(card))
+            self._places[task.consult_id] = start, self._file.write(msgspec.json.encode(task))
 
     def close(self) -> None:
         self._file.close()

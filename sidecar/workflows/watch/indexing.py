@@ -14,8 +14,7 @@ from sidecar.core import records
 from sidecar.core.case import Case, draw
 from sidecar.core.reasons import Reason
 from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
-from sidecar.workflows.watch.index import Index, hashed
-from sidecar.workflows.watch.rows import AnswerPair, Asking, LoggedGate, OutcomeValue, Unnamed
+from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, hashed
 
 _ROWS_AT_ONCE = 50_000
 #: The gate fitted, and had its chance to fire.
@@ -41,7 +40,7 @@ _MERGE = (
 )
 
 
-def _part_of(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
+def _subset(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
     """Most of a record's time goes on the fields that are kept."""
     kept = [field for field in msgspec.structs.fields(record) if field.name in (*names.split(), *types)]
     fields = [(field.name, types.get(field.name, field.type), field.default) for field in kept]
@@ -49,11 +48,11 @@ def _part_of(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
 
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
-_Question = _part_of(QuestionRecord, "id fingerprint")
-_Leg = _part_of(LegRecord, "oracle reason model", gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
-_Glance = _part_of(ConsultRecord, "v type decision mode key own_version backfill_of", ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
-_Outcome = _part_of(OutcomeRecord, "v type id consult_id key decision oracle question grader truth correct", ts=_Time)
-_glance, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Glance, ConsultRecord, _Outcome))
+_Question = _subset(QuestionRecord, "id fingerprint")
+_Leg = _subset(LegRecord, "oracle reason model", gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
+_Head = _subset(ConsultRecord, "v type decision mode key own_version backfill_of", ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
+_Outcome = _subset(OutcomeRecord, "v type id consult_id key decision oracle question grader truth correct", ts=_Time)
+_head, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Head, ConsultRecord, _Outcome))
 
 
 class Indexer:
@@ -69,7 +68,7 @@ class Indexer:
     def add(self, block: bytes, source: object) -> None:
         for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
             try:
-                record = _outcome(line) if line.startswith(_OUTCOME_START) else _glance(line)
+                record = _outcome(line) if line.startswith(_OUTCOME_START) else _head(line)
                 if record.v > records.VERSION:
                     error = records.too_new(source, record.v)
                     self._rows["unread"].append((hashed(error), error))

@@ -13,8 +13,7 @@ from sidecar.core.gate import Gate, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
 from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
 from sidecar.core.withdrawal import GateName
-from sidecar.workflows.watch.index import Index
-from sidecar.workflows.watch.rows import AnswerPair, Asking, LoggedGate, OutcomeValue, Unnamed
+from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed
 
 _ROWS_AT_ONCE = 20_000
 

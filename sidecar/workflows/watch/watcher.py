@@ -24,11 +24,10 @@ from sidecar.store.objects import places_below
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
-from sidecar.workflows.watch.index import Index
+from sidecar.workflows.watch.index import AnswerPair, Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
 from sidecar.workflows.watch.judging import Watched, judge, keep_only, logged_gates
 from sidecar.workflows.watch.report import GateReport, Pass
-from sidecar.workflows.watch.rows import AnswerPair, LoggedGate
 from sidecar.workflows.watch.sources import SourceReader
 from sidecar.workflows.watch.tally import applied_since, harmed_rows, tally
 
@@ -68,11 +67,11 @@ class Watcher:
         self._read_withdrawals()
         if unread := [shelf for shelf in self.store.shelves if shelf not in self.store.present]:
             raise BadInput(f"nothing was reinstated: {self.store.faults[unread[0]]}")
-        standings = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
-        if not (withdrawn := [name for name, standing in standings.items() if standing.withdrawal]):
+        statuses = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
+        if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
             raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
         for name in withdrawn:
-            entry = Entry(name, standings[name].number, "reinstated")
+            entry = Entry(name, statuses[name].number, "reinstated")
             self.store.add(entry, Reinstatement(ts=self._now, reason=reason))
         if failures := self.store.spread(self.store.shelves):
             raise BadInput(f"the reinstatement was not stored everywhere: {failures[0]}")

@@ -1,7 +1,7 @@
-// Draws what the desk says, and turns keys and clicks into labels.
+// Draws what the service says, and turns keys and clicks into labels.
 
 import { isTyped, press, showOptions } from "./options.js";
-import { keepSeat, seat, send } from "./seat.js";
+import { keepSession, session, send } from "./seat.js";
 import { drawn } from "./values.js";
 
 const ENDS = {
@@ -28,7 +28,7 @@ function say(id, text) {
 /** Says whether it was hidden. */
 function reveal(id) {
   const wasHidden = $(id).hidden;
-  for (const each of ["case", "end", "door"]) $(each).hidden = each !== id;
+  for (const each of ["case", "end", "sign-in"]) $(each).hidden = each !== id;
   return wasHidden;
 }
 
@@ -36,46 +36,46 @@ function onView(view, action) {
   say("trouble", "");
   if (action) {
     say("notice", settle(action, view.stored));
-  } else if (drawnId && drawnId !== seat.shown) {
+  } else if (drawnId && drawnId !== session.shown) {
     say("notice", "Another grader has taken the case that was here.");
     swappedAt = performance.now();
   }
   say("grader", `as ${view.grader}`);
   showProgress(view);
-  $("undo").disabled = !seat.labelled.length;
+  $("undo").disabled = !session.labelled.length;
   $("case").ariaBusy = false;
   document.querySelector(".chosen")?.classList.remove("chosen");
-  drawnId = seat.shown;
+  drawnId = session.shown;
   if (view.card) showCase(view.card);
   else showEnd(view);
 }
 
 /** How near the verdict is would tell the grader whether their last label agreed with the oracle. */
-function showProgress({ stage, card, labels, cases }) {
+function showProgress({ stage, card: task, labels, cases }) {
   const isAtWork = stage === "labelling";
-  const ahead = isAtWork ? ` · at most ${number(cases - labels)} to go` : card && stage === "ships" ? " · it ships" : "";
+  const ahead = isAtWork ? ` · at most ${number(cases - labels)} to go` : task && stage === "ships" ? " · it ships" : "";
   say("count", `${number(labels)} labelled${ahead}`);
   $("progress").value = isAtWork ? labels / cases : 1;
 }
 
 function settle({ route, fields, name }, isStored) {
   if (route === "undo") {
-    seat.labelled.pop();
+    session.labelled.pop();
     return isStored ? `Took back “${name}”. Here is that case again.` : "That label can no longer be taken back.";
   }
   if (!isStored) return `“${name}” was not stored: another grader has taken that case.`;
-  seat.labelled.push({ id: fields.consult_id, name });
+  session.labelled.push({ id: fields.consult_id, name });
   return `Stored “${name}”.`;
 }
 
-function showCase(card) {
+function showCase(task) {
   reveal("case");
-  if (!card.options) return;
-  $("question").replaceChildren(card.question === '""' ? "Which is it?" : drawn(card.question));
-  $("question").classList.toggle("long", card.question.length > LONG_QUESTION);
-  $("input").replaceChildren(drawn(card.input));
-  $("cannot-tell").hidden = card.offers_cannot_tell;
-  showOptions(card.options, label);
+  if (!task.options) return;
+  $("question").replaceChildren(task.question === '""' ? "Which is it?" : drawn(task.question));
+  $("question").classList.toggle("long", task.question.length > LONG_QUESTION);
+  $("input").replaceChildren(drawn(task.input));
+  $("cannot-tell").hidden = task.offers_cannot_tell;
+  showOptions(task.options, label);
   // A screen reader reads only what newly gets the focus.
   $("input").blur();
   $("input").focus({ preventScroll: true });
@@ -103,12 +103,12 @@ function onTrouble(cause, action) {
 }
 
 function askForToken(wasRefused) {
-  reveal("door");
+  reveal("sign-in");
   say("trouble", wasRefused ? "That is not the token." : "");
   $("token").select();
   $("token").focus();
   return new Promise((resolve) => {
-    $("door").onsubmit = (event) => {
+    $("sign-in").onsubmit = (event) => {
       event.preventDefault();
       resolve($("token").value.trim());
     };
@@ -123,24 +123,24 @@ function act(action) {
 
 function label(event, truth, name) {
   // The second half of a double click would land on the next case.
-  if (seat.pending || event.detail > 1 || performance.now() - swappedAt < SETTLE_MS) return;
+  if (session.pending || event.detail > 1 || performance.now() - swappedAt < SETTLE_MS) return;
   event.currentTarget.classList.add("chosen");
   act({ route: "label", fields: { consult_id: drawnId, truth }, name });
 }
 
 $("cannot-tell").addEventListener("click", (event) => label(event, null, "cannot tell"));
 $("undo").addEventListener("click", () => {
-  const { id, name } = seat.labelled.at(-1);
-  if (!seat.pending) act({ route: "undo", fields: { consult_id: id }, name });
+  const { id, name } = session.labelled.at(-1);
+  if (!session.pending) act({ route: "undo", fields: { consult_id: id }, name });
 });
 $("go-on").addEventListener("click", () => {
-  seat.goesOn = true;
-  send(seat.pending);
+  session.goesOn = true;
+  send(session.pending);
 });
 
 addEventListener("keydown", (event) => {
   const hasModifier = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  if (event.isComposing || !$("door").hidden) return;
+  if (event.isComposing || !$("sign-in").hidden) return;
   if (event.repeat && /^([\d?]|Enter)$/.test(event.key)) return event.preventDefault();
   if (hasModifier) {
     // In a box that holds text, it is the text that is undone.
@@ -157,4 +157,4 @@ addEventListener("keydown", (event) => {
 });
 
 if (/Mac/.test(navigator.platform)) $("undo").lastElementChild.textContent = "⌘ Z";
-keepSeat({ onView, onTrouble, askForToken });
+keepSession({ onView, onTrouble, askForToken });

@@ -13,61 +13,61 @@ def shadow(shadow):
     return shadow
 
 
-def held(desk, seat="one"):
-    return desk.view(seat).card.consult_id
+def held(review, session="one"):
+    return review.view(session).task.consult_id
 
 
 def test_label_is_an_ordinary_outcome_and_a_restart_goes_on_from_it(shadow):
-    with ReviewService(shadow.request()) as desk:
-        labelled, shown = shadow.label(desk, 3), held(desk)
+    with ReviewService(shadow.request()) as review:
+        labelled, shown = shadow.label(review, 3), held(review)
     outcomes = read_log(shadow.log.directory, "outcome")
     assert [(each["consult_id"], each["truth"]) for each in outcomes] == [(id, shadow.truths[id]) for id in labelled]
-    with ReviewService(shadow.request()) as desk:
-        desk.label("one", shown, "a")
-        assert desk.view("one").labels == 4
-        assert held(desk) not in (*labelled, shown)
+    with ReviewService(shadow.request()) as review:
+        review.label("one", shown, "a")
+        assert review.view("one").labels == 4
+        assert held(review) not in (*labelled, shown)
 
 
 def test_reload_shows_the_same_case_and_a_double_click_labels_once(shadow):
-    with ReviewService(shadow.request()) as desk:
-        shown = held(desk)
-        assert held(desk) == shown
-        desk.label("one", shown, "a")
+    with ReviewService(shadow.request()) as review:
+        shown = held(review)
+        assert held(review) == shown
+        review.label("one", shown, "a")
         with pytest.raises(StaleTask):
-            desk.label("one", shown, "b")
+            review.label("one", shown, "b")
 
 
 def test_undone_label_no_longer_counts_even_if_nothing_replaces_it(shadow, cli):
-    with ReviewService(shadow.request()) as desk:
-        last = shadow.label(desk, 3)[-1]
-        desk.undo("one", last)
-        assert (held(desk), desk.view("one").labels) == (last, 2)
+    with ReviewService(shadow.request()) as review:
+        last = shadow.label(review, 3)[-1]
+        review.undo("one", last)
+        assert (held(review), review.view("one").labels) == (last, 2)
     assert cli("grade", "--json").group["rows"] == 2
 
 
-def test_graders_at_one_desk_or_at_two_never_get_the_same_case(shadow):
+def test_graders_in_one_review_or_in_two_never_get_the_same_case(shadow):
     with ReviewService(shadow.request(max_harm=0.1)) as first, ReviewService(shadow.request("another", 0.1)) as second:
-        seats, seen = [(first, "one"), (first, "two"), (second, "one")], []
+        sessions, seen = [(first, "one"), (first, "two"), (second, "one")], []
         for _ in range(10):
-            seen += [held(desk, seat) for desk, seat in seats]
-            for (desk, seat), id in zip(seats, seen[-3:], strict=True):
-                desk.label(seat, id, shadow.truths[id])
+            seen += [held(review, session) for review, session in sessions]
+            for (review, session), id in zip(sessions, seen[-3:], strict=True):
+                review.label(session, id, shadow.truths[id])
         assert len(set(seen)) == first.view("one").labels == second.view("one").labels == 30
 
 
 def test_case_of_a_grader_who_went_away_goes_to_another(shadow):
     now = [0]
-    with ReviewService(shadow.request(), clock=lambda: now[0]) as desk:
-        abandoned = held(desk)
+    with ReviewService(shadow.request(), clock=lambda: now[0]) as review:
+        abandoned = held(review)
         now[0] += LEASE_S + 1
-        assert held(desk, "two") == abandoned
+        assert held(review, "two") == abandoned
         with pytest.raises(StaleTask):
-            desk.label("one", abandoned, "a")
+            review.label("one", abandoned, "a")
 
 
 def test_only_an_option_is_stored(shadow):
-    with ReviewService(shadow.request()) as desk, pytest.raises(BadInput, match="not one of the options"):
-        desk.label("one", held(desk), "d")
+    with ReviewService(shadow.request()) as review, pytest.raises(BadInput, match="not one of the options"):
+        review.label("one", held(review), "d")
 
 
 def test_oracle_cannot_be_the_grader(shadow):
@@ -83,11 +83,11 @@ def test_hashed_inputs_are_refused_and_leave_no_plan(shadow):
 
 
 def test_case_on_a_page_stays_there_after_a_restart_unless_another_grader_has_it(shadow):
-    with ReviewService(shadow.request()) as desk:
-        taken, shown = held(desk), held(desk, "two")
-    with ReviewService(shadow.request()) as desk:
-        assert desk.view("two", shown=shown).card.consult_id == shown
-        assert desk.view("one", shown=shown).card.consult_id == taken
+    with ReviewService(shadow.request()) as review:
+        taken, shown = held(review), held(review, "two")
+    with ReviewService(shadow.request()) as review:
+        assert review.view("two", shown=shown).task.consult_id == shown
+        assert review.view("one", shown=shown).task.consult_id == taken
 
 
 def test_nobody_undoes_the_label_of_another_grader(shadow):
