@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.grading.test_doubt import AGREED, BAD, COMPLAINTS, GOOD, QUARTER, write_csv
+from tests.grading.test_ambiguous_evidence import AGREED, BAD, COMPLAINTS, GOOD, QUARTER, write_csv
 from tests.support.logs import Log
 
 ANSWERS = "own_answer oracle_answer top_probability"

@@ -113,8 +113,8 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
             "compare two. Label a random sample; if the log holds one, give --no-plan"
         )
     gate = gate if a.has_own_answers and b.has_own_answers else None
-    roster_a, roster_b = with_places(_join_keys_of(a), _join_keys_of(b))
-    matched_a, matched_b, paired_by = pair(roster_a.answered, a.is_new, roster_b.answered, b.is_new)
+    keys_a, keys_b = with_places(_join_keys_of(a), _join_keys_of(b))
+    matched_a, matched_b, paired_by = pair(keys_a.answered, a.is_new, keys_b.answered, b.is_new)
     codes_a, codes_b = _shared_codes(a, b)
     truth_a, truth_b = codes_a[a.answers.truth[matched_a]], codes_b[b.answers.truth[matched_b]]
     known = (truth_a != NONE) & (truth_b != NONE)
@@ -122,8 +122,8 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
     rows_a, rows_b = matched_a[usable], matched_b[usable]
 
     alone_a, alone_b = _alone(a, matched_a), _alone(b, matched_b)
-    side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(roster_a, b, roster_b, alone_b))
-    side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(roster_b, a, roster_a, alone_a))
+    side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(keys_a, b, keys_b, alone_b))
+    side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(keys_b, a, keys_a, alone_a))
     answers_a, answers_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
     only_a, only_b = (
         int(((x == truth) & (y != truth)).sum()) for x, y in ((answers_a, answers_b), (answers_b, answers_a))
@@ -158,10 +158,10 @@ def _alone(group: Group, matched: Ints) -> Flags:
     return alone
 
 
-def _failures(join_keys: JoinKeys, other: Group, others_join_keys_of: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
+def _failures(join_keys: JoinKeys, other: Group, others_keys: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
     """Of the other side's cases that have no partner, those that this side failed to answer."""
     every = np.ones(len(join_keys.failed["key"]), dtype=bool)
-    rows = np.sort(pair(others_join_keys_of.answered, alone, join_keys.failed, every).a)
+    rows = np.sort(pair(others_keys.answered, alone, join_keys.failed, every).a)
     return len(rows), [example.id for example in other.examples(rows[:_FAILURES_NAMED].tolist())]
 
 
