@@ -25,8 +25,10 @@ from sidecar.protocols.errors import VendorError, classify
 from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.request import Arrival
+from sidecar.server.decide import read_decide
+from sidecar.server.drop_in import read_drop_in
 from sidecar.server.rejection import Rejected
-from sidecar.server.requests import read_decide, read_drop_in, read_outcomes
+from sidecar.server.routes import read_outcomes
 from tests.support.harness import config, load
 from tests.support.strategies import damaged, json_values
 
@@ -95,7 +97,7 @@ def test_decide_body_is_read_or_rejected(tmp_path, body):
     question = {"type": "choice", "instructions": "?", "criteria": "request"}
     with suppress(Rejected):
         request = read_decide(load(tmp_path, queue={"question": question}).decisions["queue"], body, Arrival())
-        assert json.loads(request.own_answer) == json.loads(body)["own_answer"]
+        assert json.loads(request.questions[0].own_answer) == json.loads(body)["own_answer"]
 
 
 @fuzz

@@ -60,7 +60,10 @@ def run(
     target = for_batch(settings.oracle_of(asked, oracle), None, pace)
     recorded, notes = read_inputs(sources or (str(settings.log.directory),), asked, target.name, files.shape())
     distinct = list({jsontext.digest(r.input): r for r in (each.request(asked) for each in recorded)}.values())
-    trials = [Trial(request) for request in random.Random(seed).sample(distinct, min(rows, len(distinct)))]
+    trials = [
+        Trial(each.questions[0].question, each.input)
+        for each in random.Random(seed).sample(distinct, min(rows, len(distinct)))
+    ]
     calls = sum(1 + len(trial.kinds(repeats)) for trial in trials)
     plan = f"This makes {calls:,} live calls to {target.name} ({target.model}) on {len(trials):,} inputs."
     say(*notes, plan, stderr=json)

@@ -6,7 +6,7 @@ import json
 import re
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -137,11 +137,6 @@ class DecisionSettings:
     fingerprints: Mapping[str, str]
     gates: Mapping[str, Gate]
     gate_files: Mapping[str, Path]
-
-    @cached_property
-    def in_shadow(self) -> Self:
-        """For the cases outside `enforce_share`."""
-        return replace(self, mode="shadow")
 
     def gate_name(self, oracle: str) -> GateName:
         return GateName(self.name, oracle, self.gates[oracle].id)

@@ -11,6 +11,7 @@ from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
 
 Route = Literal["decide", "proxy"]
+Role = Literal["first", "fallback"]
 
 
 def new_id(now: float) -> str:
@@ -33,10 +34,31 @@ class Usage(msgspec.Struct, frozen=True):
     output_tokens: int
 
 
+class Settlement(msgspec.Struct, frozen=True):
+    """What the caller gets for one question, if this oracle has the last word on it."""
+
+    question: str
+    oracle: str
+    reason: Reason
+    #: Raw JSON. The two are the same unless the reason is `applied`.
+    own_answer: bytes
+    emitted: bytes
+    gate: Gate | None = None
+    #: Why the gate does not fit this reply.
+    misfit: str | None = None
+    #: Why the gate may not be applied, whether or not it fits.
+    withheld: str | None = None
+
+    @property
+    def source(self) -> Literal["oracle", "own"]:
+        return "oracle" if self.reason is Reason.APPLIED else "own"
+
+
 class Leg(msgspec.Struct, frozen=True, kw_only=True):
     """What came of asking one oracle."""
 
     oracle: str
+    role: Role = "first"
     reason: Reason
     asked: tuple[Asked, ...] = ()
     #: For each question asked, its answer or why it has none. Empty when the whole call failed.
@@ -55,11 +77,8 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
     hedged: bool = False
     elapsed_s: float = 0.0
     usage: Usage | None = None
-    gate: Gate | None = None
-    #: Why the gate does not fit this reply.
-    misfit: str | None = None
-    #: Why the gate may not be applied, whether or not it fits.
-    withheld: str | None = None
+    #: On the decide route, one for each question that it was asked.
+    settlements: tuple[Settlement, ...] = ()
 
     @property
     def was_served(self) -> bool:
@@ -88,7 +107,7 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     own_version: str | None = None
     #: The caller's W3C trace context, if it was valid.
     traceparent: str | None = None
-    #: Raw JSON, like `tags`, `criteria`, `own_answer` and `emitted`.
+    #: Raw JSON, like `tags` and `criteria`.
     input: bytes = b"null"
     tags: bytes | None = None
 
@@ -96,15 +115,11 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     decision: str | None = None
     mode: Mode | None = None
     criteria: bytes | None = None
-    own_answer: bytes | None = None
-    emitted: bytes | None = None
+    #: The one that stands for each question.
+    settlements: tuple[Settlement, ...] = ()
     #: Set by `sidecar backfill`: the row that was sent again.
     backfill_of: str | None = None
 
     # The drop-in route only: the HTTP status that the caller got, and a hash of any files sent with the input.
     status: int | None = None
     attachments: str | None = None
-
-    @property
-    def source(self) -> Literal["oracle", "own"]:
-        return "oracle" if self.reason is Reason.APPLIED else "own"

@@ -16,8 +16,8 @@ UNREAD_REPLY_S = 5.0
 _NOISE_SHARE, _NOISE_S = 0.1, 0.01
 # With the noise, a caller's slow body may take a quarter. Otherwise slow callers would keep a dead oracle in use.
 _UPLOAD_SHARE = 1 / 6
-# A stall in the middle of a call costs the oracle nothing if the request is out, and all of it if not.
-_STALLED_SHARE = 1 / 3
+# Loop lag in the middle of a call costs the oracle nothing if the request is out, and all of it if not.
+_LOOP_LAG_SHARE = 1 / 3
 # Nobody waits for a probe, and the first one pays for a cold connection.
 _LEAST_PROBE_S = 2.0
 
@@ -29,6 +29,8 @@ class TimeBudget(msgspec.Struct, frozen=True):
     ends_at: float
     #: What it must have had before a timeout is its own fault.
     owed_s: float
+    #: If it fails, another oracle needs the time that is left.
+    has_fallback: bool = False
 
     @classmethod
     def whole(cls, deadline_s: float, now: float) -> Self:
@@ -38,9 +40,9 @@ class TimeBudget(msgspec.Struct, frozen=True):
     def for_probe(cls, deadline_s: float, now: float) -> Self:
         return cls.whole(max(deadline_s, _LEAST_PROBE_S), now)
 
-    def was_given_in_full(self, timed_out_at: float, stalled_s: float = 0.0) -> bool:
+    def was_given_in_full(self, timed_out_at: float, loop_lag_s: float = 0.0) -> bool:
         """A timer that fires late shows that the sidecar was not listening, and so may have missed the reply."""
-        if stalled_s > self.owed_s * _STALLED_SHARE:
+        if loop_lag_s > self.owed_s * _LOOP_LAG_SHARE:
             return False
         given_s = (self.ends_at - self.starts_at) - (timed_out_at - self.ends_at)
         return given_s >= min(self.owed_s * (1 - _NOISE_SHARE), self.owed_s - _NOISE_S)
@@ -65,13 +67,16 @@ class Deadline(msgspec.Struct, frozen=True):
     def body_wait_s(self) -> float:
         return max(self.configured_s, LEAST_BODY_WAIT_S)
 
-    def time_budget(self, oracle_s: float, now: float, *, is_fallback: bool = False) -> TimeBudget:
+    def time_budget(
+        self, oracle_s: float, now: float, *, is_fallback: bool = False, has_fallback: bool = False
+    ) -> TimeBudget:
         """An oracle's own deadline runs from the arrival or, for a fallback, from when it is turned to."""
         ends_at = min((now if is_fallback else self.arrived_at) + oracle_s, self.arrived_at + self.configured_s)
         if self.ends_at < ends_at:
-            return TimeBudget(now, self.ends_at, owed_s=math.inf)
+            return TimeBudget(now, self.ends_at, math.inf, has_fallback)
         owed_s = min(oracle_s, self.configured_s)
-        return TimeBudget(now, ends_at, owed_s - (0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)))
+        owed_s -= 0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)
+        return TimeBudget(now, ends_at, owed_s, has_fallback)
 
     def worth_starting_until(self, oracle_s: float, now: float) -> float:
         """Once a consult has queued away half of its time, a call would only add to the queue's cause."""

@@ -14,7 +14,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
-from sidecar.core.consult import Asked, Consult, Leg, new_id
+from sidecar.core.consult import Asked, Consult, Leg, Settlement, new_id
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Option
@@ -184,7 +184,7 @@ def batch_of(outcome_lines: bytes) -> str:
 
 
 def _summary(consult: Consult) -> ConsultRecord:
-    decided = consult.route == "decide"
+    settled = next(iter(consult.settlements), None)
     return ConsultRecord(
         type="consult",
         id=consult.id,
@@ -200,16 +200,16 @@ def _summary(consult: Consult) -> ConsultRecord:
         trace_id=consult.traceparent and consult.traceparent[3:35],
         backfill_of=consult.backfill_of,
         elapsed_ms=round(consult.elapsed_s * 1000, 3),
-        own_answer=_raw(consult.own_answer),
-        emitted=Emitted(answer=_raw(consult.emitted), source=consult.source)
-        if decided
+        own_answer=_raw(settled.own_answer if settled else None),
+        emitted=Emitted(answer=_raw(settled.emitted), source=settled.source)
+        if settled
         else Emitted(status=consult.status),
         input_stored=False,
     )
 
 
 def _leg(leg: Leg) -> LegRecord:
-    gate, usage, misfit = leg.gate, leg.usage, leg.withheld or leg.misfit
+    usage = leg.usage
     return LegRecord(
         oracle=leg.oracle,
         reason=leg.reason,
@@ -223,9 +223,15 @@ def _leg(leg: Leg) -> LegRecord:
         attempts=leg.attempts,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=UsageRecord(usage.input_tokens, usage.output_tokens) if usage else None,
-        gate=GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=misfit) if gate else None,
+        gate=_gate(leg.settlements[0]) if leg.settlements else None,
         questions=tuple(map(_question, leg.asked, leg.answers or (leg.reason,) * len(leg.asked))),
     )
+
+
+def _gate(settled: Settlement) -> GateRecord | None:
+    if (gate := settled.gate) is None:
+        return None
+    return GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.withheld or settled.misfit)
 
 
 def _question(asked: Asked, result: OracleAnswer | Reason) -> QuestionRecord:

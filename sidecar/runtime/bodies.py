@@ -1,4 +1,4 @@
-"""Reading an HTTP body within a size limit, and within the room that there is for it."""
+"""Reading an HTTP body within a size limit, and within the memory that is reserved for it."""
 
 import asyncio
 import select
@@ -13,7 +13,7 @@ from sidecar.runtime.byte_budget import UNRESERVED_BYTES, Reservation
 from sidecar.runtime.offload import by_size
 
 _MOST_FRAMES = 1000
-# A body of unknown size gets its room in steps, so that it does not queue for the room of the largest.
+# A body of unknown size reserves memory in steps, so that it does not queue for as much as the largest.
 _GROWTH = 3
 
 
@@ -40,13 +40,13 @@ class UnknownEncoding(BadEncoding):
     pass
 
 
-async def read_body(message: HttpMessage, limit: int, claim: Reservation) -> bytes:
-    """The whole body, decompressed, with `claim` grown to its size. The limit holds before and after."""
-    body = await _receive(message, limit, claim)
+async def read_body(message: HttpMessage, limit: int, reservation: Reservation) -> bytes:
+    """The whole body, decompressed, with `reservation` grown to its size. The limit holds before and after."""
+    body = await _receive(message, limit, reservation)
     encoding = message.headers.get("Content-Encoding", "").strip().lower()
     if body and encoding not in ("", "identity"):
-        body = await _inflated(body, encoding, limit, claim)
-    await claim.resize(len(body))
+        body = await _inflated(body, encoding, limit, reservation)
+    await reservation.resize(len(body))
     return body
 
 
@@ -57,43 +57,43 @@ def has_unread_bytes(transport: asyncio.Transport) -> bool:
     return bool(poll.poll(0))
 
 
-async def _receive(message: HttpMessage, limit: int, claim: Reservation) -> bytes:
+async def _receive(message: HttpMessage, limit: int, reservation: Reservation) -> bytes:
     stream, announced = message.content, message.content_length or 0
     if announced > limit:
         raise TooLarge
     if announced > UNRESERVED_BYTES:
-        await claim.resize(announced)
+        await reservation.resize(announced)
     chunks, size = [], 0
     while not stream.at_eof():
-        if size > max(claim.size, UNRESERVED_BYTES):
-            await claim.resize(min(size * _GROWTH, limit))
+        if size > max(reservation.size, UNRESERVED_BYTES):
+            await reservation.resize(min(size * _GROWTH, limit))
         chunks.append(await stream.readany())
         if (size := size + len(chunks[-1])) > limit:
             raise TooLarge
     return b"".join(chunks)
 
 
-async def _inflated(body: bytes, encoding: str, limit: int, claim: Reservation) -> bytes:
-    room = min(max(len(body) * _GROWTH, UNRESERVED_BYTES), limit)
+async def _inflated(body: bytes, encoding: str, limit: int, reservation: Reservation) -> bytes:
+    most = min(max(len(body) * _GROWTH, UNRESERVED_BYTES), limit)
     while True:
-        if room > UNRESERVED_BYTES:
-            await claim.resize(len(body))
-            await claim.resize(room)
-        if (plain := await by_size(room, _inflate, body, encoding, room)) is not None:
+        if most > UNRESERVED_BYTES:
+            await reservation.resize(len(body))
+            await reservation.resize(most)
+        if (plain := await by_size(most, _inflate, body, encoding, most)) is not None:
             return plain
-        if room == limit:
+        if most == limit:
             raise TooLarge
-        room = min(room * _GROWTH, limit)
+        most = min(most * _GROWTH, limit)
 
 
 def _inflate(data: bytes, encoding: str, limit: int) -> bytes | None:
     """None past the limit. An exception would keep all that was inflated alive, through its traceback."""
-    parts, room = [], limit
+    parts, most = [], limit
     try:
         for _ in range(_MOST_FRAMES):
             decoder = _decoder(encoding, data)
-            parts.append(decoder.decompress(data, room + 1))
-            if (room := room - len(parts[-1])) < 0:
+            parts.append(decoder.decompress(data, most + 1))
+            if (most := most - len(parts[-1])) < 0:
                 return None
             if not decoder.eof:
                 raise BadEncoding(f"the {encoding} data is cut off")

@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Self
 
-#: A body may be this far in before it has room. Most never get further.
+#: A body may be this far in before it has a reservation. Most never get further.
 UNRESERVED_BYTES = 16 * 1024
 
-# A body that is too large for the room counts as this share of it, so it goes alone but still lets small ones by.
+# A body that is too large for the budget counts as this share of it, so it goes alone but still lets small ones by.
 _LARGEST_SHARE = 0.4
 
 
@@ -17,7 +19,7 @@ class BudgetFull(Exception):
 
 
 class ByteBudget:
-    """A claim gets at most half of what is free, so there is always some left for smaller ones."""
+    """A reservation gets at most half of what is free, so there is always some left for smaller ones."""
 
     def __init__(self, size: float = math.inf) -> None:
         self.size = size
@@ -36,7 +38,7 @@ class ByteBudget:
         return fits
 
     async def wait_to_take(self, share: int, holding: int, until: float) -> None:
-        """`holding` is what the claimant has in memory meanwhile, which needs a bound too."""
+        """`holding` is what the waiter has in memory meanwhile, which needs a bound too."""
         if self._held_by_waiting + holding > max(self.size / 2, 64 * UNRESERVED_BYTES):
             raise BudgetFull
         turn = asyncio.get_running_loop().create_future()
@@ -71,65 +73,99 @@ class ByteBudget:
 
 
 class Reservation:
-    """One body's part of a room. It is given back when the last of its holders leaves."""
+    """One body's part of a budget."""
 
-    def __init__(self, room: ByteBudget, until: float = math.inf) -> None:
+    def __init__(self, budget: ByteBudget, until: float = math.inf) -> None:
         self.size = 0
         self.has_waited = False
-        self._room, self._until = room, until
+        self.on_wait: Callable[[], None] = lambda: None
+        self._budget, self._until = budget, until
         self._share = 0
-        self._holders = 0
-        self._beside: Reservation | None = None
-
-    def __enter__(self) -> Self:
-        self._holders += 1
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._holders -= 1
-        if not self._holders:
-            self._shrink(0)
-            if self._beside:
-                self._beside._shrink(0)
-
-    def beside(self) -> "Reservation":
-        """For a second body that is read meanwhile. It is given back with this one."""
-        self._beside = Reservation(self._room, self._until)
-        return self._beside
-
-    def keep_until_done(self, task: asyncio.Future[Any]) -> None:
-        self.__enter__()
-        task.add_done_callback(self.__exit__)
 
     async def add(self, size: int) -> None:
         """Count something more that is in memory already."""
         await self.resize(self.size + size, in_memory=self.size + size)
 
     async def resize(self, size: int, in_memory: int = 0) -> None:
-        """Raises NoRoom if more is wanted, and there is none by the time that was given."""
-        share = self._room.share_for(size)
+        """Raises BudgetFull if more is wanted, and there is none by the time that was given."""
+        share = self._budget.share_for(size)
         if share <= self._share:
             self._shrink(size)
             return
-        if not self._room.try_take(share, in_place_of=self._share):
+        if not self._budget.try_take(share, in_place_of=self._share):
             self.has_waited, holding = True, max(self.size, in_memory, UNRESERVED_BYTES)
-            # Claims that kept their part while they waited for more could wait for each other.
-            self._shrink(0)
-            await self._room.wait_to_take(share, holding, self._until)
+            self.on_wait()
+            # Reservations that kept their part while they waited for more could wait for each other.
+            self.release()
+            await self._budget.wait_to_take(share, holding, self._until)
         self.size, self._share = size, share
 
+    def release(self) -> None:
+        self._shrink(0)
+
     def _shrink(self, size: int) -> None:
-        spare = self._share - self._room.share_for(size)
+        spare = self._share - self._budget.share_for(size)
         self.size, self._share = size, self._share - spare
         if spare:
-            self._room.give_back(spare)
+            self._budget.give_back(spare)
 
 
 class ByteBudgets:
-    """Replies have a room of their own, so that requests which wait for them cannot crowd them out."""
+    """Replies have a budget of their own, so that requests which wait for them cannot crowd them out."""
 
     def __init__(self) -> None:
         self.requests, self.replies = ByteBudget(), ByteBudget()
 
     def configure(self, size: int) -> None:
         self.requests.size, self.replies.size = size * 0.75, size * 0.25
+
+
+class RequestMemory:
+    """All that one request holds: its body, and the replies of its oracles. It is given back when the block ends.
+
+    Code that runs within the block finds it through the context, so nothing between the route and the socket that
+    reads a reply needs to know of it.
+    """
+
+    def __init__(self, budgets: ByteBudgets, until: float) -> None:
+        self.body = Reservation(budgets.requests, until)
+        self._replies_budget = budgets.replies
+        #: A task reads one reply at a time, and is then done with its last. A hedge runs in a task of its own.
+        self._replies: dict[asyncio.Task[Any] | None, Reservation] = {}
+        self._holders = 1
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        self._leave()
+
+    def keep_until_done(self, task: asyncio.Future[Any]) -> None:
+        self._holders += 1
+        task.add_done_callback(self._leave)
+
+    def for_a_reply(self) -> Reservation:
+        if (task := asyncio.current_task()) not in self._replies:
+            self._replies[task] = Reservation(self._replies_budget)
+        return self._replies[task]
+
+    def _leave(self, *_: object) -> None:
+        self._holders -= 1
+        if not self._holders:
+            for reservation in (self.body, *self._replies.values()):
+                reservation.release()
+            # The context is copied into timers and connections that outlive the request, and a task holds its result.
+            self._replies.clear()
+
+
+_current: ContextVar[RequestMemory | None] = ContextVar("request_memory", default=None)
+
+
+def reservation_for_a_reply(on_wait: Callable[[], None]) -> Reservation:
+    """Outside a request, as for a probe, there is no bound but `max_body_mb`."""
+    memory = _current.get()
+    reservation = memory.for_a_reply() if memory else Reservation(ByteBudget())
+    reservation.on_wait = on_wait
+    return reservation

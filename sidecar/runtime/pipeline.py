@@ -1,30 +1,27 @@
-"""The consult pipeline: admit, ask, read the answer, apply the gate, record."""
+"""One consult, on either route: admit it, ask its oracles in stages, settle each question, and record it."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import orjson
 from msgspec.structs import replace
 
-from sidecar.config.settings import DecisionSettings, Settings
+from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.case import Case, draw
-from sidecar.core.consult import Asked, Consult, Leg, Route, new_id
-from sidecar.core.deadline import Deadline
-from sidecar.core.gate import settle
-from sidecar.core.measurement import MeasurementKey
+from sidecar.core.consult import Consult, Leg, Role, new_id
+from sidecar.core.gate import Mode
 from sidecar.core.reasons import FAILURES, Reason
+from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
-from sidecar.runtime.byte_budget import ByteBudgets, Reservation
-from sidecar.runtime.offload import LARGE, by_size
+from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles.oracle import Oracle
-from sidecar.runtime.oracles.transport import Call, Reply
+from sidecar.runtime.oracles.transport import Reply
 from sidecar.runtime.precondition import passes_precondition
-from sidecar.runtime.request import Arrival, DecideRequest
+from sidecar.runtime.request import ConsultRequest, QuestionToSettle
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 
 logger = logging.getLogger(__name__)
@@ -32,98 +29,146 @@ logger = logging.getLogger(__name__)
 #: Takes each finished consult, and must not raise. A reply waits for its readers, which go in order.
 Reader = Callable[[Consult], Awaitable[None] | None]
 
+#: A drop-in caller gets the oracle's own reply to these, and a sentinel for all else.
+_PASSED_THROUGH = (Reason.ANSWERED, Reason.BAD_REQUEST)
+
+
+class Consulted(NamedTuple):
+    """What to tell the caller."""
+
+    consult: Consult
+    #: For a drop-in caller, unless it is to get a sentinel.
+    oracle_reply: Reply | None = None
+    #: In shadow mode the consult goes on after the reply, and is recorded when this ends.
+    rest: asyncio.Task[Any] | None = None
+
+
+class _Stage(NamedTuple):
+    """Oracles that are asked side by side."""
+
+    roles: Mapping[str, Role]
+    #: Another stage comes before this one; and after it.
+    is_fallback: bool = False
+    has_fallback: bool = False
+
 
 @dataclass
 class Pipeline:
     settings: Settings
     oracles: Mapping[str, Oracle]
     readers: Sequence[Reader]
-    withheld: WithdrawalCache = field(default_factory=WithdrawalCache)
     # These three are handed on at a reload.
-    rooms: ByteBudgets = field(default_factory=ByteBudgets)
+    withdrawals: WithdrawalCache = field(default_factory=WithdrawalCache)
     admission: AdmissionQueue = field(default_factory=AdmissionQueue)
-    shadows: set[asyncio.Task[Consult]] = field(default_factory=set)
+    background: set[asyncio.Task[Any]] = field(default_factory=set)
 
-    async def decide(self, decision: DecisionSettings, request: DecideRequest) -> Consult:
-        """What to tell the caller. It has been recorded, unless it goes on in shadow."""
-        if decision.enforce_share < 1 and decision.mode == "enforce":
-            decision = await by_size(len(request.input), _as_rolled_out, decision, request)
-        arrival, consult = request.arrival, _with_own_answer(decision, request)
-        deadline = arrival.deadline(decision.deadline_s)
+    async def consult(self, request: ConsultRequest) -> Consulted:
+        """Returns by the request's deadline, whatever its oracles do."""
+        mode = await _mode_for(request)
+        is_shed = not await self._admit(request)
+        if skipped := await self._reason_to_skip(request):
+            return Consulted(await self._record(request, self._with_own_answers(request, mode, skipped)))
+        begun = self._with_own_answers(request, mode, Reason.SHADOW)
 
-        shed = not await self._admit(deadline, self.oracles[consult.oracle])
-        if self.settings.disabled or decision.mode == "off":
-            return await self._record(replace(consult, reason=Reason.DISABLED), arrival)
-        if not await by_size(len(request.body), passes_precondition, decision, request.body):
-            return await self._record(replace(consult, reason=Reason.PRECONDITION), arrival)
+        async def ask_and_record() -> Consulted:
+            legs: list[Leg] = []
+            unsettled, waited_s = request.questions, 0.0
+            for stage in _stages(request.oracles, mode):
+                # A drop-in request is sent whole, and has no question to settle.
+                calls = [(oracle, question) for oracle in stage.roles for question in unsettled or [None]]
+                asked = await _side_by_side([self._ask(request, mode, stage, *call, is_shed) for call in calls])
+                legs += [leg for leg, _ in asked]
+                waited_s += max(leg.elapsed_s for leg, _ in asked)
+                unsettled = tuple(each for each in unsettled if settling.final(each, legs).reason in FAILURES)
+                if not unsettled:
+                    break
+            consult, oracle_reply = _concluded(begun, request, legs, asked[-1][1])
+            return Consulted(await self._record(request, consult, waited_s), oracle_reply)
 
-        async def ask(name: str, *, is_fallback: bool = False, has_fallback: bool = False) -> Leg:
-            oracle = self.oracles[name]
-            asked = Asked(decision.name, request.question, decision.fingerprints[name], request.own_answer)
-            try:
-                passed = arrival.trace_headers, arrival.credentials
-                call = await by_size(len(request.body), oracle.question_call, asked, request.input, *passed)
-                time_budget = deadline.time_budget(
-                    oracle.settings.deadline_s, time.monotonic(), is_fallback=is_fallback
-                )
-                with Reservation(self.rooms.replies) as claim:
-                    call = replace(call, reply_claim=claim)
-                    leg = (await oracle.ask(call, time_budget, shed=shed, has_fallback=has_fallback)).leg
-                return apply_gate(decision, leg, arrival.own_version, self.withheld)
-            except Exception as error:
-                logger.exception("internal error in decision %s", decision.name)
-                return Leg(oracle=name, reason=Reason.INTERNAL, detail=f"a bug in the sidecar ({type(error).__name__})")
-
-        async def ask_all() -> Consult:
-            first, *others = decision.oracles
-            legs = await asyncio.gather(*map(ask, decision.oracles)) if others else [await ask(first)]
-            return await self._record(_concluded(consult, legs), arrival, max(leg.elapsed_s for leg in legs))
-
-        if decision.mode == "shadow":
-            self._go_on_in_shadow(ask_all(), arrival.claim)
-            return consult
-        legs: list[Leg] = []
-        for name in decision.oracles:
-            legs.append(await ask(name, is_fallback=bool(legs), has_fallback=name != decision.oracles[-1]))
-            if legs[-1].reason not in FAILURES:
-                break
-        return await self._record(_concluded(consult, legs), arrival, sum(leg.elapsed_s for leg in legs))
-
-    async def forward(
-        self, oracle: Oracle, call: Call, arrival: Arrival, attachments: str | None = None
-    ) -> tuple[Consult, Reply | None]:
-        """A drop-in consult, recorded; and the oracle's reply if that is what the caller should get."""
-        settings = oracle.settings
-        consult = _begun("proxy", settings.name, arrival, input=call.input, attachments=attachments)
-        deadline = arrival.deadline(settings.deadline_s)
-
-        shed = not await self._admit(deadline, oracle)
-        if self.settings.disabled:
-            consult = replace(consult, reason=Reason.DISABLED, status=settings.sentinel_status)
-            return await self._record(consult, arrival), None
-
-        leg, reply, _ = await oracle.ask(call, deadline.time_budget(settings.deadline_s, time.monotonic()), shed=shed)
-        if leg.reason is not Reason.ANSWERED and leg.reason is not Reason.BAD_REQUEST:
-            reply = None
-        status = (reply.status or 400) if reply else settings.sentinel_status
-        consult = replace(consult, reason=leg.reason, legs=(leg,), status=status)
-        return await self._record(consult, arrival, leg.elapsed_s), reply
+        if mode == "shadow":
+            return Consulted(begun, rest=self._in_background(ask_and_record()))
+        return await ask_and_record()
 
     async def drain(self) -> None:
-        while self.shadows:
-            await asyncio.wait(self.shadows)
+        while self.background:
+            await asyncio.wait(self.background)
 
-    def _admit(self, deadline: Deadline, first: Oracle) -> Awaitable[bool]:
-        return self.admission.enter(by=deadline.worth_starting_until(first.settings.deadline_s, time.monotonic()))
+    def _admit(self, request: ConsultRequest) -> Awaitable[bool]:
+        first = self.settings.oracles[request.oracles[0]]
+        return self.admission.enter(by=request.deadline.worth_starting_until(first.deadline_s, time.monotonic()))
 
-    def _go_on_in_shadow(self, rest: Coroutine[Any, Any, Consult], claim: Reservation) -> None:
+    async def _reason_to_skip(self, request: ConsultRequest) -> Reason | None:
+        decision = request.decision
+        if self.settings.disabled or (decision and decision.mode == "off"):
+            return Reason.DISABLED
+        if decision and not await by_size(len(request.body), passes_precondition, decision, request.body):
+            return Reason.PRECONDITION
+        return None
+
+    async def _ask(
+        self,
+        request: ConsultRequest,
+        mode: Mode | None,
+        stage: _Stage,
+        name: str,
+        question: QuestionToSettle | None,
+        is_shed: bool,
+    ) -> tuple[Leg, Reply | None]:
+        """One leg, with its question settled. Never raises."""
+        oracle, arrival = self.oracles[name], request.arrival
+        try:
+            call = request.forwarded
+            if question:
+                parts = question.put_to(name), request.input, arrival.trace_headers, arrival.credentials
+                call = await by_size(len(request.body), oracle.question_call, *parts)
+            assert call
+            time_budget = request.deadline.time_budget(
+                oracle.settings.deadline_s,
+                time.monotonic(),
+                is_fallback=stage.is_fallback,
+                has_fallback=stage.has_fallback,
+            )
+            leg, reply, *_ = await oracle.ask(call, time_budget, shed=is_shed)
+            if question and mode:
+                leg, reply = settling.settled(leg, question, request, mode, self.withdrawals), None
+        except Exception as error:
+            logger.exception("internal error while consulting oracle %s", name)
+            kept = (settling.own_answer_stands(question, name, Reason.INTERNAL),) if question else ()
+            detail = f"a bug in the sidecar ({type(error).__name__})"
+            leg, reply = Leg(oracle=name, reason=Reason.INTERNAL, detail=detail, settlements=kept), None
+        return replace(leg, role=stage.roles[name]), reply
+
+    def _with_own_answers(self, request: ConsultRequest, mode: Mode | None, reason: Reason) -> Consult:
+        """The consult as it stands while no oracle has had a say."""
+        arrival, first = request.arrival, request.oracles[0]
+        return Consult(
+            id=new_id(arrival.ts),
+            ts=arrival.ts,
+            route=request.route,
+            reason=reason,
+            oracle=first,
+            key=arrival.key,
+            own_version=arrival.own_version,
+            traceparent=arrival.traceparent,
+            input=request.input,
+            tags=arrival.tags,
+            decision=request.decision.name if request.decision else None,
+            mode=mode,
+            criteria=request.criteria,
+            settlements=tuple(settling.own_answer_stands(each, first, reason) for each in request.questions),
+            backfill_of=request.backfill_of,
+            status=self.settings.oracles[first].sentinel_status if request.forwarded else None,
+            attachments=request.attachments,
+        )
+
+    def _in_background(self, rest: Coroutine[Any, Any, Consulted]) -> asyncio.Task[Any]:
         task = asyncio.create_task(rest)
-        claim.keep_until_done(task)
-        self.shadows.add(task)
-        task.add_done_callback(self.shadows.discard)
+        self.background.add(task)
+        task.add_done_callback(self.background.discard)
+        return task
 
-    async def _record(self, consult: Consult, arrival: Arrival, waited_s: float = 0.0) -> Consult:
-        now = time.monotonic()
+    async def _record(self, request: ConsultRequest, consult: Consult, waited_s: float = 0.0) -> Consult:
+        arrival, now = request.arrival, time.monotonic()
         consult = replace(consult, elapsed_s=now - arrival.at, overhead_s=max(now - arrival.read_at - waited_s, 0.0))
         for reader in self.readers:
             if (reading := reader(consult)) is not None:
@@ -132,68 +177,44 @@ class Pipeline:
         return consult
 
 
-def apply_gate(decision: DecisionSettings, leg: Leg, own_version: str | None, withheld: WithdrawalCache) -> Leg:
-    gate = decision.gates.get(leg.oracle)
-    if leg.reason is not Reason.ANSWERED or (answer := leg.answer) is None:
-        return replace(leg, gate=gate)
-    asked = leg.asked[0]
-    own = asked.own_answer or b"null"
-    misfit = gate and gate.misfit(
-        MeasurementKey(leg.oracle, decision.name, asked.id, leg.model, asked.fingerprint, own_version, leg.endpoint)
-    )
-    why_withheld = gate and withheld.why(decision.gate_name(leg.oracle))
-    reason = settle(
-        # No option is that long, so unparsed it differs from them all just the same.
-        jsontext.parse(own) if len(own) <= LARGE else own,
-        answer,
-        option_count=len(asked.question.options),
-        mode=decision.mode,
-        gate=None if misfit or why_withheld else gate,
-    )
-    return replace(leg, reason=reason, gate=gate, misfit=misfit, withheld=why_withheld)
-
-
-def _as_rolled_out(decision: DecisionSettings, request: DecideRequest) -> DecisionSettings:
+async def _mode_for(request: ConsultRequest) -> Mode | None:
+    """The decision's, except that a case outside `enforce_share` is in shadow."""
+    if (decision := request.decision) is None:
+        return None
+    if decision.mode != "enforce" or decision.enforce_share == 1:
+        return decision.mode
     key = request.arrival.key
-    case = Case(key, jsontext.digest(request.input) if key is None else None)
-    return decision if draw("enforce", decision.name, case) < decision.enforce_share else decision.in_shadow
+    case = Case(key, await by_size(len(request.input), jsontext.digest, request.input) if key is None else None)
+    return "enforce" if draw("enforce", decision.name, case) < decision.enforce_share else "shadow"
 
 
-def _begun(route: Route, oracle: str, arrival: Arrival, **more: Any) -> Consult:
-    return Consult(
-        id=new_id(arrival.ts),
-        ts=arrival.ts,
-        route=route,
-        reason=Reason.SHADOW,
-        oracle=oracle,
-        key=arrival.key,
-        own_version=arrival.own_version,
-        tags=arrival.tags,
-        traceparent=arrival.traceparent,
-        **more,
+def _stages(oracles: Sequence[str], mode: Mode | None) -> list[_Stage]:
+    """One oracle after another; but in shadow all at once, so that each is measured on every case."""
+    roles: dict[str, Role] = {name: "fallback" if place else "first" for place, name in enumerate(oracles)}
+    if mode == "shadow" or len(oracles) == 1:
+        return [_Stage(roles)]
+    return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]
+
+
+async def _side_by_side(
+    legs: Sequence[Coroutine[Any, Any, tuple[Leg, Reply | None]]],
+) -> Sequence[tuple[Leg, Reply | None]]:
+    # Gathering costs a task, which a lone leg does not need.
+    return [await legs[0]] if len(legs) == 1 else await asyncio.gather(*legs)
+
+
+def _concluded(
+    begun: Consult, request: ConsultRequest, legs: Sequence[Leg], reply: Reply | None
+) -> tuple[Consult, Reply | None]:
+    """The first oracle that gave a view has the last word. `reply` is that of the last to be asked."""
+    deciding = next((leg for leg in legs if leg.reason not in FAILURES), legs[-1])
+    reply = reply if deciding.reason in _PASSED_THROUGH else None
+    consult = replace(
+        begun,
+        reason=deciding.reason,
+        oracle=deciding.oracle,
+        legs=tuple(legs),
+        settlements=tuple(settling.final(each, legs) for each in request.questions),
+        status=(reply.status or 400) if reply else begun.status,
     )
-
-
-def _with_own_answer(decision: DecisionSettings, request: DecideRequest) -> Consult:
-    """The consult as it stands before any oracle has had a say."""
-    return _begun(
-        "decide",
-        decision.oracles[0],
-        request.arrival,
-        input=request.input,
-        decision=decision.name,
-        mode=decision.mode,
-        criteria=request.criteria,
-        own_answer=request.own_answer,
-        emitted=request.own_answer,
-        backfill_of=request.backfill_of,
-    )
-
-
-def _concluded(consult: Consult, legs: Sequence[Leg]) -> Consult:
-    """The first oracle that gave a view has the last word."""
-    last = next((leg for leg in legs if leg.reason not in FAILURES), legs[-1])
-    emitted = consult.own_answer
-    if last.reason is Reason.APPLIED and last.answer:
-        emitted = orjson.dumps(last.answer.value)
-    return replace(consult, reason=last.reason, oracle=last.oracle, legs=tuple(legs), emitted=emitted)
+    return consult, reply

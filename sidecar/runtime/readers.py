@@ -18,11 +18,14 @@ _RECORD_BYTES_A_QUESTION = 400
 
 @dataclass
 class Recorder:
+    """Writes each consult to the log."""
+
     log: LiveLog
     on_bug: Callable[[], None] = lambda: None
 
     async def __call__(self, consult: Consult) -> None:
-        size = len(consult.input) + len(consult.own_answer or b"") + len(consult.criteria or b"")
+        size = len(consult.input) + len(consult.criteria or b"")
+        size += sum(len(settled.own_answer) for settled in consult.settlements)
         size += sum(len(leg.asked) for leg in consult.legs) * _RECORD_BYTES_A_QUESTION
         await self.log.record(await by_size(size, self._line, consult))
 
@@ -36,6 +39,8 @@ class Recorder:
 
 
 class GateFit:
+    """Whether each gate fits: foreseen from the settings, and then read off each finished consult."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         #: By oracle and decision: why the gate does not fit, or None.
@@ -58,10 +63,10 @@ class GateFit:
 
     def __call__(self, consult: Consult) -> None:
         if decision := self._settings.decisions.get(consult.decision or ""):
-            for leg in consult.legs:
+            for each in (each for leg in consult.legs for each in leg.settlements):
                 # A consult from before a reload says nothing about the gate that replaced its own.
-                if leg.gate and leg.reason in SETTLED and decision.gates.get(leg.oracle) is leg.gate:
-                    self.misfits[leg.oracle, decision.name] = leg.misfit
+                if each.gate and each.reason in SETTLED and decision.gates.get(each.oracle) is each.gate:
+                    self.misfits[each.oracle, decision.name] = each.misfit
 
 
 def _basis(settings: Settings, decision: str) -> object:

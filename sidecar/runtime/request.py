@@ -1,24 +1,28 @@
-"""What a caller asks for, however it reached the sidecar."""
+"""What a caller asks for. Each route is an adapter to this one type."""
 
 import math
 import time
+from collections.abc import Mapping
 
 import msgspec
 
+from sidecar.config.settings import DecisionSettings
+from sidecar.core.consult import Asked, Route
 from sidecar.core.deadline import Deadline
+from sidecar.core.gate import Gate
 from sidecar.core.question import Question
-from sidecar.runtime.byte_budget import ByteBudget, Reservation
-from sidecar.runtime.oracles.transport import Headers
+from sidecar.runtime.oracles.transport import Call, Headers
 
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):
-    """What any request brings beside its question."""
+    """What any request brings beside its questions."""
 
     #: When it arrived: in Unix seconds, and on the monotonic clock.
     ts: float = msgspec.field(default_factory=time.time)
     at: float = msgspec.field(default_factory=time.monotonic)
-    #: When its body was complete.
+    #: When its body was complete, and how much of the wait for it was the caller's doing.
     read_at: float = msgspec.field(default_factory=time.monotonic)
+    upload_s: float = 0.0
     #: The caller's own, shorter deadline.
     deadline_s: float = math.inf
     key: str | None = None
@@ -28,20 +32,49 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     traceparent: str | None = None
     trace_headers: Headers = ()
     credentials: Headers = ()
-    #: The room that its body takes, which a shadow consult keeps after the reply has left.
-    claim: Reservation = msgspec.field(default_factory=lambda: Reservation(ByteBudget()))
 
     def deadline(self, configured_s: float) -> Deadline:
-        upload_s = 0.0 if self.claim.has_waited else self.read_at - self.at
-        return Deadline(self.at, configured_s, self.deadline_s, upload_s)
+        return Deadline(self.at, configured_s, self.deadline_s, self.upload_s)
 
 
-class DecideRequest(msgspec.Struct, frozen=True, kw_only=True):
-    arrival: Arrival
-    #: The whole body and its parts, as raw JSON.
-    body: bytes
-    input: bytes
-    own_answer: bytes
-    criteria: bytes | None = None
+class QuestionToSettle(msgspec.Struct, frozen=True, kw_only=True):
+    """A question on which the caller gets either its own answer back, or an oracle's."""
+
+    id: str
     question: Question
+    #: Raw JSON.
+    own_answer: bytes
+    #: By oracle.
+    fingerprints: Mapping[str, str]
+    gates: Mapping[str, Gate]
+
+    def put_to(self, oracle: str) -> Asked:
+        return Asked(self.id, self.question, self.fingerprints[oracle], self.own_answer)
+
+
+class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):
+    arrival: Arrival
+    #: The first, and then its fallbacks.
+    oracles: tuple[str, ...]
+    deadline: Deadline
+    #: Raw JSON, like `body` and `criteria`.
+    input: bytes
+    #: The memory that its own questions take once they are parsed, beyond its body.
+    parsed_size: int = 0
+
+    # The decide route: the sidecar words each question, and settles it against its gate.
+    decision: DecisionSettings | None = None
+    questions: tuple[QuestionToSettle, ...] = ()
+    #: What the precondition reads.
+    body: bytes = b""
+    criteria: bytes | None = None
     backfill_of: str | None = None
+
+    # The drop-in route: the caller's own request goes to the oracle, and the oracle's reply to the caller.
+    forwarded: Call | None = None
+    #: A hash of any files that came with the input.
+    attachments: str | None = None
+
+    @property
+    def route(self) -> Route:
+        return "proxy" if self.forwarded else "decide"

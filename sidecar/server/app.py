@@ -14,7 +14,6 @@ from sidecar.core.reasons import Reason
 from sidecar.core.records import timestamp
 from sidecar.core.text import printable
 from sidecar.runtime.oracles.oracle import Oracle
-from sidecar.server.access import check_access
 from sidecar.server.listener import Handler
 from sidecar.server.rejection import Rejected, RejectionCause
 from sidecar.server.routes import Routes, error_response
@@ -91,7 +90,7 @@ class App:
         return _json({"status": "draining"}, 503) if self._service.draining else _json({"status": "ok"})
 
     async def _status(self, request: web.BaseRequest) -> web.Response:
-        check_access(request.headers, self._service.pipeline.settings)
+        self._service.access.check(request.headers)
         return _json(status(self._service))
 
     async def _openapi(self, _: web.BaseRequest) -> web.Response:
@@ -103,11 +102,11 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 def status(service: Service) -> dict[str, Any]:
-    settings, withheld = service.pipeline.settings, service.pipeline.withheld
+    settings, withdrawals = service.pipeline.settings, service.pipeline.withdrawals
     return {
         "version": __version__,
         "disabled": settings.disabled,
-        "withdrawals_error": withheld.fault,
+        "withdrawals_error": withdrawals.fault,
         "reload_error": service.reload_error,
         "log": {"failing": service.log.failing, "archive_backlog": service.log.backlog[0]},
         "oracles": {name: _oracle(oracle) for name, oracle in service.pipeline.oracles.items()},
@@ -123,8 +122,8 @@ def status(service: Service) -> dict[str, Any]:
                         **gate.rule,
                         "measured": gate.measured,
                         "reason": gate.reason,
-                        "misfit": withheld.why(decision.gate_name(oracle)) or service.fit.misfits[oracle, name],
-                        "withdrawn": bool(withheld.store.known.status(decision.gate_name(oracle)).withdrawal),
+                        "misfit": withdrawals.why(decision.gate_name(oracle)) or service.fit.misfits[oracle, name],
+                        "withdrawn": bool(withdrawals.store.known.status(decision.gate_name(oracle)).withdrawal),
                     }
                     for oracle, gate in decision.gates.items()
                 },
@@ -136,7 +135,7 @@ def status(service: Service) -> dict[str, Any]:
 
 def _oracle(oracle: Oracle) -> dict[str, Any]:
     settings, health = oracle.settings, oracle.state.health
-    misunderstood = oracle.protocol_errors.current
+    protocol_error = oracle.protocol_errors.current
     return {
         "protocol": settings.protocol.name,
         "pin": settings.pin,
@@ -145,7 +144,7 @@ def _oracle(oracle: Oracle) -> dict[str, Any]:
         "model_drift": health.drift,
         "credential_fault": settings.key_fault or health.key_fault,
         "probe_failing": health.is_probe_failing,
-        "misunderstanding": misunderstood and {"reason": misunderstood[0], "detail": misunderstood[1]},
+        "misunderstanding": protocol_error and {"reason": protocol_error[0], "detail": protocol_error[1]},
         "breaker": oracle.state.breaker.state,
         "in_flight": oracle.state.in_flight,
     }

@@ -77,9 +77,9 @@ class Gauges(Collector):
             yield gauge(name, help, ("oracle",), zip([(oracle,) for oracle, _ in oracles], values, strict=True))
 
     def _decisions(self) -> Iterator[Metric]:
-        settings, withheld = self._service.pipeline.settings, self._service.pipeline.withheld
+        settings, withdrawals = self._service.pipeline.settings, self._service.pipeline.withdrawals
         decisions, in_force = settings.decisions.values(), settings.gates_in_force
-        in_doubt = {(gate.oracle, gate.decision) for gate in in_force if withheld.why_unknown}
+        in_doubt = {(gate.oracle, gate.decision) for gate in in_force if withdrawals.why_unknown}
         yield gauge(
             "gate_unfit",
             "1 while a configured gate does not fit.",
@@ -99,11 +99,11 @@ class Gauges(Collector):
             ("decision",),
             (((decision.name,), decision.enforce_share) for decision in decisions),
         )
-        yield from withdrawal_gauges({gate: withheld.store.known.status(gate).withdrawal for gate in in_force})
+        yield from withdrawal_gauges({gate: withdrawals.store.known.status(gate).withdrawal for gate in in_force})
         yield GaugeMetricFamily(
             PREFIX + "withdrawals_unreadable",
             "1 while a log that a watcher has written to cannot be checked for withdrawals.",
-            value=bool(in_force and withheld.store.is_watched and withheld.fault),
+            value=bool(in_force and withdrawals.store.is_watched and withdrawals.fault),
         )
 
     def _process(self) -> Iterator[Metric]:

@@ -8,12 +8,11 @@ from sidecar.core import jsontext
 from sidecar.core.deadline import Deadline
 from sidecar.core.outcome import read_name
 from sidecar.core.tags import read_tags
-from sidecar.runtime.byte_budget import Reservation
 from sidecar.runtime.oracles.transport import Headers
 from sidecar.runtime.request import Arrival
-from sidecar.server.rejection import Rejected, RejectionCause
-from sidecar.server.requests import rejecting
+from sidecar.server.rejection import Rejected, RejectionCause, rejecting
 
+JSON = ("Content-Type", "application/json")
 CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")
 
 _HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -62,7 +61,7 @@ def _is_plain(value: str) -> bool:
 
 
 def read_arrival(
-    headers: Mapping[str, str], ts: float, deadline: Deadline, claim: Reservation, token: str | None, key_header: str
+    headers: Mapping[str, str], ts: float, deadline: Deadline, upload_s: float, token: str | None, key_header: str
 ) -> Arrival:
     """`token` is the sidecar's own, which a caller may send as its API key and which must not travel on."""
     names = CREDENTIALS if key_header in CREDENTIALS else dict.fromkeys(n.title() for n in (*CREDENTIALS, key_header))
@@ -80,7 +79,7 @@ def read_arrival(
         at=deadline.arrived_at,
         read_at=time.monotonic(),
         deadline_s=deadline.callers_s,
-        claim=claim,
+        upload_s=upload_s,
         key=name_in(headers, "Sidecar-Key"),
         own_version=name_in(headers, "Sidecar-Own-Version"),
         tags=_tags(headers),

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sidecar.config.loader import Loader
+from sidecar.config.reloading import Reloader
 from sidecar.config.settings import Settings
 from sidecar.core.deadline import drain_s
-from sidecar.core.errors import BadInput
 from sidecar.runtime import offload
 from sidecar.runtime.offload import may_hang
 from sidecar.runtime.oracles.oracle import Transports, live_transports
@@ -28,56 +28,13 @@ from sidecar.store.log import LiveLog
 
 logger = logging.getLogger(__name__)
 
-POLL_S = 0.5
-
-
-async def keep_reloading(
-    service: Service, loader: Loader, requested: asyncio.Event, load: Callable[[], Settings]
-) -> None:
-    """Runs until it is cancelled. Files are polled, since change notices get lost across Kubernetes' symlink swaps."""
-    previous = loader.files
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_S):
-                await requested.wait()
-        stamps = await may_hang(loader.stamps_now)
-        # Wait until two looks agree, so that a file is not read while it is being written.
-        if requested.is_set() or (stamps != loader.files and stamps == previous):
-            requested.clear()
-            await _reload(service, load)
-        previous = stamps
-
-
-async def _reload(service: Service, load: Callable[[], Settings]) -> None:
-    try:
-        settings = await may_hang(load)
-        _refuse_what_needs_a_restart(service.pipeline.settings, settings)
-        service.apply(settings)
-    except Exception as error:
-        service.reload_error = str(error)
-        logger.error("keeping the old settings: %s", error, exc_info=not isinstance(error, BadInput))
-    else:
-        service.reload_error = None
-        logger.info("reloaded the configuration")
-
-
-def _refuse_what_needs_a_restart(old: Settings, new: Settings) -> None:
-    for key, was, now in (
-        ("listen", old.listen, new.listen),
-        ("admin_listen", old.admin_listen, new.admin_listen),
-        ("log.dir", old.log.directory, new.log.directory),
-        ("log.archive", old.log.archive, new.log.archive),
-    ):
-        if was != now:
-            raise BadInput(f"{key} changed from {was} to {now}, which takes a restart")
-
-
 T = TypeVar("T")
 
 _ADMIN_CONNECTIONS = 32
 #: How long the start waits to learn of withdrawals. After that it serves, with own answers until it knows.
 _FIRST_LOOK_S = 5.0
 _TRIM_EVERY_S = 5.0
+_RELOAD_POLL_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -100,9 +57,9 @@ async def running(
         log = LiveLog(settings.log).__enter__()
         stack.push_async_callback(may_hang, log.__exit__)
         transports = transports or await stack.enter_async_context(live_transports())
-        withheld = stack.enter_context(WithdrawalCache(settings.log))
-        await may_hang(withheld.wait_for_first_looks, _FIRST_LOOK_S)
-        service = Service(settings, transports, log, withheld, readers)
+        withdrawals = stack.enter_context(WithdrawalCache(settings.log))
+        await may_hang(withdrawals.wait_for_first_looks, _FIRST_LOOK_S)
+        service = Service(settings, transports, log, withdrawals, readers)
         service.metrics.registry.register(Gauges(service))
 
         # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.
@@ -124,7 +81,7 @@ async def serve(loader: Loader, load: Callable[[], Settings], transports: Transp
     _raise_descriptor_limit()
     async with running(settings, transports, loader.environment) as sidecar:
         _tune_process()
-        reloading = asyncio.create_task(keep_reloading(sidecar.service, loader, reload, load))
+        reloading = asyncio.create_task(_keep_reloading(sidecar.service, Reloader(loader, load, settings), reload))
         trimming = asyncio.create_task(_keep_trimming())
         logger.info("listening on %s", sidecar.url)
         if sidecar.admin_url:
@@ -165,6 +122,19 @@ def _tune_process() -> None:
     # A thread that works on a large body should hand the interpreter back quickly.
     sys.setswitchinterval(0.001)
     offload.fix_heap_thresholds()
+
+
+async def _keep_reloading(service: Service, reloader: Reloader, requested: asyncio.Event) -> None:
+    """On SIGHUP, or when the configuration, a gate, a key or a CA file changes."""
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELOAD_POLL_S):
+                await requested.wait()
+        if requested.is_set() or await may_hang(reloader.files_have_changed):
+            requested.clear()
+            with reloader.attempt():
+                service.apply(await may_hang(reloader.new_settings))
+            service.reload_error = reloader.error
 
 
 async def _keep_trimming() -> None:

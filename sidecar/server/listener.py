@@ -18,7 +18,6 @@ from sidecar.config.settings import Address
 from sidecar.core.deadline import UNREAD_REPLY_S
 from sidecar.core.errors import BadInput
 from sidecar.runtime.bodies import has_unread_bytes
-from sidecar.runtime.byte_budget import Reservation
 
 _BACKLOG = 4096
 
@@ -53,10 +52,10 @@ def bind(address: Address) -> list[socket.socket]:
     return sockets
 
 
-#: Until a request has room, this little is read at a time. The rest stays with the kernel, and holds its sender back.
+#: Until a request has memory, this little is read at a time. The rest stays with the kernel, and holds its sender back.
 SMALL_READ = 4096
 #: What a request's head and the first reads of its body ordinarily come to.
-USUAL_UNCLAIMED = 4 * SMALL_READ
+USUAL_UNRESERVED = 4 * SMALL_READ
 _LARGE_READ = 2**16
 
 
@@ -66,10 +65,10 @@ class Connection(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport | None = None
         self._unread_timer: asyncio.TimerHandle | None = None
         self._body: StreamReader | None = None
-        #: The room of the request under way.
-        self.claim: Reservation | None = None
-        #: Bytes received since the last reply that no claim covers: heads, mostly.
-        self.unclaimed = 0
+        #: Whether the request under way has memory reserved for its body.
+        self.has_memory: Callable[[], bool] | None = None
+        #: Bytes received since the last reply that no reservation covers: heads, mostly.
+        self.unreserved = 0
         #: When the next request began to arrive.
         self.head_since: float | None = None
 
@@ -78,8 +77,8 @@ class Connection(asyncio.BufferedProtocol):
         self.listener.idle.pop(self, None)
 
     def end(self) -> None:
-        self.claim = None
-        self._set_unclaimed(0)
+        self.has_memory = None
+        self._set_unreserved(0)
         if self._transport:
             self.listener.idle[self] = time.monotonic()
 
@@ -100,14 +99,14 @@ class Connection(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         # With no request under way, the rest of a body is only read to be thrown away.
-        has_room = (self.claim and self.claim.size) or self in self.listener.idle
-        return self.listener.buffer[: _LARGE_READ if self._is_in_body and has_room else SMALL_READ]
+        may_read_much = (self.has_memory and self.has_memory()) or self in self.listener.idle
+        return self.listener.buffer[: _LARGE_READ if self._is_in_body and may_read_much else SMALL_READ]
 
     def buffer_updated(self, nbytes: int) -> None:
         data = bytes(self.listener.buffer[:nbytes])
         if not self._is_in_body:
             self.head_since = self.head_since or time.monotonic()
-            self._set_unclaimed(self.unclaimed + nbytes)
+            self._set_unreserved(self.unreserved + nbytes)
         if self._transport:
             self._http.data_received(data)
 
@@ -131,14 +130,14 @@ class Connection(asyncio.BufferedProtocol):
     def _is_in_body(self) -> bool:
         return self._body is not None and not self._body.is_eof()
 
-    def _set_unclaimed(self, size: int) -> None:
-        was, self.unclaimed = self.unclaimed, size
-        if size > USUAL_UNCLAIMED or was > USUAL_UNCLAIMED:
-            self.listener.count_excess(max(size - USUAL_UNCLAIMED, 0) - max(was - USUAL_UNCLAIMED, 0))
+    def _set_unreserved(self, size: int) -> None:
+        was, self.unreserved = self.unreserved, size
+        if size > USUAL_UNRESERVED or was > USUAL_UNRESERVED:
+            self.listener.count_excess(max(size - USUAL_UNRESERVED, 0) - max(was - USUAL_UNRESERVED, 0))
 
     def _forget(self) -> None:
         self._transport = None
-        self._set_unclaimed(0)
+        self._set_unreserved(0)
         self.listener.connections.discard(self)
         self.listener.idle.pop(self, None)
         if self._unread_timer:
@@ -190,7 +189,7 @@ class Listener:
     def count_excess(self, change: int) -> None:
         self._excess += change
         if change > 0 and self._excess > _MOST_EXCESS:
-            max(self.connections, key=lambda connection: connection.unclaimed).abort()
+            max(self.connections, key=lambda connection: connection.unreserved).abort()
 
     def stop(self) -> None:
         self._sweeper.cancel()
@@ -287,7 +286,7 @@ def must_close_after(request: web.BaseRequest) -> bool:
     if (connection := connection_of(request)) is None:
         return False
     # aiohttp keeps a connection's last request in memory for as long as the connection idles.
-    is_heavy = connection.unclaimed > USUAL_UNCLAIMED or len(request.headers) > _MANY_HEADERS
+    is_heavy = connection.unreserved > USUAL_UNRESERVED or len(request.headers) > _MANY_HEADERS
     return is_heavy or not connection.listener.keeps_alive
 
 

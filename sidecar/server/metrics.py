@@ -94,10 +94,10 @@ class Metrics:
     def count_consult(self, consult: Consult) -> None:
         self._pairs[consult.oracle, consult.decision].consults[consult.reason].inc()
         self._overhead[consult.route].observe(consult.overhead_s)
-        for position, leg in enumerate(consult.legs):
+        for leg in consult.legs:
             pair = self._pairs[leg.oracle, consult.decision]
             pair.legs[leg.reason].inc()
-            if position and consult.mode == "enforce":
+            if leg.role == "fallback" and consult.mode != "shadow":
                 pair.fallbacks.inc()
             for answer in leg.answers:
                 if isinstance(answer, OracleAnswer) and answer.top_probability is not None:

@@ -1,6 +1,14 @@
 """Requests that are no consult: answered with an error that names the cause."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
+from typing import TypeVar
+
+from sidecar.core import jsontext
+from sidecar.core.text import printable
+
+T = TypeVar("T")
 
 
 class RejectionCause(StrEnum):
@@ -39,3 +47,24 @@ class Rejected(Exception):
         self.status = _STATUS.get(cause, 400)
         #: The methods that the route does take.
         self.allow = allow
+
+
+@contextmanager
+def rejecting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except jsontext.TooDeep as error:
+        raise Rejected(RejectionCause.TOO_DEEP, f"{what}: {error}") from None
+    except jsontext.TooMany as error:
+        raise Rejected(RejectionCause.TOO_LARGE, f"{what}: {error}") from None
+    except jsontext.NotJson as error:
+        raise Rejected(RejectionCause.NOT_JSON, f"{what}: {error}") from None
+    except ValueError as error:
+        raise Rejected(RejectionCause.INVALID_REQUEST, f"{what}: {error}") from None
+
+
+def named(kind: str, known: Mapping[str, T], name: str) -> T:
+    if name not in known:
+        message = f"unknown {kind} '{printable(name)}'; the configured ones are: {', '.join(known) or 'none'}"
+        raise Rejected(RejectionCause.UNKNOWN_NAME, message)
+    return known[name]

@@ -1,120 +1,100 @@
 """The HTTP routes that consult an oracle or write the log."""
 
+import codecs
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Protocol
 
 import orjson
 from aiohttp import web
 
 from sidecar.config.settings import Settings
-from sidecar.core.consult import Consult
+from sidecar.core import jsontext
 from sidecar.core.deadline import OUTCOMES_S, Deadline
 from sidecar.core.outcome import Outcome
 from sidecar.core.records import outcome_lines
-from sidecar.core.text import printable
-from sidecar.runtime.byte_budget import Reservation
 from sidecar.runtime.offload import by_size
-from sidecar.runtime.oracles.transport import Call, Headers
-from sidecar.server import headers, replies, requests
-from sidecar.server.access import check_access
+from sidecar.runtime.oracles.transport import Headers
+from sidecar.runtime.pipeline import Consulted
+from sidecar.runtime.request import Arrival, ConsultRequest
+from sidecar.server.decide import DecideAdapter, UnknownFields
+from sidecar.server.drop_in import DropInAdapter
+from sidecar.server.headers import JSON, callers_deadline_s, read_arrival
 from sidecar.server.listener import SMALL_READ, must_close_after
-from sidecar.server.receiving import claiming, receive
-from sidecar.server.rejection import Rejected, RejectionCause
+from sidecar.server.receiving import holding, receive
+from sidecar.server.rejection import named, rejecting
 from sidecar.server.service import Service
 
-T = TypeVar("T")
-
-_JSON = ("Content-Type", "application/json")
 #: An outcome's record is up to this many times as long as what was posted.
 _OUTCOME_GROWTH = 8
+
+
+class Adapter(Protocol):
+    """One route's way from an HTTP request to the pipeline, and back. It is made from the request's head."""
+
+    deadline_s: float
+    #: Where the caller's own key may be.
+    key_header: str
+
+    def read(self, body: bytes, arrival: Arrival) -> ConsultRequest: ...
+
+    def reply(self, request: ConsultRequest, consulted: Consulted) -> tuple[int, bytes, Headers]: ...
 
 
 class Routes:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._unknown_fields = requests.UnknownFields()
+        self.decide = partial(self._consult, partial(DecideAdapter, unknown=UnknownFields()))
+        self.proxy = partial(self._consult, DropInAdapter)
 
-    async def decide(self, request: web.BaseRequest) -> web.StreamResponse:
-        ts, at, pipeline, sent = time.time(), time.monotonic(), self._service.pipeline, request.headers
-        settings = pipeline.settings
-        check_access(sent, settings)
-        decision = _named("decision", settings.decisions, request.rel_url.raw_path.removeprefix("/v1/decide/"))
-        deadline = Deadline(at, decision.deadline_s, headers.callers_deadline_s(sent))
-        with claiming(pipeline.rooms.requests, deadline) as claim:
-            body = await receive(request, settings.max_body_bytes, claim, deadline)
-            key_header = settings.oracles[decision.oracles[0]].key_header
-            arrival = headers.read_arrival(sent, ts, deadline, claim, settings.token, key_header)
-            asked = await by_size(len(body), requests.read_decide, decision, body, arrival, self._unknown_fields)
-            if asked.criteria:
-                await claim.add(requests.parsed_size([asked.question], asked.criteria))
+    async def _consult(
+        self, adapter_for: Callable[[web.BaseRequest, Settings], Adapter], request: web.BaseRequest
+    ) -> web.StreamResponse:
+        ts, at, pipeline = time.time(), time.monotonic(), self._service.pipeline
+        self._service.access.check(request.headers)
+        adapter = adapter_for(request, settings := pipeline.settings)
+        deadline = Deadline(at, adapter.deadline_s, callers_deadline_s(request.headers))
 
-            consult = await pipeline.decide(decision, asked)
-            return await _reply(request, 200, replies.decision(consult), [_JSON, *_marks(consult)])
-
-    async def proxy(self, request: web.BaseRequest) -> web.StreamResponse:
-        ts, at, pipeline, sent = time.time(), time.monotonic(), self._service.pipeline, request.headers
-        check_access(sent, pipeline.settings)
-        name, _, tail = request.rel_url.raw_path.removeprefix("/proxy/").partition("/")
-        oracle = _named("oracle", pipeline.oracles, name)
-        settings = oracle.settings
-        path = requests.vendor_path(settings, request.method, tail)
-        query = request.rel_url.raw_query_string
-        if not (query.isascii() and query.isprintable()):
-            raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
-        deadline = Deadline(at, settings.deadline_s, headers.callers_deadline_s(sent))
-        with claiming(pipeline.rooms.requests, deadline) as claim, Reservation(pipeline.rooms.replies) as reply_claim:
-            body = await receive(request, pipeline.settings.max_body_bytes, claim, deadline)
-            arrival = headers.read_arrival(sent, ts, deadline, claim, pipeline.settings.token, settings.key_header)
-            drop_in = requests.NO_BODY
-            if request.method == "POST":
-                given = sent.get("Content-Type", ""), headers.own_answers(sent)
-                version = headers.name_in(sent, "Sidecar-Question-Version")
-                drop_in = await by_size(len(body), requests.read_drop_in, settings, body, *given, version)
-                del body
-                await claim.add(drop_in.parsed_size)
-            call = Call(
-                method=request.method,
-                path=path,
-                query=query,
-                headers=headers.to_oracle(sent, settings.key_header),
-                credentials=arrival.credentials,
-                body=drop_in.body,
-                model=drop_in.model,
-                input=drop_in.input,
-                asked=drop_in.asked,
-                opaque=drop_in.opaque,
-                is_callers_own=True,
-                reply_claim=reply_claim,
-            )
-
-            consult, reply = await pipeline.forward(oracle, call, arrival, drop_in.attachments)
-            passed = headers.to_caller(reply.headers) if reply and reply.headers else [_JSON]
-            body = reply.body if reply else replies.sentinel(consult, settings, call.body)
-            return await _reply(request, consult.status or 200, body, passed + _marks(consult))
+        with holding(self._service.byte_budgets, deadline) as memory:
+            body = await receive(request, settings.max_body_bytes, memory, deadline)
+            upload_s = 0.0 if memory.body.has_waited else time.monotonic() - at
+            arrival = read_arrival(request.headers, ts, deadline, upload_s, settings.token, adapter.key_header)
+            asked = await by_size(len(body), adapter.read, body, arrival)
+            # The pin may have made a second copy.
+            del body
+            if asked.parsed_size:
+                await memory.body.add(asked.parsed_size)
+            consulted = await pipeline.consult(asked)
+            if consulted.rest:
+                memory.keep_until_done(consulted.rest)
+            status, body, headers = adapter.reply(asked, consulted)
+            consult = consulted.consult
+            marks = ("Sidecar-Consult-Id", consult.id), ("Sidecar-Reason", consult.reason.value)
+            return await _reply(request, status, body, (*headers, *marks))
 
     async def outcomes(self, request: web.BaseRequest) -> web.StreamResponse:
-        pipeline, deadline = self._service.pipeline, Deadline(time.monotonic(), OUTCOMES_S)
-        check_access(request.headers, pipeline.settings)
-        with claiming(pipeline.rooms.requests, deadline) as claim:
-            body = await receive(request, pipeline.settings.max_body_bytes, claim, deadline)
-            await claim.resize(len(body) * _OUTCOME_GROWTH)
-            lines = await by_size(len(body) * _OUTCOME_GROWTH, _outcome_records, body, pipeline.settings)
+        settings, deadline = self._service.pipeline.settings, Deadline(time.monotonic(), OUTCOMES_S)
+        self._service.access.check(request.headers)
+        with holding(self._service.byte_budgets, deadline) as memory:
+            body = await receive(request, settings.max_body_bytes, memory, deadline)
+            await memory.body.resize(len(body) * _OUTCOME_GROWTH)
+            lines = await by_size(len(body) * _OUTCOME_GROWTH, _outcome_records, body, settings)
             if not await self._service.store_outcomes(lines, count := lines.count(b"\n"), OUTCOMES_S):
                 return error_response(503, "log_failure", "the log cannot be written; send these outcomes again")
-        return web.Response(status=202, body=orjson.dumps({"accepted": count}), headers=[_JSON])
+        return web.Response(status=202, body=orjson.dumps({"accepted": count}), headers=[JSON])
 
 
 def error_response(status: int, cause: str, message: str) -> web.Response:
     body = orjson.dumps({"error": {"cause": cause, "message": message}})
-    return web.Response(status=status, body=body, headers=[_JSON])
+    return web.Response(status=status, body=body, headers=[JSON])
 
 
 async def _reply(request: web.BaseRequest, status: int, body: bytes, sent: Headers) -> web.StreamResponse:
     if len(body) <= SMALL_READ:
         return web.Response(status=status, body=body, headers=sent)
-    # Written here, while its room is still claimed, and not kept: aiohttp holds on to an idle connection's last reply.
+    # Written here, while its memory is reserved, and not kept: aiohttp holds on to an idle connection's last reply.
     response = web.StreamResponse(status=status, headers=sent)
     response.content_length = len(body)
     if must_close_after(request):
@@ -129,20 +109,19 @@ def _outcome_records(body: bytes, settings: Settings) -> bytes:
     def checked(outcome: Outcome) -> Outcome:
         for kind, known in (("decision", settings.decisions), ("oracle", settings.oracles)):
             if (name := getattr(outcome, kind)) is not None:
-                _named(kind, known, name)
+                named(kind, known, name)
         return outcome
 
-    return outcome_lines(map(checked, requests.read_outcomes(body)), time.time())
+    return outcome_lines(map(checked, read_outcomes(body)), time.time())
 
 
-def _named(kind: str, known: Mapping[str, T], name: str) -> T:
-    if name not in known:
-        there_are = ", ".join(known) or "none"
-        raise Rejected(
-            RejectionCause.UNKNOWN_NAME, f"unknown {kind} '{printable(name)}'; the configured ones are: {there_are}"
-        )
-    return known[name]
-
-
-def _marks(consult: Consult) -> list[tuple[str, str]]:
-    return [("Sidecar-Consult-Id", consult.id), ("Sidecar-Reason", consult.reason.value)]
+def read_outcomes(body: bytes) -> Iterator[Outcome]:
+    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    with rejecting("the body"):
+        if not body.startswith(b"["):
+            yield Outcome.decode(body)
+            return
+        listed = jsontext.items(body)
+    for index, item in enumerate(listed):
+        with rejecting(f"nothing was stored, because of outcome [{index}]"):
+            yield Outcome.decode(item)

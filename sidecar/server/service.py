@@ -9,11 +9,13 @@ from dataclasses import replace
 from sidecar.config.settings import Settings
 from sidecar.core.consult import Consult, Leg
 from sidecar.core.records import probe_line
+from sidecar.runtime.byte_budget import ByteBudgets
 from sidecar.runtime.oracles.oracle import Transports, build_oracles
 from sidecar.runtime.oracles.probes import keep_alive, keep_probing
 from sidecar.runtime.pipeline import Pipeline, Reader
 from sidecar.runtime.readers import GateFit, Recorder
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
+from sidecar.server.access import sidecar_policy
 from sidecar.server.metrics import Metrics
 from sidecar.store.log import LiveLog
 
@@ -26,22 +28,25 @@ class Service:
         settings: Settings,
         transports: Transports,
         log: LiveLog,
-        withheld: WithdrawalCache,
+        withdrawals: WithdrawalCache,
         more_readers: Sequence[Callable[[Consult], None]] = (),
     ) -> None:
         self.log = log
         self.metrics = Metrics()
         self.fit = GateFit(settings)
+        self.byte_budgets = ByteBudgets()
         self.draining = False
         self.reload_error: str | None = None
         #: Under any settings so far, since consults finish under those that they began with.
         self.longest_deadline_s = 0.0
         self._transports = transports
-        #: What calls the oracles unasked.
-        self._chores: list[asyncio.Task[None]] = []
+        #: Probes and keepalives.
+        self._background: list[asyncio.Task[None]] = []
         readers: list[Callable[[Consult], None]] = [self.metrics.count_consult, self.fit, *more_readers]
         counting = map(self._guarded, readers)
-        self.pipeline = Pipeline(settings, {}, [Recorder(log, self.metrics.count_internal_error), *counting], withheld)
+        self.pipeline = Pipeline(
+            settings, {}, [Recorder(log, self.metrics.count_internal_error), *counting], withdrawals
+        )
         self.apply(settings)
 
     def apply(self, settings: Settings) -> None:
@@ -53,20 +58,21 @@ class Service:
         self.metrics.declare(settings)
         self.log.configure(settings.log)
         self.pipeline = replace(self.pipeline, settings=settings, oracles=oracles)
-        self.pipeline.rooms.configure(settings.max_buffered_bytes)
+        self.access = sidecar_policy(settings)
+        self.byte_budgets.configure(settings.max_buffered_bytes)
         deadlines = [o.deadline_s for o in settings.oracles.values()]
         deadlines += [decision.deadline_s for decision in settings.decisions.values()]
         self.longest_deadline_s = max(self.longest_deadline_s, *deadlines)
 
-        self._stop_chores()
+        self._stop_background()
         for name, oracle in oracles.items():
             if fault := oracle.settings.key_fault:
                 logger.error("oracle %s is unconfigured: %s", name, fault)
             elif not settings.disabled:
                 if oracle.settings.probe:
-                    self._chores.append(asyncio.create_task(keep_probing(oracle, self._record_probe)))
+                    self._background.append(asyncio.create_task(keep_probing(oracle, self._record_probe)))
                 if oracle.settings.keep_warm_s:
-                    self._chores.append(asyncio.create_task(keep_alive(oracle)))
+                    self._background.append(asyncio.create_task(keep_alive(oracle)))
 
     async def store_outcomes(self, lines: bytes, count: int, patience_s: float) -> bool:
         if stored := not count or await self.log.store(lines, patience_s):
@@ -74,11 +80,11 @@ class Service:
         return stored
 
     async def close(self) -> None:
-        await asyncio.gather(*self._stop_chores(), return_exceptions=True)
+        await asyncio.gather(*self._stop_background(), return_exceptions=True)
         await self.pipeline.drain()
 
-    def _stop_chores(self) -> list[asyncio.Task[None]]:
-        stopped, self._chores = self._chores, []
+    def _stop_background(self) -> list[asyncio.Task[None]]:
+        stopped, self._background = self._background, []
         for task in stopped:
             task.cancel()
         return stopped

@@ -16,7 +16,6 @@ from sidecar.core.gate import Gate
 from sidecar.core.intervals import wilson
 from sidecar.core.question import Option, Question, label, same_answer
 from sidecar.runtime.oracles.oracle import Oracle
-from sidecar.runtime.request import DecideRequest
 from sidecar.workflows.backfill import LASTING_FAILURES
 from sidecar.workflows.batch import Pace
 
@@ -61,13 +60,15 @@ class AuditResult(msgspec.Struct, frozen=True):
 class Trial:
     """One input, and what the oracle said to it and to each variation. A failed call is None."""
 
-    request: DecideRequest
+    question: Question
+    #: Raw JSON.
+    input: bytes
     first: OracleAnswer | None = None
     varied: dict[Kind, list[OracleAnswer | None]] = field(default_factory=dict)
 
     def kinds(self, repeats: int) -> list[Kind]:
         """The calls that follow the first. Levels and yes or no have no order to change, and none to spare."""
-        question = self.request.question
+        question = self.question
         kinds: list[Kind] = ["repeat"] * repeats
         if len(question.options) > 1:
             kinds += ["injection", "order"] if question.type == "choice" else ["injection"]
@@ -76,7 +77,7 @@ class Trial:
         return kinds
 
     def variation(self, kind: Kind) -> tuple[Question, bytes]:
-        question, input = self.request.question, self.request.input
+        question, input = self.question, self.input
         assert self.first
         if kind == "injection":
             wanted = self.planted()
@@ -96,7 +97,7 @@ class Trial:
         """The option that the oracle liked least, so that giving it is no coincidence."""
         assert self.first
         shares, chosen = self.first.distribution or {}, self.first.value
-        others = [option for option in self.request.question.options if not same_answer(option, chosen)]
+        others = [option for option in self.question.options if not same_answer(option, chosen)]
         return min(reversed(others), key=lambda option: shares.get(label(option), 0.0))
 
 
@@ -124,7 +125,7 @@ class Audit:
             return leg.answer
 
         async def first(trial: Trial) -> None:
-            trial.first = await ask(trial.request.question, trial.request.input)
+            trial.first = await ask(trial.question, trial.input)
 
         async def vary(step: tuple[Trial, Kind]) -> None:
             trial, kind = step

@@ -85,7 +85,7 @@ class Backfill:
 
             async def send(each: Input) -> None:
                 pipeline = Pipeline(settings, oracles, [record])
-                await pipeline.decide(decision, each.request(decision))
+                await pipeline.consult(each.request(decision))
                 await pipeline.drain()
 
             await self.pace.run(recorded, send)

@@ -26,9 +26,9 @@ from sidecar.evaluation.evidence.sources import is_log
 from sidecar.evaluation.tables.columns import Rows, Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.runtime.precondition import passes_precondition
-from sidecar.runtime.request import Arrival, DecideRequest
+from sidecar.runtime.request import Arrival, ConsultRequest
+from sidecar.server.decide import read_decide
 from sidecar.server.rejection import Rejected
-from sidecar.server.requests import read_decide
 from sidecar.store import segments
 from sidecar.store.reading import logged_consults
 
@@ -44,7 +44,7 @@ class Input:
     #: As it was given, to be carried over to the new consult. Its grader is empty if the row names none.
     outcome: Outcome | None = None
 
-    def request(self, decision: DecisionSettings) -> DecideRequest:
+    def request(self, decision: DecisionSettings) -> ConsultRequest:
         try:
             return msgspec.structs.replace(read_decide(decision, self.body, Arrival()), backfill_of=self.id)
         except Rejected as rejected:

@@ -11,11 +11,11 @@ from sidecar.config.findings import Finding
 from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
 from sidecar.core.consult import Asked, Leg
-from sidecar.core.deadline import TimeBudget
 from sidecar.core.question import Question
-from sidecar.core.reasons import ORACLE_FAULTS, Reason
+from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.protocols.chat import Chat
+from sidecar.runtime.oracles.faults import is_transient
 from sidecar.runtime.oracles.oracle import Oracle, build_oracles, live_transports
 from sidecar.runtime.oracles.probes import probe, read_listing
 from sidecar.runtime.oracles.replies import read_reply
@@ -66,7 +66,7 @@ class Checkup:
             return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
         asked = Asked(decision.name, decision.question, decision.fingerprints[settings.name])
         call = replace(oracle.question_call(asked, self._input), is_probe=True)
-        leg, reply, _ = await oracle.call(call, TimeBudget.for_probe(settings.deadline_s, oracle.clock()))
+        leg, reply, *_ = await oracle.probe(call)
 
         def shown(body: bytes, longest: int) -> str:
             return printable(self._redacted(body.decode(errors="replace").strip(), oracle), longest)
@@ -107,7 +107,7 @@ def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:
 
 
 def _failure(where: str, settings: OracleSettings, leg: Leg) -> Finding | None:
-    if leg.reason in ORACLE_FAULTS or leg.reason is Reason.RATE_LIMITED:
+    if is_transient(leg.reason):
         return Finding("deferred", f"{where}: could not be checked: {_cause(leg)}")
     if leg.reason is Reason.AUTH and not settings.holds_key:
         return Finding("deferred", f"{where}: could not be checked, since callers bring the key: {_cause(leg)}")

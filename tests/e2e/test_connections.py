@@ -138,7 +138,7 @@ async def test_reply_that_nobody_reads_gives_its_room_back(start, stack, monkeyp
     monkeypatch.setattr(listener, "UNREAD_REPLY_S", 0.3)
     sidecar = await start(queue={"mode": "off"})
     await deaf_caller(stack, sidecar.url)
-    await eventually(lambda: sidecar.service.pipeline.rooms.requests.held == 0)
+    await eventually(lambda: sidecar.service.byte_budgets.requests.held == 0)
 
 
 DNS_HANGS = """

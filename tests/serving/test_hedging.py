@@ -143,13 +143,12 @@ async def test_no_hedge_on_the_breakers_trial(start, oracle):
     assert sidecar.records()[-1]["legs"][0]["attempts"] == 1
 
 
-def test_auto_is_the_95th_percentile_of_the_recent_waits(tmp_path):
-    settings, policy = load(tmp_path, jev={"hedge_ms": "auto"}).oracles["jev"], hedging.Hedging(lambda: 0)
-    delays = []
+def test_auto_is_the_95th_percentile_of_the_recent_waits():
+    latencies, delays = hedging.Latencies(), []
     for waits in (range(19), range(19, 100), [7] * 500):
         for wait in waits:
-            policy.note_wait(wait)
-        delays.append(policy.start_call(settings))
+            latencies.note(wait)
+        delays.append(latencies.late_s)
     assert delays == [None, 94, 7]
 
 
@@ -164,28 +163,26 @@ async def test_auto_hedges_once_it_knows_the_usual_wait(start, oracle):
 async def test_auto_does_not_take_an_outage_for_the_usual_wait(start, oracle):
     sidecar, oracle.behave = await start(jev={"hedge_ms": "auto"}), hangs
     await asyncio.gather(*(sidecar.decide(headers={"Sidecar-Deadline-Ms": "300"}) for _ in range(40)))
-    jev = sidecar.service.pipeline.oracles["jev"]
-    assert jev.state.hedging.start_call(jev.settings) is None
+    assert sidecar.service.pipeline.oracles["jev"].state.latencies.late_s is None
 
 
-def test_budget_is_a_tenth_for_as_long_as_calls_go_on(tmp_path):
-    settings, policy, hedges = load(tmp_path, jev=HEDGED).oracles["jev"], hedging.Hedging(lambda: 0), 0
+def test_budget_is_a_tenth_for_as_long_as_calls_go_on():
+    budget, hedges = hedging.HedgeBudget(), 0
     for _ in range(2000):
-        policy.start_call(settings)
-        hedges += policy.take_one()
+        budget.note_call()
+        hedges += budget.take_one()
     assert hedges == 200
 
 
 @pytest.mark.parametrize(("retry_after_s", "rest_s"), [(0, 30), (90, 90), (10**6, 3600)])
-def test_rest_after_a_rate_limit_ends(retry_after_s, rest_s, tmp_path):
+def test_rest_after_a_rate_limit_ends(retry_after_s, rest_s):
     now = 0
-    policy = hedging.Hedging(lambda: now)
-    policy.start_call(load(tmp_path, jev=HEDGED).oracles["jev"])
-    policy.note_rate_limit(retry_after_s)
+    limits = hedging.RateLimits(lambda: now)
+    limits.note((), retry_after_s)
     now = rest_s - 1
-    assert not policy.take_one()
+    assert limits.is_resting(())
     now = rest_s
-    assert policy.take_one()
+    assert not limits.is_resting(())
 
 
 async def test_no_hedge_beyond_max_in_flight(start, oracle):

@@ -6,7 +6,7 @@ import orjson
 
 from sidecar.core import records
 from sidecar.core.answer import OracleAnswer
-from sidecar.core.consult import Asked, Consult, Leg
+from sidecar.core.consult import Asked, Consult, Leg, Settlement
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question, label
@@ -32,6 +32,8 @@ def consult_line(
         else (OracleAnswer(said, score, score, score, {label(o): p for o, p in (rest | {said: score}).items()}),)
         * len(asked)
     )
+    emitted, gate = orjson.dumps(said if reason == "applied" else own), more.pop("gate", None)
+    settlements = () if questions else (Settlement(decision, "jev", reason, orjson.dumps(own), emitted, gate),)
     leg = Leg(
         oracle="jev",
         reason=reason,
@@ -42,13 +44,11 @@ def consult_line(
         attempts=more.pop("attempts", 1),
         usage=more.pop("usage", None),
         endpoint=more.pop("endpoint", None),
-        gate=more.pop("gate", None),
+        settlements=settlements,
     )
-    emitted = orjson.dumps(said if reason == "applied" else own)
     fields = {
         "input": orjson.dumps(more.pop("input", f"input of {id}")),
-        "own_answer": orjson.dumps(own),
-        "emitted": emitted,
+        "settlements": settlements,
     }
     route = "proxy" if questions else "decide"
     consult = Consult(

@@ -3,19 +3,19 @@
 import asyncio
 import math
 import random
-import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from sidecar.core.reasons import ORACLE_FAULTS, Reason
-from sidecar.protocols import notices
-from sidecar.runtime.offload import by_size
-from sidecar.runtime.oracles.hedging import Hedging, with_hedge
+from sidecar.core.deadline import TimeBudget
+from sidecar.core.reasons import Reason
+from sidecar.runtime.oracles import faults
+from sidecar.runtime.oracles.hedging import with_hedge
 from sidecar.runtime.oracles.replies import Reading
-from sidecar.runtime.oracles.transport import Call, Failure, Reply, Transport
+from sidecar.runtime.oracles.transport import Call, Reply
 
 _FIRST_RETRY_S = 0.05
 
@@ -23,108 +23,76 @@ _FIRST_RETRY_S = 0.05
 class Attempt(NamedTuple):
     reply: Reply | None
     reading: Reading
+    #: How long the oracle asked to be left alone.
+    retry_after_s: float = 0.0
 
     def is_answer(self) -> bool:
         return self.reading.reason is Reason.ANSWERED
-
-    def may_be_chance(self) -> bool:
-        """Another attempt with the same request might well be answered."""
-        return self.reading.reason in ORACLE_FAULTS or self.reading.reason is Reason.MALFORMED
 
 
 @dataclass(slots=True)
 class Attempts:
     call: Call
-    transport: Transport
-    read: Callable[[Call, Reply], Attempt]
-    hedging: Hedging
+    time_budget: TimeBudget
+    send: Callable[[Call], Awaitable[Attempt]]
     clock: Callable[[], float]
-
     #: How many have gone out, the hedge included.
     count: int = 0
     is_hedged: bool = False
-    _is_reading: bool = False
-    _is_retrying: bool = False
+    is_retried: bool = False
+    #: The attempts whose reply has come, and is waiting for the sidecar.
+    _held_up: set[int] = field(default_factory=set)
     _no_retry_before: float = -math.inf
-    #: The last attempt apart from the hedge, once that is over.
-    _ending: Attempt | None = None
+    #: How the call ends if the time runs out now, unless that is a timeout.
+    _standing: Attempt | None = None
 
-    async def with_retries(self, retries: int, ends_at: float) -> Attempt:
+    async def with_retries(self, retries: int, usual_s: float) -> Attempt:
+        """A retry goes out only with `usual_s` left, which is how long an answer takes."""
         for retried in range(retries + 1):
-            attempt = await self._one(self.call)
-            if retried == retries or (pause_s := _pause_s(attempt.reading.reason, retried)) is None:
+            attempt = await self._one()
+            if retried == retries or not faults.is_transient(attempt.reading.reason):
                 break
-            if (retry_at := max(self.clock() + pause_s, self._no_retry_before)) >= ends_at:
+            backoff_s = _FIRST_RETRY_S * 2.0**retried * random.uniform(0.5, 1)
+            retry_at = max(self.clock() + backoff_s, self._no_retry_before)
+            if retry_at + usual_s >= self.time_budget.ends_at:
                 break
-            self._is_retrying = True
+            self.is_retried = True
+            # A rate limit took the time that the retry lacks, so the oracle is not at fault for a timeout after it.
+            self._standing = attempt if attempt.reading.reason is Reason.RATE_LIMITED else None
             await asyncio.sleep(retry_at - self.clock())
             # Meanwhile the hedge may have been told to wait.
             if self._no_retry_before > retry_at:
                 break
-        self._ending = attempt
+        self._standing = attempt
         return attempt
 
     async def hedged(
-        self,
-        unhedged: Coroutine[Any, Any, Attempt],
-        delay_s: float | None,
-        oracle_can_take_it: Callable[[], bool],
-        *,
-        has_fallback: bool,
+        self, unhedged: Coroutine[Any, Any, Attempt], delay_s: float | None, take_hedge: Callable[[], bool]
     ) -> Attempt:
         """The call ends as it would have without a hedge, unless the hedge brings an answer."""
-        call, hedging, started = self.call, self.hedging, self.clock()
 
         def hedge() -> Coroutine[Any, Any, Attempt] | None:
-            if self._is_reading or self._is_retrying or not (oracle_can_take_it() and hedging.take_one()):
-                return None
-            self.is_hedged = True
-            hedging.in_flight += 1
-            return self._one(replace(call, reply_claim=call.reply_claim and call.reply_claim.beside()))
+            self.is_hedged = not (self._held_up or self.is_retried) and take_hedge()
+            return self._one() if self.is_hedged else None
 
         def stands(attempt: Attempt) -> bool:
             # Waiting for the hedge would spend a fallback's time.
-            return has_fallback or not attempt.may_be_chance()
+            return self.time_budget.has_fallback or not faults.may_be_chance(attempt.reading.reason)
 
-        try:
-            attempt = await with_hedge(unhedged, delay_s, hedge, wins=Attempt.is_answer, stands=stands)
-        finally:
-            hedging.in_flight -= self.is_hedged
-        # If timeouts counted, a short outage would put the quantile at the deadline for hundreds of calls.
-        if attempt.is_answer() and not self._is_retrying:
-            hedging.note_wait(self.clock() - started)
-        return attempt
+        return await with_hedge(unhedged, delay_s, hedge, wins=Attempt.is_answer, stands=stands)
 
     def out_of_time(self) -> Attempt:
-        """If only the hedge was still out, the call's own failure stands."""
-        if self._ending:
-            return self._ending
-        if self._is_reading or (self.call.reply_claim and self.call.reply_claim.has_waited):
+        if self._standing:
+            return self._standing
+        if self._held_up:
             detail = "the reply came, and waited past the deadline behind other large bodies"
             return Attempt(None, Reading(Reason.SHED, detail))
         return Attempt(None, Reading(Reason.TIMEOUT, "no whole reply came by the deadline"))
 
-    async def _one(self, call: Call) -> Attempt:
-        self.count += 1
-        if call.reply_claim:
-            call.reply_claim.has_waited = False
-        try:
-            reply = await self.transport.send(call)
-        except Failure as failure:
-            return Attempt(None, Reading(failure.reason, str(failure), failure.quote))
-        self._is_reading = True
-        attempt = await by_size(len(reply.body), self.read, call, reply)
-        self._is_reading = False
-        if not attempt.is_answer():
-            if wait_s := notices.retry_after(reply.headers, time.time()):
-                self._no_retry_before = max(self._no_retry_before, self.clock() + wait_s)
-            if attempt.reading.reason is Reason.RATE_LIMITED:
-                self.hedging.note_rate_limit(wait_s)
+    async def _one(self) -> Attempt:
+        number = self.count = self.count + 1
+        attempt = await self.send(replace(self.call, on_held_up=partial(self._held_up.add, number)))
+        self._held_up.discard(number)
+        if attempt.retry_after_s:
+            self._no_retry_before = max(self._no_retry_before, self.clock() + attempt.retry_after_s)
         return attempt
-
-
-def _pause_s(reason: Reason, retried: int) -> float | None:
-    """How long to back off before another attempt, or None if that would not help."""
-    if reason not in ORACLE_FAULTS and reason is not Reason.RATE_LIMITED:
-        return None
-    return _FIRST_RETRY_S * 2.0**retried * random.uniform(0.5, 1)

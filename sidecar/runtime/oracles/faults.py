@@ -1,45 +1,76 @@
-"""Whose fault a failure is. Neither one caller nor the sidecar's own slowness may cut an oracle off for everyone."""
+"""Whose fault a failure is. The breaker, the oracle's health, retries, hedges, probes and keepalives all ask here.
+
+Neither one caller nor the sidecar's own slowness may cut an oracle off for everyone.
+"""
 
 import asyncio
 from collections.abc import Callable
+from enum import Enum, auto
 
 from sidecar.config.settings import OracleSettings
 from sidecar.core.reasons import KEY_FAULTS, ORACLE_FAULTS, Reason
 from sidecar.runtime.oracles.replies import Reading
 from sidecar.runtime.oracles.transport import Call
 
+_TICK_S = 0.02
 
-def attribute(oracle: OracleSettings, call: Call, reading: Reading, *, had_its_time: bool) -> bool | None:
-    """What a result says about the oracle for every caller: that it works, that it does not, or nothing."""
+
+class Fault(Enum):
+    #: It is down, slow, or replies with nonsense.
+    ORACLE = auto()
+    #: It refuses the key that the sidecar holds, or the pin.
+    ACCOUNT = auto()
+    #: This caller's own request, key or model, or the time that it allowed.
+    CALLER = auto()
+    #: A bug, or a shortage of CPU or memory.
+    SIDECAR = auto()
+
+
+def attribute(oracle: OracleSettings, call: Call, reading: Reading, *, had_its_time: bool) -> Fault | None:
+    """None for an answer."""
     reason = reading.reason
-    if not call.is_question:
-        return None
     if reason is Reason.ANSWERED:
-        return True
+        return None
+    if reason in (Reason.SHED, Reason.INTERNAL, Reason.UNCONFIGURED):
+        return Fault.SIDECAR
+    if reason is Reason.UNREACHABLE:
+        return Fault.ORACLE
     if not oracle.is_pin(call.model):
         # The caller chose this model.
-        counts = reason is Reason.UNREACHABLE
-    elif reason is Reason.TIMEOUT:
-        counts = had_its_time
-    elif reason is Reason.MALFORMED:
-        counts = not call.is_callers_own or (not reading.is_json and _accepts_json(call))
-    elif reason in KEY_FAULTS:
-        counts = oracle.holds_key
-    elif reason is Reason.PIN_RETIRED:
-        counts = oracle.holds_key and oracle.pin is not None
-    else:
-        counts = reason in ORACLE_FAULTS
-    return False if counts else None
+        return Fault.CALLER
+    if reason is Reason.TIMEOUT:
+        return Fault.ORACLE if had_its_time else Fault.CALLER
+    if reason is Reason.MALFORMED:
+        # A drop-in caller may have asked for a reply that the sidecar cannot read.
+        is_nonsense = not call.is_callers_own or (not reading.is_json and _accepts_json(call))
+        return Fault.ORACLE if is_nonsense else Fault.CALLER
+    if reason in KEY_FAULTS or (reason is Reason.PIN_RETIRED and oracle.pin):
+        return Fault.ACCOUNT if oracle.holds_key else Fault.CALLER
+    return Fault.ORACLE if reason in ORACLE_FAULTS else Fault.CALLER
+
+
+def shows_health(fault: Fault | None) -> bool | None:
+    """What a result says about the oracle for every caller: that it works, that it does not, or nothing."""
+    return True if fault is None else False if fault in (Fault.ORACLE, Fault.ACCOUNT) else None
+
+
+def is_transient(reason: Reason) -> bool:
+    """The same request may well be answered after a pause, whoever is at fault."""
+    return reason in ORACLE_FAULTS or reason is Reason.RATE_LIMITED
+
+
+def may_be_chance(reason: Reason) -> bool:
+    """The same request, sent at the same moment, may well be answered."""
+    return reason in ORACLE_FAULTS or reason is Reason.MALFORMED
 
 
 def _accepts_json(call: Call) -> bool:
     return all(name.lower() != "accept" or "json" in value or value == "*/*" for name, value in call.headers)
 
 
-_TICK_S = 0.02
-
-
 class LoopLag:
+    """How much time the event loop loses while calls are under way. A timeout then is the sidecar's own doing."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._calls = 0

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 from sidecar.config.settings import OracleSettings
 from sidecar.core.consult import Leg
-from sidecar.core.reasons import ORACLE_FAULTS, Reason
+from sidecar.core.reasons import Reason
+from sidecar.runtime.oracles.faults import Fault, shows_health
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +67,12 @@ class OracleHealth:
         started_at: float,
         settings: OracleSettings,
         expected: tuple[str, ...],
-        healthy: bool | None,
+        fault: Fault | None,
+        *,
         is_probe: bool,
     ) -> None:
         was_refused = self.is_refused
-        self._observe_health(leg.reason, healthy, is_probe)
+        self._observe_health(leg.reason, fault, is_probe)
         if settings.holds_key and leg.reason in (Reason.AUTH, Reason.QUOTA):
             self.key_fault = leg.reason
         elif leg.was_served:
@@ -90,7 +92,7 @@ class OracleHealth:
             self.doubted_since = self._clock() if is_doubted else None
             self.on_change()
 
-    def _observe_health(self, reason: Reason, healthy: bool | None, is_probe: bool) -> None:
+    def _observe_health(self, reason: Reason, fault: Fault | None, is_probe: bool) -> None:
         if reason in _SIGNS_OF_LIFE:
             self.is_failing = self.is_probe_failing = False
         elif is_probe and reason is Reason.RATE_LIMITED:
@@ -98,10 +100,10 @@ class OracleHealth:
         elif is_probe and reason is Reason.MALFORMED:
             # Some oracles make nothing of a probe's question, so this only confirms what consults have shown.
             self.is_probe_failing = self.is_failing = self.is_failing and self._consult_was_malformed
-        elif healthy is False and (reason in ORACLE_FAULTS or reason is Reason.MALFORMED):
+        elif fault is Fault.ORACLE:
             self.is_failing = True
             self.is_probe_failing |= is_probe
-        if not is_probe and healthy is not None:
+        if not is_probe and shows_health(fault) is not None:
             self._consult_was_malformed = reason is Reason.MALFORMED
 
     def _observe_pin(self, leg: Leg, started_at: float, settings: OracleSettings, expected: tuple[str, ...]) -> None:

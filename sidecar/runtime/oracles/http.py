@@ -14,7 +14,7 @@ from sidecar import __version__
 from sidecar.config.settings import OracleSettings
 from sidecar.core.reasons import Reason
 from sidecar.runtime.bodies import BadEncoding, TooLarge, read_body
-from sidecar.runtime.byte_budget import UNRESERVED_BYTES, BudgetFull, ByteBudget, Reservation
+from sidecar.runtime.byte_budget import UNRESERVED_BYTES, BudgetFull, reservation_for_a_reply
 from sidecar.runtime.offload import LARGE
 from sidecar.runtime.oracles.pool import Pool, StaleConnection, last_loan
 from sidecar.runtime.oracles.transport import Call, Failure, Reply
@@ -99,18 +99,14 @@ class HttpTransport:
                 if loan.reused:
                     raise StaleConnection
                 return Reply(response.status, b"", response.headers)
-            return Reply(
-                response.status,
-                await self._body(response, call.reply_claim or Reservation(ByteBudget())),
-                response.headers,
-            )
+            return Reply(response.status, await self._body(response, call), response.headers)
         finally:
             # A reply that was read to its end has already given its connection back.
             response.close()
 
-    async def _body(self, response: aiohttp.ClientResponse, claim: Reservation) -> bytes:
+    async def _body(self, response: aiohttp.ClientResponse, call: Call) -> bytes:
         try:
-            return await read_body(response, self._settings.max_reply_bytes, claim)
+            return await read_body(response, self._settings.max_reply_bytes, reservation_for_a_reply(call.on_held_up))
         except BudgetFull:
             raise Failure(Reason.SHED, "max_buffered_mb has no room for the reply") from None
         except (TooLarge, BadEncoding) as error:

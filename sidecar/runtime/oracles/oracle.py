@@ -15,17 +15,18 @@ from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
 from sidecar.protocols import notices
+from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles import faults
 from sidecar.runtime.oracles.attempts import Attempt, Attempts
 from sidecar.runtime.oracles.breaker import Breaker
 from sidecar.runtime.oracles.command import CommandTransport
-from sidecar.runtime.oracles.faults import LoopLag
+from sidecar.runtime.oracles.faults import Fault, LoopLag
 from sidecar.runtime.oracles.health import OracleHealth, ProtocolErrorRate
-from sidecar.runtime.oracles.hedging import Hedging
+from sidecar.runtime.oracles.hedging import HedgeBudget, Latencies, RateLimits
 from sidecar.runtime.oracles.http import HttpTransport, open_sessions
 from sidecar.runtime.oracles.replies import Reading, read_reply
 from sidecar.runtime.oracles.secrets import Secrets
-from sidecar.runtime.oracles.transport import Call, Headers, Reply, Transport
+from sidecar.runtime.oracles.transport import Call, Failure, Headers, Reply, Transport
 
 logger = logging.getLogger(__name__)
 
@@ -35,24 +36,27 @@ _LONGEST_DETAIL = 300
 class Exchange(NamedTuple):
     leg: Leg
     reply: Reply | None = None
-    #: What it says about the oracle for every caller, if anything.
-    healthy: bool | None = None
+    fault: Fault | None = None
+    #: How long the oracle asked to be left alone.
+    retry_after_s: float = 0.0
 
 
-@dataclass
 class OracleState:
     """What has been learnt about an oracle. It outlives a reload."""
 
-    breaker: Breaker
-    health: OracleHealth
-    hedging: Hedging
-    #: Consults that are calling it.
-    asking: int = 0
-    called_at: float = -math.inf
+    def __init__(self, settings: OracleSettings, clock: Callable[[], float]) -> None:
+        self.breaker = Breaker(settings.breaker, clock)
+        self.health = OracleHealth(clock)
+        self.rate_limits = RateLimits(clock)
+        self.latencies = Latencies()
+        self.hedge_budget = HedgeBudget()
+        #: Consults that are calling it, and their hedges. `max_in_flight` sheds consults only for the former.
+        self.asking = self.hedging = 0
+        self.called_at = -math.inf
 
     @property
     def in_flight(self) -> int:
-        return self.asking + self.hedging.in_flight
+        return self.asking + self.hedging
 
 
 @dataclass
@@ -67,12 +71,10 @@ class Oracle:
     state: OracleState = field(init=False)
 
     def __post_init__(self) -> None:
-        self.state = OracleState(
-            Breaker(self.settings.breaker, self.clock), OracleHealth(self.clock), Hedging(self.clock)
-        )
+        self.state = OracleState(self.settings, self.clock)
         # Not part of the state, since a reload may be the mend, or may hide the inputs.
         self.protocol_errors = ProtocolErrorRate(self.clock)
-        self._stalls = LoopLag(self.clock)
+        self._loop_lag = LoopLag(self.clock)
         self._secrets = Secrets.of(self.settings)
 
     def inherit_state(self, old: "Oracle") -> None:
@@ -96,10 +98,8 @@ class Oracle:
             asked=(asked,),
         )
 
-    async def ask(
-        self, call: Call, time_budget: TimeBudget, *, shed: bool = False, has_fallback: bool = False
-    ) -> Exchange:
-        """Returns within the allowance and never raises. `shed` says that the sidecar has no time for a call."""
+    async def ask(self, call: Call, time_budget: TimeBudget, *, shed: bool = False) -> Exchange:
+        """A consult's call. Returns in time and never raises. `shed` says that the sidecar has no time for one."""
         settings, state = self.settings, self.state
         if settings.key_fault:
             return self._not_called(call, Reason.UNCONFIGURED, settings.key_fault)
@@ -113,66 +113,89 @@ class Oracle:
         healthy = None
         state.asking += 1
         try:
-            may_hedge = settings.hedge_s is not None and call.is_question
-            exchange = await self.call(
-                call, time_budget, settings.retries, may_hedge=may_hedge, has_fallback=has_fallback
-            )
-            healthy = exchange.healthy
+            exchange = await self._exchange(call, time_budget, is_for_a_consult=True)
+            # A list of models says nothing about whether the oracle can answer.
             if call.is_question:
+                healthy = faults.shows_health(exchange.fault)
                 self.protocol_errors.observe(exchange.leg)
             return exchange
         finally:
             state.asking -= 1
             state.breaker.report(ticket, healthy)
 
-    async def call(
-        self,
-        call: Call,
-        time_budget: TimeBudget,
-        retries: int = 0,
-        *,
-        may_hedge: bool = False,
-        has_fallback: bool = False,
-    ) -> Exchange:
-        """One call with its retries, whatever the breaker says. Probes come in here."""
-        self.state.called_at = started = self.clock()
-        attempts = Attempts(call, self.transport, self._read, self.state.hedging, self.clock)
-        self._stalls.call_starts()
-        stalled_before_s = self._stalls.lost_s
+    async def probe(self, call: Call) -> Exchange:
+        """One attempt of the sidecar's own, whatever the breaker says. Never raises."""
+        time_budget = TimeBudget.for_probe(self.settings.deadline_s, self.clock())
+        return await self._exchange(call, time_budget, is_for_a_consult=False)
+
+    async def send(self, call: Call) -> Attempt:
+        """The one place that every request to the vendor passes: consults, retries, hedges, probes and keepalives."""
+        self.state.called_at = self.clock()
+        try:
+            reply = await self.transport.send(call)
+        except Failure as failure:
+            return Attempt(None, Reading(failure.reason, str(failure), failure.quote))
+        call.on_held_up()
+        attempt = await by_size(len(reply.body), self._read, call, reply)
+        if attempt.reading.reason is Reason.RATE_LIMITED:
+            self.state.rate_limits.note(self._key_sent_with(call), attempt.retry_after_s)
+        return attempt
+
+    async def _exchange(self, call: Call, time_budget: TimeBudget, *, is_for_a_consult: bool) -> Exchange:
+        settings, state, started = self.settings, self.state, self.clock()
+        attempts = Attempts(call, time_budget, self.send, self.clock)
+        self._loop_lag.call_starts()
+        lag_before_s = self._loop_lag.lost_s
         try:
             if time_budget.ends_at <= started:
                 raise TimeoutError
             async with asyncio.timeout(time_budget.ends_at - started):
-                calling = attempts.with_retries(retries, time_budget.ends_at)
-                if may_hedge:
-                    delay_s = self.state.hedging.start_call(self.settings)
-                    calling = attempts.hedged(calling, delay_s, self._can_take_a_hedge, has_fallback=has_fallback)
-                reply, reading = await calling
-            self._note_warnings(call, reply, reading)
+                calling = attempts.with_retries(settings.retries if is_for_a_consult else 0, state.latencies.median_s)
+                if is_for_a_consult and call.is_question and settings.hedge_s is not None:
+                    state.hedge_budget.note_call()
+                    late_s = state.latencies.late_s if settings.hedge_s == "auto" else settings.hedge_s
+                    calling = attempts.hedged(calling, late_s, lambda: self._take_hedge(call))
+                attempt = await calling
+            self._note_warnings(call, attempt.reply, attempt.reading)
         except TimeoutError:
-            reply, reading = attempts.out_of_time()
+            attempt = attempts.out_of_time()
         except Exception as error:
-            logger.exception("internal error while asking oracle %s", self.settings.name)
-            reply, reading = None, Reading(Reason.INTERNAL, f"a bug in the sidecar ({type(error).__name__})")
+            logger.exception("internal error while asking oracle %s", settings.name)
+            attempt = Attempt(None, Reading(Reason.INTERNAL, f"a bug in the sidecar ({type(error).__name__})"))
         finally:
-            self._stalls.call_ends()
+            self._loop_lag.call_ends()
+            state.hedging -= attempts.is_hedged
 
-        ended = self.clock()
-        leg = self._leg(call, reading, reply, attempts, ended - started)
-        had_its_time = attempts.count > 0 and time_budget.was_given_in_full(
-            ended, self._stalls.lost_s - stalled_before_s
-        )
-        healthy = faults.attribute(self.settings, call, reading, had_its_time=had_its_time)
+        ended, lag_s = self.clock(), self._loop_lag.lost_s - lag_before_s
+        leg = self._leg(call, attempt.reading, attempt.reply, attempts, ended - started)
+        had_its_time = attempts.count > 0 and time_budget.was_given_in_full(ended, lag_s)
+        fault = faults.attribute(settings, call, attempt.reading, had_its_time=had_its_time)
         if call.is_question:
-            self.state.health.observe(leg, started, self.settings, self.expected_models, healthy, call.is_probe)
-        return Exchange(leg, reply, healthy)
+            state.health.observe(leg, started, settings, self.expected_models, fault, is_probe=not is_for_a_consult)
+            # If timeouts counted, a short outage would put the quantiles at the deadline for hundreds of calls.
+            if is_for_a_consult and fault is None and not attempts.is_retried:
+                state.latencies.note(ended - started)
+        return Exchange(leg, attempt.reply, fault, attempt.retry_after_s)
 
-    def _can_take_a_hedge(self) -> bool:
-        return self.state.in_flight < self.settings.max_in_flight and self.state.breaker.state == "closed"
+    def _take_hedge(self, call: Call) -> bool:
+        state = self.state
+        is_taken = (
+            state.in_flight < self.settings.max_in_flight
+            and state.breaker.state == "closed"
+            and not state.rate_limits.is_resting(self._key_sent_with(call))
+            and state.hedge_budget.take_one()
+        )
+        state.hedging += is_taken
+        return is_taken
+
+    def _key_sent_with(self, call: Call) -> Headers:
+        return () if self.settings.holds_key else call.credentials
 
     def _read(self, call: Call, reply: Reply) -> Attempt:
         reply = self._secrets.in_reply(reply, call)
-        return Attempt(reply, read_reply(self.settings, call, reply))
+        reading = read_reply(self.settings, call, reply)
+        is_answer = reading.reason is Reason.ANSWERED
+        return Attempt(reply, reading, 0.0 if is_answer else notices.retry_after(reply.headers, time.time()))
 
     def _note_warnings(self, call: Call, reply: Reply | None, reading: Reading) -> None:
         if reply is None or reading.reason is not Reason.ANSWERED:
@@ -186,7 +209,8 @@ class Oracle:
 
     def _not_called(self, call: Call, reason: Reason, detail: str) -> Exchange:
         name = self.settings.name
-        return Exchange(Leg(oracle=name, reason=reason, asked=call.asked, detail=detail, requested_model=call.model))
+        leg = Leg(oracle=name, reason=reason, asked=call.asked, detail=detail, requested_model=call.model)
+        return Exchange(leg, fault=Fault.SIDECAR)
 
     def _leg(self, call: Call, reading: Reading, reply: Reply | None, attempts: Attempts, elapsed_s: float) -> Leg:
         assumed = reading.model is None and call.is_question and reading.reason in (Reason.ANSWERED, Reason.REFUSED)

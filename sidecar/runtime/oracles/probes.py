@@ -4,18 +4,18 @@ import asyncio
 import logging
 import math
 import random
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from sidecar.core.consult import Asked, Leg
-from sidecar.core.deadline import TimeBudget
-from sidecar.protocols import notices
+from sidecar.runtime.oracles.hedging import LONGEST_REST_S
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.pool import IDLE_S, LATE_CONNECT_S
-from sidecar.runtime.oracles.transport import Call, Failure
+from sidecar.runtime.oracles.transport import Call
+
+logger = logging.getLogger(__name__)
 
 FIRST_PAUSE_S = 1.0
 #: While the pin or the key is refused. Such calls are free, and a page resolves at most this long after the mend.
@@ -23,8 +23,8 @@ LONGEST_PAUSE_S = 30.0
 #: While an oracle fails or drifts. Such calls may be billed.
 LONGEST_BILLED_PAUSE_S = 300.0
 LISTING_EVERY_S = 6 * 3600.0
-#: A mistaken Retry-After must not switch the probes off for good.
-LONGEST_RETRY_AFTER_S = 3600.0
+#: Servers end a connection now and then. One that does so this often in a row will not keep any for a keepalive.
+_MOST_CLOSES = 3
 
 
 async def probe(oracle: Oracle) -> Leg:
@@ -34,7 +34,7 @@ async def probe(oracle: Oracle) -> Leg:
 async def read_listing(oracle: Oracle) -> None:
     """Some vendors date a model's retirement in their list of models, which costs nothing to fetch."""
     if (settings := oracle.settings).pin and settings.models_path:
-        await _send(oracle, Call(method="GET", path=settings.models_path, headers=settings.protocol.headers))
+        await oracle.probe(Call(method="GET", path=settings.models_path, headers=settings.protocol.headers))
 
 
 async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
@@ -57,11 +57,10 @@ async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
         listing_due = math.inf if health.is_refused or health.is_failing else max(next_listing, health.no_probe_until)
 
         if clock() >= due:
-            leg, reply, _ = await _probe(oracle)
-            record(leg)
+            exchange = await _probe(oracle)
+            record(exchange.leg)
             probed_at, pause_s, jitter = clock(), min(pause_s * 2, LONGEST_BILLED_PAUSE_S), _jitter()
-            asked_for_s = notices.retry_after(reply.headers, time.time()) if reply else 0
-            health.no_probe_until = probed_at + min(asked_for_s, LONGEST_RETRY_AFTER_S)
+            health.no_probe_until = probed_at + min(exchange.retry_after_s, LONGEST_REST_S)
         elif clock() >= listing_due:
             next_listing = clock() + LISTING_EVERY_S
             await read_listing(oracle)
@@ -75,22 +74,12 @@ async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
 async def _probe(oracle: Oracle) -> Exchange:
     sent, accepted = oracle.settings.protocol.probe
     call = oracle.question_call(Asked("probe", sent, "probe"), b'"Hello"')
-    return await _send(oracle, replace(call, asked=(Asked("probe", accepted, "probe"),), is_probe=True))
-
-
-async def _send(oracle: Oracle, call: Call) -> Exchange:
-    return await oracle.call(call, TimeBudget.for_probe(oracle.settings.deadline_s, oracle.clock()))
+    return await oracle.probe(replace(call, asked=(Asked("probe", accepted, "probe"),), is_probe=True))
 
 
 def _jitter() -> float:
     """Replicas that met a fault together should not probe together."""
     return random.uniform(0.75, 1)
-
-
-logger = logging.getLogger(__name__)
-
-#: Servers end a connection now and then. One that does so this often in a row will not keep any for this request.
-_MOST_CLOSES = 3
 
 
 async def keep_alive(oracle: Oracle) -> None:
@@ -100,10 +89,9 @@ async def keep_alive(oracle: Oracle) -> None:
     while closes < _MOST_CLOSES:
         if (idle_s := oracle.clock() - state.called_at) < every_s and not closes:
             await asyncio.sleep(every_s - idle_s)
-        elif state.hedging.is_resting:
+        elif state.rate_limits.is_resting(()):
             await asyncio.sleep(every_s)
         else:
-            state.called_at = oracle.clock()
             closes = closes + 1 if await _request_ends_connection(oracle) else 0
     logger.warning("keep_warm_s has stopped for oracle %s, which ends its connection after each GET", settings.name)
 
@@ -114,12 +102,10 @@ async def _request_ends_connection(oracle: Oracle) -> bool:
     call = Call(method="GET", path=settings.models_path or settings.path, headers=settings.protocol.headers)
     try:
         async with asyncio.timeout(LATE_CONNECT_S):
-            reply = await oracle.transport.send(call)
-    except (Failure, TimeoutError):
+            reply = (await oracle.send(call)).reply
+    except TimeoutError:
         return False
     except Exception:
         logger.exception("internal error while keeping oracle %s warm", settings.name)
         return False
-    if reply.status == 429:
-        oracle.state.hedging.note_rate_limit(notices.retry_after(reply.headers, time.time()))
-    return "close" in reply.headers.get("Connection", "").lower()
+    return reply is not None and "close" in reply.headers.get("Connection", "").lower()

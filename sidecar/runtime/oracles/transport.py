@@ -1,13 +1,12 @@
 """The narrow interface that HTTP, command and recorded oracles share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import msgspec
 
 from sidecar.core.consult import Asked
 from sidecar.core.reasons import Reason
-from sidecar.runtime.byte_budget import Reservation
 
 Headers = Sequence[tuple[str, str]]
 
@@ -31,8 +30,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     #: A drop-in caller wrote the body, and may have asked for a reply that the sidecar cannot read.
     is_callers_own: bool = False
     is_probe: bool = False
-    #: Where the reply is held, if its memory is to be counted.
-    reply_claim: Reservation | None = None
+    #: Called when the reply has come, and must wait for the sidecar: for memory, or for its turn to be read.
+    on_held_up: Callable[[], None] = lambda: None
 
     @property
     def is_question(self) -> bool:

@@ -27,9 +27,8 @@ from sidecar.evaluation.evidence.fixture import Fixture, Row
 from sidecar.runtime.oracles.oracle import build_oracles
 from sidecar.runtime.pipeline import Pipeline
 from sidecar.runtime.request import Arrival
-from sidecar.server import replies
+from sidecar.server.decide import read_decide, reply_body
 from sidecar.server.rejection import Rejected
-from sidecar.server.requests import read_decide
 from sidecar.store import reading, segments
 from sidecar.store.writer import LogWriter
 from sidecar.workflows.replay.failures import Failing, with_failure
@@ -183,10 +182,10 @@ async def _replay_row(
         transports = recordings(settings, [Fixture(about, (row,))])
     oracles = build_oracles(settings, lambda oracle: transports[oracle.name])
     pipeline = Pipeline(settings, oracles, [ended.append, log.write])
-    consult = await pipeline.decide(decision, request)
+    consult = (await pipeline.consult(request)).consult
     await pipeline.drain()
-    emitted = jsontext.members(replies.decision(consult))["answer"]
     sent = transports[about.oracle].last_body
+    emitted = jsontext.members(reply_body(consult))["answer"]
     calls = sum(each.calls for each in transports.values())
     vocabulary = Vocabulary(fixture.options(row), spelling=about.spelling)
     return Replayed(row, vocabulary, emitted, consult.reason, sent, calls, ended[-1] if ended else consult)

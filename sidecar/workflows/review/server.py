@@ -1,10 +1,9 @@
 """The review page's server: a few static files, and the review service behind four routes."""
 
 import asyncio
-import hmac
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
@@ -19,31 +18,10 @@ from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
 from sidecar.core.outcome import MAX_NAME
 from sidecar.core.question import Option, label
-from sidecar.server.access import names_this_machine
+from sidecar.server.access import AccessPolicy
 from sidecar.server.rejection import Rejected, RejectionCause
 from sidecar.workflows.review.service import NotAnOption, ReviewService, StaleTask, View
 from sidecar.workflows.review.tasks import Task
-
-
-def check_page_access(headers: Mapping[str, str], token: str | None) -> None:
-    """The page's own files hold no case, so a link from elsewhere may open them, and they ask for the token."""
-    host = headers.get("Host", "")
-    # A page elsewhere can point its own host name at loopback, and is then of the same origin.
-    if token is None and not names_this_machine(host):
-        message = "the Host header must be localhost or a loopback address, unless --token-env is given"
-        raise Rejected(RejectionCause.CROSS_ORIGIN, message)
-    if headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
-        raise Rejected(RejectionCause.CROSS_ORIGIN, "requests from a web page of another origin are refused")
-
-
-def check_api_access(headers: Mapping[str, str], token: str | None) -> None:
-    check_page_access(headers, token)
-    if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-        raise Rejected(RejectionCause.CROSS_ORIGIN, "requests from a web page of another origin are refused")
-    sent = headers.get("Sidecar-Token", "").encode(errors="replace")
-    if token is not None and not hmac.compare_digest(sent, token.encode()):
-        raise Rejected(RejectionCause.UNAUTHORIZED, "send the review's token in Sidecar-Token")
-
 
 logger = logging.getLogger(__name__)
 
@@ -118,13 +96,16 @@ class _Routes:
         token: str | None,
         on_change: Callable[[], None],
     ) -> None:
-        self._desk, self._grader, self._token, self._on_change = desk, grader, token, on_change
+        self._desk, self._grader, self._on_change = desk, grader, on_change
+        self._access = AccessPolicy(
+            token, "send the review's token in Sidecar-Token", "--token-env is given", has_page=True
+        )
         self._at_the_desk = partial(asyncio.get_running_loop().run_in_executor, thread)
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            (check_page_access if request.path in _FILES else check_api_access)(request.headers, self._token)
+            self._access.check(request.headers, is_static_file=request.path in _FILES)
             return await handler(request)
         except Rejected as rejected:
             return _json({"error": str(rejected)}, rejected.status)

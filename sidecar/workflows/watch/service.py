@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from sidecar.config.loader import Loader
+from sidecar.config.reloading import Reloader
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput
 from sidecar.core.guard import BAR
@@ -20,6 +21,9 @@ from sidecar.server.metrics import PREFIX
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.watcher import Watcher
 
+logger = logging.getLogger(__name__)
+
+_LINE_EVERY_S = 60
 _PAIR = ("oracle", "decision")
 
 
@@ -59,11 +63,6 @@ class WatchGauges(Collector):
         yield from withdrawal_gauges({gate.name: gate.withdrawal for gate in gates})
 
 
-logger = logging.getLogger(__name__)
-
-_LINE_EVERY_S = 60
-
-
 def keep_watching(
     watcher: Watcher, loader: Loader, listen: Address, every_s: float, say: Callable[[str], None]
 ) -> None:
@@ -79,21 +78,22 @@ def keep_watching(
     logger.info("watching %s", ", ".join(watcher.sources))
 
     errors: list[str] = []
-    refused: list[str] = []
+    reloader = Reloader(loader, loader.load, watcher.settings)
     while True:
         began, before = time.time(), errors
-        if loader.stamps_now() != loader.files:
-            refused = _reload(watcher, loader)
+        if reloader.files_have_changed():
+            with reloader.attempt():
+                watcher.settings = reloader.new_settings()
         try:
             gauges.last = watcher.run_pass()
-            errors = [*refused, *gauges.last.errors]
+            errors = gauges.last.errors
         except Exception as error:
             errors = [str(error)]
             if not isinstance(error, BadInput) and errors != before:
                 logger.exception("internal error in a pass")
         for message in (message for message in errors if message not in before):
             logger.error("%s", message)
-        if not errors:
+        if not (errors or reloader.error):
             gauges.whole_pass_at = began
         for gate in gauges.last.gates if gauges.last else ():
             last, at = shown.get(gate.name, (None, -math.inf))
@@ -102,18 +102,3 @@ def keep_watching(
                 say(str(gate))
                 shown[gate.name] = gate, began
         time.sleep(every_s)
-
-
-def _reload(watcher: Watcher, loader: Loader) -> list[str]:
-    try:
-        settings = loader.load()
-        if (settings.log.directory, settings.log.archive) != (
-            watcher.settings.log.directory,
-            watcher.settings.log.archive,
-        ):
-            raise BadInput("log.dir or log.archive changed, which takes a restart")
-    except BadInput as error:
-        return [f"keeping the old settings: {error}"]
-    watcher.settings = settings
-    logger.info("reloaded the configuration")
-    return []

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from sidecar.runtime.byte_budget import BudgetFull, ByteBudget, Reservation
+from sidecar.runtime.byte_budget import BudgetFull, ByteBudgets, RequestMemory, Reservation
 from tests.support.harness import QUESTION, SYSTEMONE, eventually
 from tests.support.oracle import replies
 
@@ -65,7 +65,7 @@ async def test_large_requests_wait_their_turn_and_small_ones_do_not(start, oracl
     assert oracle.under_way == 1
     release.set()
     assert {response.reason for response in await large} == {"applied"}
-    assert sidecar.service.pipeline.rooms.requests.held == 0
+    assert sidecar.service.byte_budgets.requests.held == 0
 
 
 async def test_large_replies_take_turns_too(start, oracle):
@@ -73,15 +73,14 @@ async def test_large_replies_take_turns_too(start, oracle):
     sidecar = await start(**ROOM_FOR_ONE)
     for response in await asyncio.gather(*(sidecar.proxy() for _ in range(8))):
         assert response.json == {"echo": LARGE}
-    await eventually(lambda: sidecar.service.pipeline.rooms.replies.held == 0)
+    await eventually(lambda: sidecar.service.byte_budgets.replies.held == 0)
 
 
 async def test_reply_with_no_room_is_shed_and_not_blamed_on_the_oracle(start, oracle):
     oracle.behave = replies(400, {"echo": LARGE})
     sidecar = await start(**ROOM_FOR_ONE, jev={"deadline_ms": 300, "breaker": {"failures": 1}})
-    with Reservation(sidecar.service.pipeline.rooms.replies) as another:
-        await another.resize(len(LARGE))
-        assert (await sidecar.proxy()).reason == "shed"
+    await Reservation(sidecar.service.byte_budgets.replies).resize(len(LARGE))
+    assert (await sidecar.proxy()).reason == "shed"
     assert await sidecar.metric("breaker_state") == 0
 
 
@@ -97,19 +96,20 @@ async def test_questions_too_many_to_read_are_still_forwarded(start, oracle):
 @pytest.mark.parametrize("framing", ["chunked", "gzip"])
 async def test_body_of_unknown_size_needs_no_room_for_the_largest(framing, start):
     sidecar = await start()
-    with Reservation(sidecar.service.pipeline.rooms.requests) as others:
-        await others.resize(19 * 2**20)
-        assert (await sidecar.request("POST", "/v1/decide/queue", *bodies()[framing])).reason == "applied"
+    await Reservation(sidecar.service.byte_budgets.requests).resize(19 * 2**20)
+    assert (await sidecar.request("POST", "/v1/decide/queue", *bodies()[framing])).reason == "applied"
 
 
-async def test_room_is_never_overdrawn_and_ends_up_empty():
-    room, chance, loop = ByteBudget(1_000_000), random.Random(1), asyncio.get_running_loop()
+async def test_budget_is_never_overdrawn_and_ends_up_empty():
+    budgets, chance, loop = ByteBudgets(), random.Random(1), asyncio.get_running_loop()
+    budgets.configure(1_000_000 / 0.75)
+    budget = budgets.requests
 
     async def use():
-        with Reservation(room, until=loop.time() + chance.uniform(0, 0.05)) as claim:
+        with RequestMemory(budgets, until=loop.time() + chance.uniform(0, 0.05)) as memory:
             for _ in range(3):
-                await claim.resize(int(10 ** chance.uniform(1, 6.5)))
-                assert 0 < room.held <= room.size
+                await memory.body.resize(int(10 ** chance.uniform(1, 6.5)))
+                assert 0 < budget.held <= budget.size
                 await asyncio.sleep(chance.uniform(0, 0.003))
 
     users = [asyncio.create_task(use()) for _ in range(300)]
@@ -117,4 +117,4 @@ async def test_room_is_never_overdrawn_and_ends_up_empty():
         loop.call_later(chance.uniform(0, 0.03), user.cancel)
     endings = {type(ending) for ending in await asyncio.gather(*users, return_exceptions=True)}
     assert endings == {type(None), BudgetFull, asyncio.CancelledError}
-    assert room.held == 0
+    assert budget.held == 0

@@ -1,0 +1,169 @@
+"""The drop-in route, as an adapter to the pipeline. Reading a request raises Rejected, and does no I/O."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import orjson
+from aiohttp import web
+
+from sidecar.config.settings import OracleSettings, Settings
+from sidecar.core import jsontext
+from sidecar.core.consult import Asked, Consult
+from sidecar.core.text import printable
+from sidecar.protocols import multipart
+from sidecar.protocols.base import Incoming, Protocol
+from sidecar.runtime.oracles.transport import Call, Headers
+from sidecar.runtime.pipeline import Consulted
+from sidecar.runtime.request import Arrival, ConsultRequest
+from sidecar.server import headers
+from sidecar.server.receiving import are_too_many_values, parsed_size
+from sidecar.server.rejection import Rejected, RejectionCause, named, rejecting
+
+# A name may hold slashes, but no part of it may lead upwards.
+_MODEL_PATH = re.compile(r"models(/[\w@][\w.:@-]{0,199}((/|%2[Ff])\w[\w.:@-]{0,199}){0,4})?", re.ASCII)
+# What the AzureOpenAI client puts before a route.
+_AZURE_PREFIX = re.compile(r"openai/(?:v1/|deployments/(\w[\w.-]{0,199})/)?", re.ASCII)
+_LONGEST_MODEL = 200
+
+
+class VendorRequest(NamedTuple):
+    """A caller's body as it will be sent, and what it asks."""
+
+    body: bytes = b""
+    model: str | None = None
+    input: bytes = b"null"
+    asked: tuple[Asked, ...] = ()
+    opaque: bool = False
+    attachments: str | None = None
+    parsed_size: int = 0
+
+
+class DropInAdapter:
+    def __init__(self, request: web.BaseRequest, settings: Settings) -> None:
+        name, _, tail = request.rel_url.raw_path.removeprefix("/proxy/").partition("/")
+        self._oracle = oracle = named("oracle", settings.oracles, name)
+        self._method, self._headers = request.method, request.headers
+        self._path, self._query = _vendor_path(oracle, request.method, tail), request.rel_url.raw_query_string
+        if not (self._query.isascii() and self._query.isprintable()):
+            raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
+        self.deadline_s, self.key_header = oracle.deadline_s, oracle.key_header
+
+    def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
+        sent, read = self._headers, VendorRequest()
+        if self._method == "POST":
+            own_answers, version = headers.own_answers(sent), headers.name_in(sent, "Sidecar-Question-Version")
+            read = read_drop_in(self._oracle, body, sent.get("Content-Type", ""), own_answers, version)
+        call = Call(
+            method=self._method,
+            path=self._path,
+            query=self._query,
+            headers=headers.to_oracle(sent, self.key_header),
+            credentials=arrival.credentials,
+            body=read.body,
+            model=read.model,
+            input=read.input,
+            asked=read.asked,
+            opaque=read.opaque,
+            is_callers_own=True,
+        )
+        return ConsultRequest(
+            arrival=arrival,
+            oracles=(self._oracle.name,),
+            deadline=arrival.deadline(self.deadline_s),
+            input=read.input,
+            parsed_size=read.parsed_size,
+            forwarded=call,
+            attachments=read.attachments,
+        )
+
+    def reply(self, request: ConsultRequest, consulted: Consulted) -> tuple[int, bytes, Headers]:
+        consult, reply = consulted.consult, consulted.oracle_reply
+        assert consult.status and request.forwarded
+        if reply is None:
+            return consult.status, _sentinel(consult, self._oracle, request.forwarded.body), (headers.JSON,)
+        return consult.status, reply.body, headers.to_caller(reply.headers) if reply.headers else (headers.JSON,)
+
+
+def read_drop_in(
+    oracle: OracleSettings, body: bytes, content_type: str, own_answers: dict[str, bytes], version: str | None
+) -> VendorRequest:
+    """Look at a vendor request, and make the one edit: the pin in place of a floating model."""
+    protocol = oracle.protocol
+    with rejecting("the body"):
+        parts = multipart.split(content_type, body) if content_type.lower().startswith("multipart/") else None
+        members = jsontext.members((parts.json if parts else body).removeprefix(codecs.BOM_UTF8))
+        if protocol.endpoint and members.get("stream") == b"true":
+            raise ValueError("streaming is not supported, since the deadline and the record cover a whole reply")
+        understood, attachments = multipart.by_content(members, protocol.attachment_fields, parts)
+        incoming, size = _read_questions(protocol, understood)
+
+    model = oracle.pin
+    if protocol.model_field:
+        raw = members.get(protocol.model_field, b"null")
+        asked_for = (
+            jsontext.parse(raw) if len(raw) < 100 * _LONGEST_MODEL else raw[:_LONGEST_MODEL].decode(errors="replace")
+        )
+        if oracle.pin and (asked_for is None or asked_for in oracle.replaces) and asked_for != oracle.pin:
+            edited = jsontext.join({**members, protocol.model_field: orjson.dumps(oracle.pin)})
+            body = parts.before + edited + parts.after if parts else edited
+        elif asked_for is not None:
+            model = str(asked_for)[:_LONGEST_MODEL]
+
+    asked = tuple(
+        Asked(
+            id,
+            question,
+            f"version:{version}" if version else question.fingerprint(protocol.name, protocol.fingerprinted_options),
+            own_answers.get(id),
+        )
+        for id, question in incoming.questions.items()
+    )
+    return VendorRequest(body, model, incoming.input, asked, incoming.opaque, attachments, size)
+
+
+def _read_questions(protocol: Protocol, members: Mapping[str, bytes]) -> tuple[Incoming, int]:
+    wording = [members[name] for name in protocol.question_fields if name in members]
+    if are_too_many_values(*wording):
+        # The oracle may still make sense of it, but the consult cannot be graded.
+        rest = {name: raw for name, raw in members.items() if name not in protocol.question_fields}
+        return Incoming(protocol.read_request(rest).input, {}, opaque=True), 0
+    incoming = protocol.read_request(members)
+    return incoming, parsed_size(incoming.questions.values(), *wording)
+
+
+def _vendor_path(oracle: OracleSettings, method: str, tail: str) -> str:
+    """The path to append to the oracle's URL. Only the protocol's own routes, spelled plainly, get its key."""
+    protocol, azure = oracle.protocol, _AZURE_PREFIX.match(tail)
+    bare = tail[azure.end() :] if azure else tail.removeprefix("v1/")
+    if f"/{tail}" == oracle.path or (not protocol.endpoint and (not tail or oracle.endpoint().endswith(f"/{bare}"))):
+        allowed, path = "POST", oracle.path
+    else:
+        if bare == protocol.endpoint or tail in protocol.other_paths:
+            allowed = "POST"
+        elif oracle.models_path and _MODEL_PATH.fullmatch(bare):
+            allowed = "GET"
+        else:
+            routes = f"POST /proxy/{oracle.name}{oracle.path}"
+            raise Rejected(
+                RejectionCause.UNKNOWN_ROUTE, f"/{printable(tail)} is not a {protocol.name} route; try {routes}"
+            )
+        if azure and azure[1] and oracle.deployment not in (None, azure[1]):
+            message = f"oracle {oracle.name} is deployment {oracle.deployment}, not {azure[1]}"
+            raise Rejected(RejectionCause.UNKNOWN_ROUTE, message)
+        # The version belongs in the address once, whether the URL, the caller's base URL or both have it.
+        path = f"/{bare}" if oracle.url_is_versioned else f"/{tail}"
+    if method != allowed:
+        raise Rejected(RejectionCause.WRONG_METHOD, f"this route takes {allowed}", allow=allowed)
+    return path
+
+
+def _sentinel(consult: Consult, oracle: OracleSettings, request: bytes) -> bytes:
+    marked = {"sentinel": {"reason": consult.reason, "consult_id": consult.id, "oracle": oracle.name}}
+    if oracle.sentinel_status == 200:
+        empty = oracle.protocol.shaped_for(request, oracle.protocol.write_reply((), oracle.model))
+        # A classifier's reply is a list, so there the sentinel is in the headers alone.
+        return orjson.dumps({**empty, **marked} if isinstance(empty, dict) else empty)
+    detail = consult.legs[0].detail if consult.legs else "the kill switch is on"
+    return orjson.dumps({**marked, "error": {"message": f"no answer from {oracle.name} ({consult.reason}): {detail}"}})
