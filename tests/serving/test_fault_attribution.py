@@ -153,3 +153,33 @@ async def test_reply_that_is_not_json_counts_unless_the_caller_asked_for_that(ac
 @pytest.mark.parametrize(("upload_s", "counts"), [(0.3, True), (0.8, False)])
 def test_body_that_is_a_little_late_does_not_spare_a_dead_oracle(upload_s, counts):
     assert Deadline(0, 2, upload_s=upload_s).time_budget(2, upload_s).was_given_in_full(2) is counts
+
+
+CALLERS_KEYS = {"api_key_env": None, **HAIR_TRIGGER}
+LIMITED, OTHER = {"Authorization": "Bearer limited-key"}, {"Authorization": "Bearer another-key"}
+
+
+async def test_timeout_after_one_callers_rate_limit_leaves_the_breaker_closed(start, oracle):
+    behaviours = [replies(429, {}, Retry_After="0.1"), hangs]
+    oracle.behave = lambda request: (behaviours.pop(0) if behaviours else oracle.answers)(request)
+    sidecar = await start(jev={**CALLERS_KEYS, "retries": 1, "deadline_ms": 1000})
+    assert (await sidecar.proxy(headers=LIMITED)).reason == "rate_limited"
+    assert len(oracle.seen) == 2
+    assert (await sidecar.proxy(headers=OTHER)).reason == "answered"
+
+
+async def test_retry_that_could_not_finish_is_not_sent(start, oracle):
+    sidecar, oracle.delay_s = await start(jev={**CALLERS_KEYS, "retries": 1}), 0.6
+    await sidecar.proxy(headers=OTHER)
+    oracle.delay_s, oracle.behave = 0, replies(429, {}, Retry_After="4.5")
+    assert (await sidecar.proxy(headers=LIMITED)).reason == "rate_limited"
+    assert len(oracle.seen) == 2
+
+
+async def test_rate_limit_rests_the_hedges_of_that_key_alone(start, oracle):
+    sidecar, oracle.behave = await start(jev={**CALLERS_KEYS, "hedge_ms": 500}), replies(429, {})
+    await sidecar.proxy(headers=LIMITED)
+    oracle.behave, oracle.delay_s = None, 0.8
+    await sidecar.proxy(headers=LIMITED)
+    await sidecar.proxy(headers=OTHER)
+    assert [record["legs"][0]["attempts"] for record in sidecar.records()] == [1, 1, 2]
