@@ -1,6 +1,7 @@
 """Reading an HTTP body within a size limit, and within the memory that is reserved for it."""
 
 import asyncio
+import math
 import select
 import zlib
 from typing import Any, Protocol
@@ -42,7 +43,10 @@ class UnknownEncoding(BadEncoding):
 
 async def read_body(message: HttpMessage, limit: int, reservation: Reservation) -> bytes:
     """The whole body, decompressed, with `reservation` grown to its size. The limit holds before and after."""
-    body = await _receive(message, limit, reservation)
+    stream = message.content
+    # Most bodies come whole with their head, and need no waiting for.
+    is_here = stream.is_eof() and (message.content_length or math.inf) <= min(UNRESERVED_BYTES, limit)
+    body = stream.read_nowait() if is_here else await _receive(message, limit, reservation)
     encoding = message.headers.get("Content-Encoding", "").strip().lower()
     if body and encoding not in ("", "identity"):
         body = await _inflated(body, encoding, limit, reservation)

@@ -5,14 +5,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.case import Case, draw
-from sidecar.core.consult import Consult, Leg, Role, new_id
+from sidecar.core.consult import Consult, Leg, Role, Settlement, new_id
 from sidecar.core.gate import Mode
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.runtime import settling
@@ -33,7 +35,7 @@ Reader = Callable[[Consult], Awaitable[None] | None]
 _PASSED_THROUGH = (Reason.ANSWERED, Reason.BAD_REQUEST)
 
 
-class Consulted(NamedTuple):
+class Consulted(Struct, frozen=True):
     """What to tell the caller."""
 
     consult: Consult
@@ -43,7 +45,7 @@ class Consulted(NamedTuple):
     rest: asyncio.Task[Any] | None = None
 
 
-class _Stage(NamedTuple):
+class _Stage(Struct, frozen=True):
     """Oracles that are asked side by side."""
 
     roles: Mapping[str, Role]
@@ -72,17 +74,22 @@ class Pipeline:
 
         async def ask_and_record() -> Consulted:
             legs: list[Leg] = []
-            unsettled, waited_s = request.questions, 0.0
+            standing: dict[str, Settlement] = {}
+            unsettled, waited_s = list(request.questions), 0.0
             for stage in _stages(request.oracles, mode):
                 # A drop-in request is sent whole, and has no question to settle.
-                calls = [(oracle, question) for oracle in stage.roles for question in unsettled or [None]]
-                asked = await _side_by_side([self._ask(request, mode, stage, *call, is_shed) for call in calls])
-                legs += [leg for leg, _ in asked]
-                waited_s += max(leg.elapsed_s for leg, _ in asked)
-                unsettled = tuple(each for each in unsettled if settling.final(each, legs).reason in FAILURES)
+                questions: Sequence[QuestionToSettle | None] = unsettled or (None,)
+                asking = [self._ask(request, mode, stage, name, q, is_shed) for name in stage.roles for q in questions]
+                # Gathering costs a task, which a lone leg does not need.
+                asked = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
+                for leg, _ in asked:
+                    legs.append(leg)
+                    settling.take_view(standing, leg)
+                waited_s += max([leg.elapsed_s for leg, _ in asked])
+                unsettled = [each for each in unsettled if standing[each.id].reason in FAILURES]
                 if not unsettled:
                     break
-            consult, oracle_reply = _concluded(begun, request, legs, asked[-1][1])
+            consult, oracle_reply = _concluded(begun, legs, standing, asked[-1][1])
             return Consulted(await self._record(request, consult, waited_s), oracle_reply)
 
         if mode == "shadow":
@@ -128,7 +135,8 @@ class Pipeline:
                 is_fallback=stage.is_fallback,
                 has_fallback=stage.has_fallback,
             )
-            leg, reply, *_ = await oracle.ask(call, time_budget, shed=is_shed)
+            exchange = await oracle.ask(call, time_budget, shed=is_shed)
+            leg, reply = exchange.leg, exchange.reply
             if question and mode:
                 leg, reply = settling.settled(leg, question, request, mode, self.withdrawals), None
         except Exception as error:
@@ -188,23 +196,17 @@ async def _mode_for(request: ConsultRequest) -> Mode | None:
     return "enforce" if draw("enforce", decision.name, case) < decision.enforce_share else "shadow"
 
 
-def _stages(oracles: Sequence[str], mode: Mode | None) -> list[_Stage]:
+@lru_cache(maxsize=1024)
+def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
     """One oracle after another; but in shadow all at once, so that each is measured on every case."""
     roles: dict[str, Role] = {name: "fallback" if place else "first" for place, name in enumerate(oracles)}
-    if mode == "shadow" or len(oracles) == 1:
+    if mode == "shadow":
         return [_Stage(roles)]
     return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]
 
 
-async def _side_by_side(
-    legs: Sequence[Coroutine[Any, Any, tuple[Leg, Reply | None]]],
-) -> Sequence[tuple[Leg, Reply | None]]:
-    # Gathering costs a task, which a lone leg does not need.
-    return [await legs[0]] if len(legs) == 1 else await asyncio.gather(*legs)
-
-
 def _concluded(
-    begun: Consult, request: ConsultRequest, legs: Sequence[Leg], reply: Reply | None
+    begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None
 ) -> tuple[Consult, Reply | None]:
     """The first oracle that gave a view has the last word. `reply` is that of the last to be asked."""
     deciding = next((leg for leg in legs if leg.reason not in FAILURES), legs[-1])
@@ -214,7 +216,7 @@ def _concluded(
         reason=deciding.reason,
         oracle=deciding.oracle,
         legs=tuple(legs),
-        settlements=tuple(settling.final(each, legs) for each in request.questions),
+        settlements=tuple(standing.values()),
         status=(reply.status or 400) if reply else begun.status,
     )
     return consult, reply

@@ -1,7 +1,5 @@
 """Settling a question: whether an oracle's answer replaces the own answer, and which leg has the last word."""
 
-from collections.abc import Sequence
-
 import orjson
 from msgspec.structs import replace
 
@@ -46,7 +44,8 @@ def settled(
     return replace(leg, reason=reason, settlements=(settlement,))
 
 
-def final(question: QuestionToSettle, legs: Sequence[Leg]) -> Settlement:
-    """That of the first oracle that gave a view, or else the last failure."""
-    settlements = [each for leg in legs for each in leg.settlements if each.question == question.id]
-    return next((each for each in settlements if each.reason not in FAILURES), settlements[-1])
+def take_view(standing: dict[str, Settlement], leg: Leg) -> None:
+    """By question: the first oracle that gives a view has the last word, and until then the last failure stands."""
+    for settlement in leg.settlements:
+        if settlement.question not in standing or standing[settlement.question].reason in FAILURES:
+            standing[settlement.question] = settlement

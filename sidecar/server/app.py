@@ -13,6 +13,7 @@ from sidecar import __version__
 from sidecar.core.reasons import Reason
 from sidecar.core.records import timestamp
 from sidecar.core.text import printable
+from sidecar.runtime.byte_budget import BudgetFull
 from sidecar.runtime.oracles.oracle import Oracle
 from sidecar.server.listener import Handler
 from sidecar.server.rejection import Rejected, RejectionCause
@@ -48,12 +49,11 @@ class App:
         try:
             return await self._handler(request)(request)
         except Rejected as rejected:
-            self._service.metrics.count_rejection(rejected.cause)
-            response = error_response(rejected.status, rejected.cause, str(rejected))
-            if rejected.cause is RejectionCause.BUSY:
-                response.headers["Retry-After"] = "1"
-            if rejected.allow:
-                response.headers["Allow"] = rejected.allow
+            response = self._refusal(rejected)
+        except BudgetFull:
+            message = "the sidecar holds as many bodies as max_buffered_mb allows; try again"
+            response = self._refusal(Rejected(RejectionCause.BUSY, message))
+            response.headers["Retry-After"] = "1"
         except Exception:
             logger.exception("internal error on %s", printable(request.path))
             self._service.metrics.count_internal_error()
@@ -61,6 +61,13 @@ class App:
             response = error_response(424, Reason.INTERNAL, "a bug in the sidecar; use the own answer")
         if not request.content.is_eof():
             response.force_close()
+        return response
+
+    def _refusal(self, rejected: Rejected) -> web.Response:
+        self._service.metrics.count_rejection(rejected.cause)
+        response = error_response(rejected.status, rejected.cause, str(rejected))
+        if rejected.allow:
+            response.headers["Allow"] = rejected.allow
         return response
 
     def _handler(self, request: web.BaseRequest) -> Handler:

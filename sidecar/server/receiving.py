@@ -1,8 +1,7 @@
 """Getting a request's body: in time, within its size limits, and once there is memory for it."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -11,7 +10,7 @@ from sidecar.core import outline
 from sidecar.core.deadline import Deadline
 from sidecar.core.question import Question
 from sidecar.runtime.bodies import BadEncoding, TooLarge, UnknownEncoding, read_body
-from sidecar.runtime.byte_budget import BudgetFull, ByteBudgets, RequestMemory
+from sidecar.runtime.byte_budget import BudgetFull, RequestMemory
 from sidecar.server.listener import connection_of
 from sidecar.server.rejection import Rejected, RejectionCause
 
@@ -19,17 +18,6 @@ from sidecar.server.rejection import Rejected, RejectionCause
 MOST_QUESTION_VALUES = 50_000
 # Roughly what Python spends on each.
 _BYTES_A_VALUE, _BYTES_A_QUESTION = 200, 1000
-
-
-@contextmanager
-def holding(budgets: ByteBudgets, deadline: Deadline) -> Iterator[RequestMemory]:
-    try:
-        with RequestMemory(budgets, until=deadline.ends_at) as memory:
-            yield memory
-    except BudgetFull:
-        raise Rejected(
-            RejectionCause.BUSY, "the sidecar holds as many bodies as max_buffered_mb allows; try again"
-        ) from None
 
 
 async def receive(request: web.BaseRequest, limit: int, memory: RequestMemory, deadline: Deadline) -> bytes:

@@ -15,6 +15,7 @@ from sidecar.core import jsontext
 from sidecar.core.deadline import OUTCOMES_S, Deadline
 from sidecar.core.outcome import Outcome
 from sidecar.core.records import outcome_lines
+from sidecar.runtime.byte_budget import RequestMemory
 from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles.transport import Headers
 from sidecar.runtime.pipeline import Consulted
@@ -23,7 +24,7 @@ from sidecar.server.decide import DecideAdapter, UnknownFields
 from sidecar.server.drop_in import DropInAdapter
 from sidecar.server.headers import JSON, callers_deadline_s, read_arrival
 from sidecar.server.listener import SMALL_READ, must_close_after
-from sidecar.server.receiving import holding, receive
+from sidecar.server.receiving import receive
 from sidecar.server.rejection import named, rejecting
 from sidecar.server.service import Service
 
@@ -57,7 +58,7 @@ class Routes:
         adapter = adapter_for(request, settings := pipeline.settings)
         deadline = Deadline(at, adapter.deadline_s, callers_deadline_s(request.headers))
 
-        with holding(self._service.byte_budgets, deadline) as memory:
+        with RequestMemory(self._service.byte_budgets, until=deadline.ends_at) as memory:
             body = await receive(request, settings.max_body_bytes, memory, deadline)
             upload_s = 0.0 if memory.body.has_waited else time.monotonic() - at
             arrival = read_arrival(request.headers, ts, deadline, upload_s, settings.token, adapter.key_header)
@@ -77,7 +78,7 @@ class Routes:
     async def outcomes(self, request: web.BaseRequest) -> web.StreamResponse:
         settings, deadline = self._service.pipeline.settings, Deadline(time.monotonic(), OUTCOMES_S)
         self._service.access.check(request.headers)
-        with holding(self._service.byte_budgets, deadline) as memory:
+        with RequestMemory(self._service.byte_budgets, until=deadline.ends_at) as memory:
             body = await receive(request, settings.max_body_bytes, memory, deadline)
             await memory.body.resize(len(body) * _OUTCOME_GROWTH)
             lines = await by_size(len(body) * _OUTCOME_GROWTH, _outcome_records, body, settings)

@@ -66,7 +66,8 @@ class Checkup:
             return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
         asked = Asked(decision.name, decision.question, decision.fingerprints[settings.name])
         call = replace(oracle.question_call(asked, self._input), is_probe=True)
-        leg, reply, *_ = await oracle.probe(call)
+        exchange = await oracle.probe(call)
+        leg, reply = exchange.leg, exchange.reply
 
         def shown(body: bytes, longest: int) -> str:
             return printable(self._redacted(body.decode(errors="replace").strip(), oracle), longest)

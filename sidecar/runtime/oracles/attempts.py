@@ -6,8 +6,9 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar.core.deadline import TimeBudget
@@ -20,7 +21,7 @@ from sidecar.runtime.oracles.transport import Call, Reply
 _FIRST_RETRY_S = 0.05
 
 
-class Attempt(NamedTuple):
+class Attempt(Struct, frozen=True):
     reply: Reply | None
     reading: Reading
     #: How long the oracle asked to be left alone.

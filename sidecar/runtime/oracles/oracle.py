@@ -7,7 +7,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+import msgspec
 
 from sidecar.config.settings import OracleSettings, Settings
 from sidecar.core.consult import Asked, Leg
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_DETAIL = 300
 
 
-class Exchange(NamedTuple):
+class Exchange(msgspec.Struct, frozen=True):
     leg: Leg
     reply: Reply | None = None
     fault: Fault | None = None
@@ -173,7 +174,12 @@ class Oracle:
         if call.is_question:
             state.health.observe(leg, started, settings, self.expected_models, fault, is_probe=not is_for_a_consult)
             # If timeouts counted, a short outage would put the quantiles at the deadline for hundreds of calls.
-            if is_for_a_consult and fault is None and not attempts.is_retried:
+            if (
+                is_for_a_consult
+                and fault is None
+                and not attempts.is_retried
+                and (settings.retries or settings.hedge_s)
+            ):
                 state.latencies.note(ended - started)
         return Exchange(leg, attempt.reply, fault, attempt.retry_after_s)
 

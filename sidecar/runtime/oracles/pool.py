@@ -10,9 +10,10 @@ import time
 from collections import defaultdict, deque
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
+import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.connector import Connection
 
@@ -63,7 +64,7 @@ class StaleConnection(aiohttp.ServerDisconnectedError):
     """The oracle had given up on the connection before the request could reach it."""
 
 
-class Loan(NamedTuple):
+class Loan(msgspec.Struct, frozen=True):
     transport: asyncio.Transport
     #: It came from the pool, so the oracle may have closed it meanwhile.
     reused: bool
