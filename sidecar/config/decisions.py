@@ -17,7 +17,7 @@ from sidecar.core.gate import Gate
 from sidecar.core.labels import Vocabulary
 from sidecar.core.question import Question, label
 
-_LONGEST_DEADLINE_S = 600
+_LONGEST_DEADLINE_MS = 600_000
 
 
 def build_decision(
@@ -50,17 +50,13 @@ def build_decision(
     for gated, gate in gates.items():
         if gate and table.mode == "enforce" and precondition:
             _check_covered(key, gated, gate, precondition, context)
-    total_s = min(sum(oracle.deadline_s for oracle in asked), _LONGEST_DEADLINE_S)
+    total_ms = min(sum(oracle.deadline_ms for oracle in asked), _LONGEST_DEADLINE_MS)
     return DecisionSettings(
+        **schema.values(table, schema.DecisionKeys, deadline_ms=table.deadline_ms or total_ms),
         name=name,
-        mode=table.mode,
-        enforce_share=table.enforce_share,
-        review_share=table.review_share,
         precondition=precondition,
-        oracles=table.oracles,
         question=question,
         criteria_by_request=by_request,
-        deadline_s=table.deadline_ms / 1000 if table.deadline_ms else total_s,
         fingerprints={
             o.name: question.fingerprint(
                 o.protocol.name, o.protocol.fingerprinted_options, with_criteria=not by_request

@@ -2,24 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
+from sidecar.config import schema
 from sidecar.config.loader import KILL_SWITCH, Loader
 from sidecar.config.settings import Settings
 from sidecar.protocols.base import Options
+
+T = TypeVar("T", bound=msgspec.Struct)
 
 HIDDEN = "(hidden)"
 
 
 def effective_values(loader: Loader, settings: Settings) -> Iterator[tuple[str, str, str]]:
-    derived = dict(_derived(settings))
+    shown_with_care = dict(_shown_with_care(settings))
     written = "file" if loader.path else "command line"
-    for path, value in _leaves(loader.written, ()):
+    for path, value in _leaves(_in_force(loader.written, settings), ()):
         key = ".".join(path)
-        value = derived.get(key, value)
+        value = shown_with_care.get(key, value)
         if value in (None, (), {}) or _is_foreign_option(path, settings):
             continue
         found = [origins for name, origins in loader.origins.items() if name == key or name.startswith(f"{key}.")]
@@ -46,15 +49,25 @@ def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
         yield path, msgspec.to_builtins(node)
 
 
-def _derived(settings: Settings) -> Iterator[tuple[str, Any]]:
-    """Values whose default depends on others, and those that must be shown with care."""
-    yield "max_buffered_mb", round(settings.max_buffered_bytes / 2**20, 3)
+def _in_force(file: schema.File, settings: Settings) -> schema.File:
+    """The file, with the defaults that depend on other keys worked out."""
+
+    def filled(table: T, keys: type[msgspec.Struct], resolved: msgspec.Struct) -> T:
+        return msgspec.structs.replace(table, **schema.values(resolved, keys))
+
+    return msgspec.structs.replace(
+        filled(file, schema.FileKeys, settings),
+        log=filled(file.log, schema.LogKeys, settings.log),
+        oracles={name: filled(file.oracles[name], schema.OracleKeys, each) for name, each in settings.oracles.items()},
+        decisions={n: filled(file.decisions[n], schema.DecisionKeys, each) for n, each in settings.decisions.items()},
+    )
+
+
+def _shown_with_care(settings: Settings) -> Iterator[tuple[str, Any]]:
+    """None hides a key."""
     yield "log.dir", str(settings.log.directory)
-    yield "log.segment_age_s", settings.log.segment_age_s
     for name, oracle in settings.oracles.items():
-        for key in ("path", "replaces", "max_in_flight", "probe", "sentinel_status"):
-            yield f"oracles.{name}.{key}", None if getattr(oracle, key) == "" else getattr(oracle, key)
-        yield f"oracles.{name}.api_key_header", oracle.key_header
+        yield f"oracles.{name}.path", oracle.path or None
         if oracle.breaker.failures:
             yield f"oracles.{name}.breaker.failure_share", None
             yield f"oracles.{name}.breaker.window", None
@@ -62,8 +75,6 @@ def _derived(settings: Settings) -> Iterator[tuple[str, Any]]:
             yield f"oracles.{name}.url", f"{oracle.url.partition('?')[0]}?{HIDDEN}"
         if oracle.key_fault:
             yield f"oracles.{name}.api_key_env", None
-    for name, decision in settings.decisions.items():
-        yield f"decisions.{name}.deadline_ms", round(decision.deadline_s * 1000, 3)
 
 
 def _is_foreign_option(path: tuple[str, ...], settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from sidecar.config.context import Context, Stamp, stamp
 from sidecar.config.decisions import build_decision
 from sidecar.config.files import read_toml
 from sidecar.config.oracles import build_oracle
-from sidecar.config.settings import Address, LogSettings, Settings, is_loopback
+from sidecar.config.settings import SEGMENT_AGE_S, Address, LogSettings, Settings, is_loopback
 from sidecar.core.privacy import Privacy
 
 DEFAULT_PATH = Path("sidecar.toml")
@@ -57,12 +57,10 @@ class Loader:
         checker.raise_faults(source)
 
         return Settings(
+            **schema.values(file, schema.FileKeys, max_buffered_mb=file.max_buffered_mb or max(64, 4 * file.max_body_mb)),
             listen=listen,
             admin_listen=admin_listen,
             token=token,
-            allow_anonymous=file.allow_anonymous,
-            max_body_bytes=int(file.max_body_mb * 2**20),
-            max_buffered_bytes=int((file.max_buffered_mb or max(64, 4 * file.max_body_mb)) * 2**20),
             disabled=self.environment.get(KILL_SWITCH) == "1",
             log=log,
             oracles=oracles,
@@ -117,13 +115,7 @@ def _log(table: schema.Log, context: Context) -> LogSettings:
     if table.max_mb and table.max_mb < (least := round(_FEWEST_SEGMENTS * table.segment_mb, 9)):
         advice = f"raise it to {least:g}, or lower log.segment_mb"
         context.checker.fault("log.max_mb", f"must leave room for {_FEWEST_SEGMENTS} segments; {advice}")
-    return LogSettings(
-        directory=context.path(table.dir),
-        privacy=Privacy(table.inputs, table.mask),
-        segment_bytes=table.segment_mb * 2**20,
-        # What is not sealed is not archived, and dies with the disk.
-        segment_age_s=table.segment_age_s or (300 if table.archive else LogSettings.segment_age_s),
-        max_bytes=table.max_mb and table.max_mb * 2**20,
-        keep_days=table.keep_days,
-        archive=table.archive,
-    )
+    # What is not sealed is not archived, and dies with the disk.
+    segment_age_s = table.segment_age_s or (300 if table.archive else SEGMENT_AGE_S)
+    keys = schema.values(table, schema.LogKeys, segment_age_s=segment_age_s)
+    return LogSettings(**keys, directory=context.path(table.dir))

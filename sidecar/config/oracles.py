@@ -10,7 +10,7 @@ import msgspec
 from sidecar.config import schema
 from sidecar.config.context import Context
 from sidecar.config.network import proxy_for, trusting, trusting_the_system, web_address
-from sidecar.config.settings import OracleSettings
+from sidecar.config.settings import MB, OracleSettings
 from sidecar.protocols import PROTOCOLS
 from sidecar.protocols.base import Options, Protocol
 from sidecar.protocols.errors import ErrorPattern
@@ -49,8 +49,7 @@ def build_oracle(name: str, file: schema.File, context: Context) -> OracleSettin
         secret, key_fault = context.secret_from_variable(table.api_key_env)
     elif table.api_key_file:
         secret, key_fault = context.secret_from_file(table.api_key_file)
-    holds_key = bool(table.api_key_env or table.api_key_file)
-    probe = holds_key if table.probe is None else table.probe
+    probe = bool(table.api_key_env or table.api_key_file) if table.probe is None else table.probe
     if table.probe_idle_s and not probe:
         fault(f"{key}.probe_idle_s", "needs probes; set probe = true")
 
@@ -61,39 +60,32 @@ def build_oracle(name: str, file: schema.File, context: Context) -> OracleSettin
     # Azure's clients send the deployment's name as the model.
     aliases = (*protocol.aliases, deployment) if deployment else protocol.aliases
     secrets = {file.token_env, *(other.api_key_env for other in file.oracles.values())} - {table.api_key_env}
+    keys = schema.values(
+        table,
+        schema.OracleKeys,
+        path=table.path or (f"{version}/{protocol.endpoint}" if protocol.endpoint else ""),
+        replaces=aliases if table.replaces is None else table.replaces,
+        api_key_header=table.api_key_header or protocol.key_header,
+        max_in_flight=table.max_in_flight or (8 if table.command else 256),
+        probe=probe,
+        sentinel_status=table.sentinel_status or file.sentinel_status,
+    )
     return OracleSettings(
+        **keys,
         name=name,
         protocol=protocol,
-        url=table.url,
-        command=table.command,
+        errors=errors,
         directory=context.directory,
         environment={k: v for k, v in context.environment.items() if k not in secrets} if table.command else {},
-        path=table.path or (f"{version}/{protocol.endpoint}" if protocol.endpoint else ""),
         models_path=f"{version}/models" if protocol.endpoint and url and not in_url else None,
         url_is_versioned=not version,
         deployment=deployment,
-        pin=table.pin,
-        resolves_to=table.resolves_to,
-        replaces=aliases if table.replaces is None else table.replaces,
-        holds_key=holds_key,
         key=secret,
         key_fault=key_fault,
-        key_header=table.api_key_header or protocol.key_header,
-        headers=table.headers,
         variable_values=_variable_values(key, context),
         tls=tls,
         proxy=url and _proxy(key, url, context),
-        deadline_s=table.deadline_ms / 1000,
-        breaker=table.breaker,
-        retries=table.retries,
-        hedge_s=_hedge_s(table.hedge_ms),
-        keep_warm_s=table.keep_warm_s,
-        max_in_flight=table.max_in_flight or (8 if table.command else 256),
-        max_reply_bytes=int(file.max_body_mb * 2**20),
-        probe=probe,
-        probe_idle_s=table.probe_idle_s,
-        sentinel_status=table.sentinel_status or file.sentinel_status,
-        errors=errors,
+        max_reply_bytes=int(file.max_body_mb * MB),
     )
 
 
@@ -112,7 +104,7 @@ def _protocol(key: str, table: schema.Oracle, context: Context) -> Protocol | No
     if (kind := PROTOCOLS.get(table.protocol)) is None:
         fault(f"{key}.protocol", f"must be one of {', '.join(PROTOCOLS)}, not {table.protocol!r}")
         return None
-    given = {name: getattr(table, name) for name in Options.__struct_fields__}
+    given = schema.values(table, Options)
     for name, value in given.items():
         if name not in kind.takes and value != getattr(Options(), name):
             fault(f"{key}.{name}", f"means nothing to the {kind.name} protocol")
@@ -165,9 +157,3 @@ def _errors(key: str, table: schema.Oracle, context: Context) -> tuple[ErrorPatt
         except re.error as error:
             context.checker.fault(f"{key}.errors", f"{error.pattern!r} is not a regular expression: {error}")
     return tuple(patterns)
-
-
-def _hedge_s(hedge_ms: float | Literal["auto", "off"]) -> float | Literal["auto"] | None:
-    if isinstance(hedge_ms, str):
-        return None if hedge_ms == "off" else hedge_ms
-    return hedge_ms / 1000

@@ -1,4 +1,8 @@
-"""The configuration file's keys, with their defaults and accept rules. docs/configuration.md explains them."""
+"""The configuration file's keys, with their defaults and accept rules. docs/configuration.md explains them.
+
+Each key is declared here and nowhere else. Those in a `Keys` class reach the settings as they are, since the settings
+extend that class. The table below it adds the keys that loading turns into something else, such as a gate's file.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -26,8 +30,7 @@ Never = Literal["never"]
 SentinelStatus = Literal[424, 200]
 
 
-class Log(Struct, frozen=True):
-    dir: str = "consults"
+class LogKeys(Struct, frozen=True, kw_only=True):
     inputs: Literal["full", "hash"] = "full"
     mask: tuple[Annotated[str, Meta(pattern="^/", description="a JSON Pointer, such as /email")], ...] = ()
     segment_mb: Annotated[float, Meta(ge=0.001, le=1024)] = 64
@@ -35,6 +38,10 @@ class Log(Struct, frozen=True):
     max_mb: Annotated[float, Meta(gt=0, le=2**30)] | None = None
     keep_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     archive: Annotated[str, Meta(pattern=r"^s3://[\w.-]+(/\S*)?\Z", description="s3://bucket/prefix")] | None = None
+
+
+class Log(LogKeys, frozen=True, kw_only=True):
+    dir: str = "consults"
 
 
 class Breaker(Struct, frozen=True):
@@ -54,8 +61,7 @@ class ErrorPattern(Struct, frozen=True):
     message: str | None = None
 
 
-class Oracle(Options, frozen=True, kw_only=True):
-    protocol: str = "systemone"
+class OracleKeys(Options, frozen=True, kw_only=True):
     url: str | None = None
     command: tuple[str, ...] | None = None
     path: Annotated[str, Meta(pattern=r"^(/[\w@:-][\w@:.-]*)+\Z", description="a path, such as /predict")] | None = None
@@ -76,6 +82,10 @@ class Oracle(Options, frozen=True, kw_only=True):
     probe: bool | None = None
     probe_idle_s: Annotated[float, Meta(ge=0, le=30 * 86400)] = 0
     sentinel_status: SentinelStatus | None = None
+
+
+class Oracle(OracleKeys, frozen=True, kw_only=True):
+    protocol: str = "systemone"
     errors: tuple[ErrorPattern, ...] = ()
 
 
@@ -93,26 +103,38 @@ class Gate(Struct, frozen=True):
     by_answer: dict[str, Share | Never] = {}
 
 
-class Decision(Struct, frozen=True):
+class DecisionKeys(Struct, frozen=True, kw_only=True):
     oracles: tuple[str, ...]
-    question: Question
     layer: str | None = None
-    precondition: str | None = None
     mode: Mode = "shadow"
+    #: Of cases: those for which the mode `enforce` holds, and those whose applied overrides are marked for review.
     enforce_share: Share = 1
     review_share: Share = 0
     deadline_ms: Milliseconds | None = None
+
+
+class Decision(DecisionKeys, frozen=True, kw_only=True):
+    question: Question
+    precondition: str | None = None
     gates: dict[str, str | Gate] = {}
 
 
-class File(Struct, frozen=True):
-    listen: str = "127.0.0.1:8787"
-    admin_listen: str | None = None
+class FileKeys(Struct, frozen=True, kw_only=True):
     token_env: Variable | None = None
     allow_anonymous: bool = False
     max_body_mb: Annotated[float, Meta(ge=0.001, le=1024)] = 16
     max_buffered_mb: Annotated[float, Meta(ge=0.001, le=2**20)] | None = None
     sentinel_status: SentinelStatus = 424
+
+
+class File(FileKeys, frozen=True, kw_only=True):
+    listen: str = "127.0.0.1:8787"
+    admin_listen: str | None = None
     log: Log = Log()
     oracles: dict[str, Oracle] = {}
     decisions: dict[str, Decision] = {}
+
+
+def values(table: Struct, keys: type[Struct], **worked_out: Any) -> dict[str, Any]:
+    """The values of these keys in a table or in settings, with those whose default depends on others laid over."""
+    return {name: getattr(table, name) for name in keys.__struct_fields__} | worked_out

@@ -1,4 +1,7 @@
-"""Validated settings: what the rest of the program reads. Nothing here can still be wrong."""
+"""Validated settings: what the rest of the program reads. Nothing here can still be wrong.
+
+They have the keys of `schema`. A key that is declared again here has had its default worked out, and is never None.
+"""
 
 import hashlib
 import ipaddress
@@ -6,7 +9,6 @@ import json
 import re
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -23,6 +25,9 @@ from sidecar.core.question import Question
 from sidecar.core.withdrawal import GateName
 from sidecar.protocols.base import Protocol
 from sidecar.protocols.errors import ErrorPattern
+
+MB = 2**20
+SEGMENT_AGE_S = 3600
 
 
 class Address(NamedTuple):
@@ -47,46 +52,51 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-@dataclass(frozen=True, kw_only=True)
-class OracleSettings:
+class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
+    path: str
+    replaces: tuple[str, ...]
+    api_key_header: str
+    max_in_flight: int
+    probe: bool
+    sentinel_status: schema.SentinelStatus
+
     name: str
     protocol: Protocol
-    url: str | None
-    command: tuple[str, ...] | None
+    errors: tuple[ErrorPattern, ...]
     #: A command's working directory and environment.
     directory: Path
-    environment: Mapping[str, str] = field(repr=False)
-    #: The path below `url` that questions are posted to, and the one that lists models.
-    path: str
+    environment: Mapping[str, str]
+    #: The path below `url` that lists models.
     models_path: str | None
     url_is_versioned: bool
     #: Azure's name for the model that the address leads to.
     deployment: str | None
-    pin: str | None
-    resolves_to: tuple[str, ...]
-    replaces: tuple[str, ...]
-    holds_key: bool
-    key: str | None = field(repr=False)
+    key: str | None
     #: Why a key that should be held is not.
     key_fault: str | None
-    key_header: str
-    headers: Mapping[str, str] = field(repr=False)
     #: The values of the variables in `template` and `command`, which may well be keys.
-    variable_values: tuple[str, ...] = field(repr=False)
+    variable_values: tuple[str, ...]
     tls: ssl.SSLContext | None
-    proxy: str | None = field(repr=False)
-    deadline_s: float
-    breaker: schema.Breaker
-    retries: int
-    hedge_s: float | Literal["auto"] | None
-    #: 0 for never.
-    keep_warm_s: float
-    max_in_flight: int
+    proxy: str | None
     max_reply_bytes: int
-    probe: bool
-    probe_idle_s: float
-    sentinel_status: int
-    errors: tuple[ErrorPattern, ...]
+
+    def __repr__(self) -> str:
+        """Several fields may hold a secret."""
+        return f"OracleSettings(name={self.name!r})"
+
+    @cached_property
+    def deadline_s(self) -> float:
+        return self.deadline_ms / 1000
+
+    @cached_property
+    def hedge_s(self) -> float | Literal["auto"] | None:
+        if isinstance(self.hedge_ms, str):
+            return None if self.hedge_ms == "off" else self.hedge_ms
+        return self.hedge_ms / 1000
+
+    @cached_property
+    def holds_key(self) -> bool:
+        return bool(self.api_key_env or self.api_key_file)
 
     @cached_property
     def pinned_models(self) -> tuple[str, ...]:
@@ -120,23 +130,22 @@ class OracleSettings:
         return (base.rstrip("/") + below if below else base) or "/"
 
 
-@dataclass(frozen=True, kw_only=True)
-class DecisionSettings:
+class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True):
+    deadline_ms: float
+
     name: str
-    mode: Mode
-    #: Of cases: those for which the mode `enforce` holds, and those whose applied overrides are marked for review.
-    enforce_share: float
-    review_share: float
     precondition: ParsedResult | None
-    oracles: tuple[str, ...]
     #: With `criteria_by_request`, its criteria are only a stand-in.
     question: Question
     criteria_by_request: bool
-    deadline_s: float
     #: By oracle.
     fingerprints: Mapping[str, str]
     gates: Mapping[str, Gate]
     gate_files: Mapping[str, Path]
+
+    @property
+    def deadline_s(self) -> float:
+        return self.deadline_ms / 1000
 
     def gate_name(self, oracle: str) -> GateName:
         return GateName(self.name, oracle, self.gates[oracle].id)
@@ -165,29 +174,46 @@ class DecisionSettings:
         return f"{measured}; it holds only if both serve the same model"
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogSettings:
+class LogSettings(schema.LogKeys, frozen=True, kw_only=True, dict=True):
+    segment_age_s: float = SEGMENT_AGE_S
+
     directory: Path
-    privacy: Privacy = field(default_factory=Privacy)
-    segment_bytes: float = schema.Log().segment_mb * 2**20
-    segment_age_s: float = 3600
-    max_bytes: float | None = None
-    keep_days: float | None = None
-    archive: str | None = None
+
+    @cached_property
+    def privacy(self) -> Privacy:
+        return Privacy(self.inputs, self.mask)
+
+    @property
+    def segment_bytes(self) -> float:
+        return self.segment_mb * MB
+
+    @property
+    def max_bytes(self) -> float | None:
+        return self.max_mb and self.max_mb * MB
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(schema.FileKeys, frozen=True, kw_only=True):
+    max_buffered_mb: float
+
     listen: Address
     admin_listen: Address | None
-    token: str | None = field(repr=False)
-    allow_anonymous: bool
-    max_body_bytes: int
-    max_buffered_bytes: int
+    token: str | None
     disabled: bool
     log: LogSettings
     oracles: Mapping[str, OracleSettings]
     decisions: Mapping[str, DecisionSettings]
+
+    def __repr__(self) -> str:
+        """Without the token."""
+        return f"Settings(oracles={list(self.oracles)}, decisions={list(self.decisions)})"
+
+    @property
+    def max_body_bytes(self) -> int:
+        return int(self.max_body_mb * MB)
+
+    @property
+    def max_buffered_bytes(self) -> int:
+        return int(self.max_buffered_mb * MB)
 
     def decision(self, name: str) -> DecisionSettings:
         if name not in self.decisions:

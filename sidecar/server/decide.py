@@ -50,7 +50,7 @@ class DecideAdapter:
         self._decision = named("decision", settings.decisions, request.rel_url.raw_path.removeprefix("/v1/decide/"))
         self._unknown = unknown
         self.deadline_s = self._decision.deadline_s
-        self.key_header = settings.oracles[self._decision.oracles[0]].key_header
+        self.key_header = settings.oracles[self._decision.oracles[0]].api_key_header
 
     def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
         return read_decide(self._decision, body, arrival, self._unknown)

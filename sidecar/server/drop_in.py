@@ -48,7 +48,7 @@ class DropInAdapter:
         self._path, self._query = _vendor_path(oracle, request.method, tail), request.rel_url.raw_query_string
         if not (self._query.isascii() and self._query.isprintable()):
             raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
-        self.deadline_s, self.key_header = oracle.deadline_s, oracle.key_header
+        self.deadline_s, self.key_header = oracle.deadline_s, oracle.api_key_header
 
     def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
         sent, read = self._headers, VendorRequest()

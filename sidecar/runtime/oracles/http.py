@@ -53,8 +53,8 @@ class HttpTransport:
         self._proxy = URL(settings.proxy) if settings.proxy else None
         own = {"Accept-Encoding": "gzip", **settings.headers}
         if settings.key:
-            bearer = settings.key_header.lower() == "authorization"
-            own[settings.key_header] = f"Bearer {settings.key}" if bearer else settings.key
+            bearer = settings.api_key_header.lower() == "authorization"
+            own[settings.api_key_header] = f"Bearer {settings.key}" if bearer else settings.key
         self._own_headers = {name.lower(): (name, value) for name, value in own.items()}
 
     async def send(self, call: Call) -> Reply:
