@@ -79,7 +79,7 @@ def _sidecar(request: pytest.FixtureRequest, failure: str | None) -> Iterator[Si
 
 @contextmanager
 def _on_a_thread(offline: "StandIn") -> Iterator[str]:
-    from dataclasses import replace
+    from msgspec.structs import replace
 
     from sidecar.server.lifecycle import running
 

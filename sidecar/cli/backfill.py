@@ -2,6 +2,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from sidecar.cli import common
 from sidecar.cli.common import loader_for, log_settings, log_to_stderr
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
@@ -57,7 +59,7 @@ def run(
         raise BadInput(f"--pin must be a model's name, not {pin!r}")
     log_to_stderr()
     settings, pace = _settings(config, decision, oracle, pin, url), Pace(rate, concurrency)
-    asked, log = settings.decision(decision), replace(log_settings(config, out), keep_days=None)
+    asked, log = settings.decision(decision), msgspec.structs.replace(log_settings(config, out), keep_days=None)
     target = for_batch(settings.oracle_of(asked, oracle), pin, pace)
     recorded, notes = read_inputs(rows, asked, target.name, files.shape(), conflicts)
     recorded = [each for each in recorded if each.outcome or not labelled_only]

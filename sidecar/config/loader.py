@@ -12,7 +12,6 @@ from sidecar.config.decisions import build_decision
 from sidecar.config.files import read_toml
 from sidecar.config.oracles import build_oracle
 from sidecar.config.settings import SEGMENT_AGE_S, Address, LogSettings, Settings, is_loopback
-from sidecar.core.privacy import Privacy
 
 DEFAULT_PATH = Path("sidecar.toml")
 KILL_SWITCH = "SIDECAR_DISABLED"
@@ -57,7 +56,9 @@ class Loader:
         checker.raise_faults(source)
 
         return Settings(
-            **schema.values(file, schema.FileKeys, max_buffered_mb=file.max_buffered_mb or max(64, 4 * file.max_body_mb)),
+            **schema.values(
+                file, schema.FileKeys, max_buffered_mb=file.max_buffered_mb or max(64, 4 * file.max_body_mb)
+            ),
             listen=listen,
             admin_listen=admin_listen,
             token=token,

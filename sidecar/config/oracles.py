@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from typing import Literal
 from urllib.parse import SplitResult
 
 import msgspec

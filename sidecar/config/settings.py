@@ -18,7 +18,7 @@ from jmespath.parser import ParsedResult
 
 from sidecar.config import schema
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import Gate, Mode
+from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from sidecar.config.settings import LogSettings
+from sidecar.config.schema import Log
+from sidecar.config.settings import MB, SEGMENT_AGE_S
 from sidecar.store import disk, segments
 
 logger = logging.getLogger(__name__)
@@ -145,8 +146,8 @@ class LogWriter:
         self,
         directory: Path,
         *,
-        segment_bytes: float = LogSettings.segment_bytes,
-        segment_age_s: float = LogSettings.segment_age_s,
+        segment_bytes: float = Log().segment_mb * MB,
+        segment_age_s: float = SEGMENT_AGE_S,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.directory = directory

@@ -3,10 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
 from sidecar.core.consult import Consult
@@ -31,7 +31,7 @@ def for_batch(oracle: OracleSettings, pin: str | None, pace: Pace) -> OracleSett
     """The oracle as a batch job uses it, on another pin if one is given. Nobody waits, so it never hedges."""
     if pin and pin != oracle.pin:
         oracle = replace(oracle, pin=pin, resolves_to=())
-    return replace(oracle, retries=max(oracle.retries, _LEAST_RETRIES), max_in_flight=pace.concurrency, hedge_s=None)
+    return replace(oracle, retries=max(oracle.retries, _LEAST_RETRIES), max_in_flight=pace.concurrency, hedge_ms="off")
 
 
 def still_to_do(
@@ -73,7 +73,9 @@ class Backfill:
 
     async def run(self, recorded: Sequence[Input], advance: Callable[[], None]) -> None:
         oracle, by_id = self.oracle, {each.id: each for each in recorded}
-        decision = replace(self.decision, mode="shadow", oracles=(oracle.name,), gates={}, deadline_s=oracle.deadline_s)
+        decision = replace(
+            self.decision, mode="shadow", oracles=(oracle.name,), gates={}, deadline_ms=oracle.deadline_ms
+        )
         settings = replace(self.settings, oracles={oracle.name: oracle}, decisions={decision.name: decision})
 
         def record(consult: Consult) -> None:
@@ -98,7 +100,7 @@ class Backfill:
                 self.last_failure = f"{consult.reason}: {consult.legs[-1].detail}"
         elif each.outcome:
             grader = each.outcome.grader or self.grader or ""
-            outcome = msgspec.structs.replace(each.outcome, consult_id=consult.id, grader=grader)
+            outcome = replace(each.outcome, consult_id=consult.id, grader=grader)
             lines += outcome_lines([outcome], time.time())
         if self.writer.append(lines):
             self.reasons[consult.reason] += 1

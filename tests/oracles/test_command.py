@@ -38,6 +38,7 @@ async def test_command_answers_with_no_shell_and_no_other_oracles_key(start, ora
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 async def test_hung_command_is_killed_with_its_children(start, tmp_path):
     script = "sleep 600 & echo $! $$ > pids; trap '' TERM; sleep 600"
     sidecar = await start(
@@ -49,6 +50,7 @@ async def test_hung_command_is_killed_with_its_children(start, tmp_path):
     await eventually(lambda: not any(map(is_running, pids)) and not Path(f"/proc/{pids[1]}").exists())
 
 
+@pytest.mark.slow
 async def test_number_of_commands_is_bounded(start):
     sidecar = await start(jev=command("import time; time.sleep(60)", deadline_ms=1500, max_in_flight=2))
     assert Counter(r.reason for r in await asyncio.gather(*(sidecar.decide() for _ in range(6)))) == {
@@ -73,6 +75,7 @@ async def test_failing_command_gets_its_reason(jev, reason, detail, start):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do this")
+@pytest.mark.slow
 async def test_hung_command_and_its_children_end_when_the_sidecar_is_killed(processes, stack, tmp_path):
     script = "sleep 60 & cat > /dev/null; echo $! $$ > pids.new; mv pids.new pids; sleep 60"
     write_config(tmp_path, jev={"url": None, "command": ["/bin/sh", "-c", script]}, queue={"mode": "shadow"})

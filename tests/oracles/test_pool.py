@@ -145,6 +145,7 @@ async def test_stray_that_crosses_a_request_does_not_shift_the_replies_for_good(
     assert set(wrong) <= {3, 4}
 
 
+@pytest.mark.slow
 async def test_handshake_that_outlasts_the_deadline_serves_the_next_consult(start, stack, tmp_path):
     oracle = await stack.enter_async_context(FakeOracle(certified(tmp_path)))
     relay = Relay(oracle.port, handshake_s=0.4)
@@ -156,6 +157,7 @@ async def test_handshake_that_outlasts_the_deadline_serves_the_next_consult(star
     assert relay.connections == 1
 
 
+@pytest.mark.slow
 async def test_handshake_is_kept_after_an_idle_connection_was_dropped_in_silence(start, stack, tmp_path, monkeypatch):
     monkeypatch.setattr(http, "Pool", lambda **given: pool.Pool(**(given or {"keepalive_timeout": 0.6})))
     oracle, accepted = await stack.enter_async_context(FakeOracle(certified(tmp_path))), []
@@ -180,6 +182,7 @@ async def is_answered(sidecar):
     return (await sidecar.decide()).reason == "applied"
 
 
+@pytest.mark.slow
 async def test_late_connects_are_bounded_in_number_and_time(start, stack, monkeypatch):
     monkeypatch.setattr(pool, "LATE_CONNECT_S", 1.5)
     still_open = set()

@@ -76,6 +76,7 @@ async def test_large_replies_take_turns_too(start, oracle):
     await eventually(lambda: sidecar.service.byte_budgets.replies.held == 0)
 
 
+@pytest.mark.slow
 async def test_reply_with_no_room_is_shed_and_not_blamed_on_the_oracle(start, oracle):
     oracle.behave = replies(400, {"echo": LARGE})
     sidecar = await start(**ROOM_FOR_ONE, jev={"deadline_ms": 300, "breaker": {"failures": 1}})

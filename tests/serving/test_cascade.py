@@ -48,6 +48,7 @@ async def test_later_oracle_is_asked_only_after_a_failure(reason, behave, cascad
     assert (response.reason, backup.seen, "fallback" in response.json) == (reason, [], False)
 
 
+@pytest.mark.slow
 async def test_oracle_that_was_left_no_time_is_not_blamed(cascade, oracle, backup):
     oracle.behave = backup.behave = hangs
     sidecar = await cascade(deadline_ms=250)

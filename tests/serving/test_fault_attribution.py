@@ -29,6 +29,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize(("failure", "share", "heard"), [(hangs, 0.05, 0.9), (replies(500, {}), 0.3, 0.6)])
+@pytest.mark.slow
 async def test_batches_with_some_failures_are_still_heard(failure, share, heard, start, oracle):
     chance = random.Random(1)
 
@@ -43,6 +44,7 @@ async def test_batches_with_some_failures_are_still_heard(failure, share, heard,
     assert reasons["applied"] >= heard * 300, reasons
 
 
+@pytest.mark.slow
 async def test_oracle_gets_its_whole_deadline_however_many_calls_are_under_way(start, oracle):
     sidecar = await start(jev={"deadline_ms": 1500})
     oracle.behave = hangs
@@ -60,6 +62,7 @@ def test_timeout_counts_only_if_the_oracle_had_its_time(now, timed_out_at, calle
 
 
 @pytest.mark.parametrize("stall_s", [0.25, 0.5], ids=["within the deadline", "past it"])
+@pytest.mark.slow
 async def test_stall_of_our_own_is_not_blamed_on_the_oracle(stall_s, start, oracle):
     async def stalls_the_shared_loop(request):
         time.sleep(stall_s)
@@ -72,6 +75,7 @@ async def test_stall_of_our_own_is_not_blamed_on_the_oracle(stall_s, start, orac
 
 
 @pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.slow
 async def test_reply_that_waits_behind_other_large_bodies_is_not_blamed_on_the_oracle(retries, start, oracle):
     oracle.behave, go_on = replies(400, {"echo": "x" * 300_000}), threading.Event()
     sidecar = await start(jev={**HAIR_TRIGGER, "deadline_ms": 300, "retries": retries})
@@ -82,6 +86,7 @@ async def test_reply_that_waits_behind_other_large_bodies_is_not_blamed_on_the_o
     assert await sidecar.metric("breaker_state") == 0
 
 
+@pytest.mark.slow
 async def test_two_thousand_callers_are_answered_or_shed_and_leave_the_breaker_closed(processes, tmp_path):
     resource = pytest.importorskip("resource")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -176,6 +181,7 @@ async def test_retry_that_could_not_finish_is_not_sent(start, oracle):
     assert len(oracle.seen) == 2
 
 
+@pytest.mark.slow
 async def test_rate_limit_rests_the_hedges_of_that_key_alone(start, oracle):
     sidecar, oracle.behave = await start(jev={**CALLERS_KEYS, "hedge_ms": 500}), replies(429, {})
     await sidecar.proxy(headers=LIMITED)

@@ -115,6 +115,7 @@ async def test_when_both_fail_the_reason_is_that_of_the_first(start, oracle):
     assert await sidecar.metric("credential_fault") == 0
 
 
+@pytest.mark.slow
 async def test_when_every_call_is_slow_hedging_stops_at_a_tenth(start, oracle):
     oracle.delay_s = 0.1
     sidecar = await start(jev=HEDGED)
@@ -124,6 +125,7 @@ async def test_when_every_call_is_slow_hedging_stops_at_a_tenth(start, oracle):
     assert len(oracle.seen) <= 110
 
 
+@pytest.mark.slow
 async def test_no_hedge_after_a_rate_limit(start, oracle):
     sidecar = await start(jev={"hedge_ms": 200})
     in_turn(oracle, replies(429, {}))
@@ -133,6 +135,7 @@ async def test_no_hedge_after_a_rate_limit(start, oracle):
     assert await sidecar.metric("hedges_total") == hedges
 
 
+@pytest.mark.slow
 async def test_no_hedge_on_the_breakers_trial(start, oracle):
     sidecar = await start(jev={"hedge_ms": 200, "breaker": {"failures": 1, "cooldown_s": 0.01}})
     in_turn(oracle, replies(500, {}))
@@ -152,6 +155,7 @@ def test_auto_is_the_95th_percentile_of_the_recent_waits():
     assert delays == [None, 94, 7]
 
 
+@pytest.mark.slow
 async def test_auto_hedges_once_it_knows_the_usual_wait(start, oracle):
     sidecar = await start(jev={"hedge_ms": "auto"})
     for _ in range(hedging.LEAST_WAITS):
@@ -160,6 +164,7 @@ async def test_auto_hedges_once_it_knows_the_usual_wait(start, oracle):
     assert (await sidecar.decide()).reason == "applied"
 
 
+@pytest.mark.slow
 async def test_auto_does_not_take_an_outage_for_the_usual_wait(start, oracle):
     sidecar, oracle.behave = await start(jev={"hedge_ms": "auto"}), hangs
     await asyncio.gather(*(sidecar.decide(headers={"Sidecar-Deadline-Ms": "300"}) for _ in range(40)))

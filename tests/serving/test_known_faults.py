@@ -59,6 +59,7 @@ async def test_dead_keep_alive_connections_cost_no_consult(start, oracle):
     assert len(oracle.seen) > 32
 
 
+@pytest.mark.slow
 async def test_our_own_queue_is_not_blamed_on_the_oracle(start, oracle):
     release = asyncio.Event()
 
@@ -104,6 +105,7 @@ async def test_deadline_covers_the_body_and_closes_the_socket(start, oracle):
 
 
 @pytest.mark.parametrize("behave", [replies(500, {}), hangs])
+@pytest.mark.slow
 async def test_breaker_trips_under_asyncio_and_recovers(behave, start, oracle):
     oracle.behave = behave
     sidecar = await start(jev={"deadline_ms": 300, "breaker": {"failures": 3, "cooldown_s": 1}})

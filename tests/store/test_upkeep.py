@@ -1,8 +1,8 @@
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sidecar.config.settings import LogSettings
 from sidecar.store import segments
@@ -53,7 +53,7 @@ class Directory:
 
 
 def test_the_limit_holds_at_every_write_and_in_the_middle_of_sealing(tmp_path, monkeypatch):
-    log, sizes = Directory(tmp_path, max_bytes=LIMIT), []
+    log, sizes = Directory(tmp_path, max_mb=LIMIT / 2**20), []
     monkeypatch.setattr(os, "fsync", lambda descriptor: sizes.append(size_of(tmp_path)))
     for number in range(300):
         log.write([number])
@@ -62,14 +62,14 @@ def test_the_limit_holds_at_every_write_and_in_the_middle_of_sealing(tmp_path, m
 
 
 def test_the_oldest_records_expire_and_are_no_loss_without_an_archive(tmp_path):
-    log = Directory(tmp_path, max_bytes=LIMIT)
+    log = Directory(tmp_path, max_mb=LIMIT / 2**20)
     log.write(range(300))
     assert log.lost() == 0
     assert log.kept() == list(range(log.kept()[0], 300))
 
 
 def test_a_burst_larger_than_the_limit_is_not_refused(tmp_path):
-    with LiveLog(LogSettings(directory=tmp_path, max_bytes=LIMIT)) as store:
+    with LiveLog(LogSettings(directory=tmp_path, max_mb=LIMIT / 2**20)) as store:
         for lines in [line(number) for number in range(200)]:
             store.record_later(lines)
     assert store.failures == 0
@@ -79,7 +79,7 @@ def test_a_burst_larger_than_the_limit_is_not_refused(tmp_path):
 
 def test_deleting_what_is_not_archived_is_counted_even_if_an_earlier_process_wrote_it(tmp_path):
     Directory(tmp_path).seal(range(20))
-    log = Directory(tmp_path, max_bytes=LIMIT, archive=ARCHIVE)
+    log = Directory(tmp_path, max_mb=LIMIT / 2**20, archive=ARCHIVE)
     log.write(range(20, 300))
     assert log.lost() == 300 - len(log.kept()) > 20
 
@@ -88,7 +88,7 @@ def test_archived_segments_go_first(tmp_path):
     log = Directory(tmp_path, archive=ARCHIVE)
     older, archived = log.seal(range(40)), log.seal(range(40, 80))
     segments.receipt_path(archived).touch()
-    log.upkeep.configure(replace(log.settings, max_bytes=size_of(tmp_path) - 1))
+    log.upkeep.configure(replace(log.settings, max_mb=(size_of(tmp_path) - 1) / 2**20))
     assert log.lost() == 0
     assert list(tmp_path.iterdir()) == [older]
 
@@ -96,13 +96,13 @@ def test_archived_segments_go_first(tmp_path):
 def test_other_files_count_towards_the_limit_and_are_never_deleted(tmp_path):
     (tmp_path / "plans").mkdir()
     (tmp_path / "plans" / "mine").write_bytes(b"x" * (LIMIT // 2))
-    Directory(tmp_path, max_bytes=LIMIT).seal(range(200))
+    Directory(tmp_path, max_mb=LIMIT / 2**20).seal(range(200))
     assert (tmp_path / "plans" / "mine").exists()
     assert size_of(tmp_path) <= LIMIT
 
 
 def test_a_write_that_can_never_fit_is_refused_and_deletes_nothing(tmp_path, caplog):
-    log = Directory(tmp_path, max_bytes=LIMIT)
+    log = Directory(tmp_path, max_mb=LIMIT / 2**20)
     log.seal(range(5))
     assert not log.writer.append(line(5) * 50)
     assert "log.max_mb" in caplog.text
@@ -153,7 +153,7 @@ def test_taking_a_sealed_segment_away_is_a_loss_only_to_an_archive(archive, lost
 
 
 def test_a_store_notices_a_wipe_by_itself(tmp_path):
-    with LiveLog(LogSettings(directory=tmp_path / "log", segment_bytes=10_000)) as store:
+    with LiveLog(LogSettings(directory=tmp_path / "log", segment_mb=10_000 / 2**20)) as store:
         for number in range(10):
             store.writer.append(line(number))
         wait_until(lambda: len(segments.own(tmp_path / "log", segments.OPEN)) == 1, 10)

@@ -62,6 +62,7 @@ async def test_record_is_written_when_its_wait_ends(store):
     assert all(await asyncio.gather(*map(is_there, range(100))))
 
 
+@pytest.mark.slow
 async def test_a_late_loop_is_not_mistaken_for_a_stalled_disk(store, disk):
     disk.hang("write")
     waiting = asyncio.create_task(store.record(line(0)))
@@ -191,6 +192,7 @@ async def test_large_record_does_not_wait_for_room_on_a_stalled_disk(stalled):
     assert ends_without_waiting(stalled.record(large))
 
 
+@pytest.mark.slow
 async def test_records_that_all_end_at_once_fit_in_the_queue(store):
     await asyncio.gather(*(store.record(b"x" * 200_000 + b"\n") for _ in range(240)))
     assert store.lost_records == 0

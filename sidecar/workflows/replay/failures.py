@@ -1,11 +1,11 @@
 """Forcing one failure on every consult, as near to where it would really happen as can be done offline."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
 
 import jmespath
-import msgspec
+from msgspec.structs import replace
 
 from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
 from sidecar.core import jsontext
@@ -83,7 +83,7 @@ def _fitting_gate(decision: DecisionSettings, oracle: OracleSettings) -> Gate:
     if gate is None or not can_be_missed(gate, decision.question):
         gate = _ANY_GATE
     anywhere = {"measured": False, "oracle": None, "fingerprint": None, "endpoint": None, "host": None}
-    return msgspec.structs.replace(gate, **anywhere, models=(oracle.model,))
+    return replace(gate, **anywhere, models=(oracle.model,))
 
 
 @dataclass
@@ -122,7 +122,7 @@ class Failing:
             return near_tie
         miss = float(Decimal(repr(gate.for_answer(value).narrowest_miss())).quantize(_MISS_PLACES, ROUND_FLOOR))
         if gate.scalar == "confidence":
-            return msgspec.structs.replace(near_tie, confidence=miss)
+            return replace(near_tie, confidence=miss)
         if gate.scalar == "margin":
             return _answer(value, options, (1 - miss) / even + miss, (1 - miss) / even)
         return _answer(value, options, miss, min((1 - miss) / (even - 1), miss - _LEAD))

@@ -4,15 +4,17 @@ Each consult is written to a temporary log and read back, so that a broken log s
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext, records
@@ -36,9 +38,9 @@ from sidecar.workflows.replay.recorded import Recording, recordings
 from sidecar.workflows.replay.stand_in import without_oracles
 
 #: The deadline for an oracle that is made to hang.
-_SHORT_DEADLINE_S = 0.02
+_SHORT_DEADLINE_MS = 20
 #: A slow machine must not turn a recorded answer into a timeout.
-_LONG_DEADLINE_S = 600.0
+_LONG_DEADLINE_MS = 600_000
 _BATCH_ROWS = 500
 
 
@@ -143,9 +145,9 @@ def replay(fixture: Fixture, settings: Settings, failure: Reason | None = None) 
     """Each row meets its recorded answer or, in enforce mode whatever the settings say, the failure."""
     about = fixture.about
     settings = without_oracles(
-        replace(settings, disabled=False), _SHORT_DEADLINE_S if failure is Reason.TIMEOUT else _LONG_DEADLINE_S
+        replace(settings, disabled=False), _SHORT_DEADLINE_MS if failure is Reason.TIMEOUT else _LONG_DEADLINE_MS
     )
-    decision = replace(settings.decisions[about.decision], deadline_s=_LONG_DEADLINE_S)
+    decision = replace(settings.decisions[about.decision], deadline_ms=_LONG_DEADLINE_MS)
     settings = replace(settings, decisions={decision.name: replace(decision, mode="enforce") if failure else decision})
     if failure:
         settings = with_failure(settings, failure)
@@ -160,7 +162,9 @@ def replay(fixture: Fixture, settings: Settings, failure: Reason | None = None) 
     with scratch_log(settings.log.privacy) as log:
         replayed = asyncio.run(all_rows(log))
         records = log.read_back()
-    return [replace(each, records=records.get(each.consult.id, ()), log_fault=log.fault) for each in replayed]
+    return [
+        dataclasses.replace(each, records=records.get(each.consult.id, ()), log_fault=log.fault) for each in replayed
+    ]
 
 
 async def _replay_row(

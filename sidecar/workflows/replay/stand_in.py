@@ -4,9 +4,11 @@ import copy
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
 
 from sidecar.config import schema
 from sidecar.config.loader import Loader
@@ -22,15 +24,17 @@ logger = logging.getLogger(__name__)
 _NEVER_TRIPS = schema.Breaker(failures=10**9)
 
 
-def without_oracles(settings: Settings, deadline_s: float | None = None) -> Settings:
+def without_oracles(settings: Settings, deadline_ms: float | None = None) -> Settings:
     """Settings that need no key and send no probe, and under which one consult cannot affect the next."""
 
     def offline(oracle: OracleSettings) -> OracleSettings:
         keyless = replace(oracle, key=None, key_fault=None, probe=False, retries=0, errors=())
-        keyless = replace(keyless, hedge_s=None, keep_warm_s=0)
+        keyless = replace(keyless, hedge_ms="off", keep_warm_s=0)
         keyless = replace(keyless, protocol=(protocol := copy.copy(oracle.protocol)))
         protocol.paths = protocol.paths.made_writable()
-        return replace(keyless, breaker=_NEVER_TRIPS, max_in_flight=10**9, deadline_s=deadline_s or oracle.deadline_s)
+        return replace(
+            keyless, breaker=_NEVER_TRIPS, max_in_flight=10**9, deadline_ms=deadline_ms or oracle.deadline_ms
+        )
 
     # A test should meet the gate, whichever cases a rollout has reached.
     decisions = {name: replace(decision, enforce_share=1) for name, decision in settings.decisions.items()}
@@ -44,12 +48,13 @@ class StandIn:
     fixtures: Sequence[Fixture]
     failure: Reason | None
     log_directory: Path
-    deadline_s: float | None = None
+    deadline_ms: float | None = None
     _transports: dict[str, Transport] = field(default_factory=dict)
 
     def load(self) -> Settings:
-        settings = without_oracles(self.loader.load(), self.deadline_s)
-        settings = replace(settings, log=LogSettings(directory=self.log_directory, privacy=settings.log.privacy))
+        settings = without_oracles(self.loader.load(), self.deadline_ms)
+        log = settings.log
+        settings = replace(settings, log=LogSettings(directory=self.log_directory, inputs=log.inputs, mask=log.mask))
         if self.failure:
             settings = with_failure(settings, self.failure)
             self._transports = {name: Failing(self.failure, o, settings) for name, o in settings.oracles.items()}
