@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["Sidecar", "sidecar_failing", "sidecar_replay"]
 
 _FAILURES = ("upstream_error", "timeout", "rate_limited", "unconfigured", "below_threshold")
-_SHORT_DEADLINE_S = 0.05
+_SHORT_DEADLINE_MS = 50
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _sidecar(request: pytest.FixtureRequest, failure: str | None) -> Iterator[Si
     config = root / given.get("config", request.config.getini("sidecar_config"))
     loader = Loader(config, {**os.environ, KILL_SWITCH: "0"}, {"listen": "127.0.0.1:0"}, serving=False)
     with stand_in(loader, [] if failure else [Path(root, each) for each in replay], failure) as offline:
-        offline.deadline_s = _SHORT_DEADLINE_S if failure == "timeout" else None
+        offline.deadline_ms = _SHORT_DEADLINE_MS if failure == "timeout" else None
         with _on_a_thread(offline) as url, Client(url) as client:
             yield Sidecar(url, client, failure)
 

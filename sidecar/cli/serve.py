@@ -21,7 +21,7 @@ def run(
     Args:
         config: The configuration file. Default: sidecar.toml.
         url: With no file, serve one oracle named `default` at this address.
-        protocol: With --url: systemone (the default), openai-decisions, openai-chat or classifier.
+        protocol: With --url: the wire format, such as openai-chat. Default: systemone.
         pin: With --url: the exact model version to ask for.
         listen: host:port, in place of the configuration's. Port 0 takes a free one.
         log_dir: The log's directory, in place of the configuration's.

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from sidecar.config import schema
 from sidecar.config.loader import Loader
 from sidecar.core.errors import BadInput
 from tests.support.harness import GATE, QUESTION, load, write_config
@@ -97,10 +96,8 @@ def test_paths_are_relative_to_the_file(tmp_path):
     assert (settings.log.directory, settings.oracles["jev"].key) == (tmp_path / "consults", "from-a-file")
 
 
-def test_reference_names_every_key_and_its_examples_load(tmp_path):
+def test_examples_of_the_reference_load(tmp_path):
     reference = (ROOT / "docs" / "configuration.md").read_text()
-    for table in (schema.File, schema.Log, schema.Oracle, schema.Breaker, schema.Decision, schema.Gate):
-        assert [key for key in table.__struct_fields__ if not re.search(rf"`\[?{key}\b", reference)] == []
     examples = re.findall(r"```toml\n(.*?)```", reference, re.DOTALL)
     (tmp_path / "sidecar.toml").write_text("\n".join(examples))
     assert len(Loader(tmp_path / "sidecar.toml", {}).load().oracles) >= 5

@@ -2,6 +2,9 @@
 
 HTTP/1.1 ties a reply to its request by order alone. One unasked reply on a pooled connection would be read as the
 next caller's, and that caller's as the one after.
+
+This relies on three parts of aiohttp that are public but undocumented: `ClientRequest.connection_key`,
+`Connection.add_callback` and `protocol.should_close`. tests/oracles/test_pool.py fails if they change.
 """
 
 import asyncio
