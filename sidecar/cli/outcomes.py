@@ -1,6 +1,7 @@
 import time
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from sidecar.cli import common
 from sidecar.cli.common import log_settings, log_to_stderr

@@ -86,24 +86,24 @@ def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) ->
     sheet.refuse_to_lose_work(path)
     batch = sheet.next_batch(request, rows)
     _say_what_is_reviewed(request, batch.opened)
-    if not batch.cards:
+    if not batch.tasks:
         say(f"Did not write {path}: there is no case to label.")
         _say_progress(batch.opened, commands)
         return Exit.NO
     write_file(path, batch.as_workbook() if path.suffix.lower() == ".xlsx" else batch.as_csv(), private=True)
-    say(f"Wrote {len(batch.cards):,} cases to {path}.")
+    say(f"Wrote {len(batch.tasks):,} cases to {path}.")
     if batch.cut_inputs:
         say(f"{batch.cut_inputs:,} inputs were too long for a cell, and are cut. The review page shows them whole.")
     if batch.opened.queue.progress.stage == "ships":
         say(batch.opened.queue.progress.message)
 
     say("", "For the grader:", style="bold")
-    say(*text_of((first := batch.cards[0]).instructions or "").splitlines())
+    say(*text_of((first := batch.tasks[0]).instructions or "").splitlines())
     if batch.shares_options:
         say("In the column `truth`, write one of these:", *(f"  {sheet.describe(each)}" for each in first.options))
     else:
         say("In the column `truth`, write one of the options that follow the input.")
-    if not all(task.offers_cannot_tell for task in batch.cards):
+    if not all(task.offers_cannot_tell for task in batch.tasks):
         say(f'Where the input does not show which it is, write "{CANNOT_TELL}".')
     say("Go from the top and skip no row, since the labels after a gap do not count yet.")
     say("", "When it comes back:", style="bold")

@@ -16,10 +16,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Column, Table
 
 from sidecar.core.text import printable
-from sidecar.workflows.batch import Pace
 
 if TYPE_CHECKING:
     from sidecar.evaluation.report.sections import Section
+    from sidecar.workflows.batch import Pace
 
 
 @cache
@@ -70,7 +70,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, nu
     write("".join(line.rstrip() + "\n" for line in drawn.get().splitlines()), sys.stdout)
 
 
-def run_with_progress(total: int, pace: Pace, work: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
+def run_with_progress(total: int, pace: "Pace", work: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
     """`work` is given a function to call after each step. Ctrl-C lets the calls under way finish."""
 
     async def main() -> None:

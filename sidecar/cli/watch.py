@@ -8,6 +8,7 @@ from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.labels import text_of
+from sidecar.store.object_store import is_local
 from sidecar.workflows.watch.watcher import Watcher
 
 _STYLES = {"holding": None, "withdrawn": "bold red", "blind": "bold yellow"}
@@ -75,7 +76,7 @@ def run(
             address = Address.parse(listen)
         except ValueError as error:
             raise BadInput(f"--listen {error}") from None
-        has_archive = any(source.startswith("s3://") for source in watcher.sources)
+        has_archive = any(not is_local(source) for source in watcher.sources)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             keep_watching(watcher, loader, address, every or (_ARCHIVE_EVERY_S if has_archive else _LOCAL_EVERY_S), say)

@@ -22,7 +22,6 @@ import msgspec
 
 from sidecar.core.encodings import zstd
 from sidecar.core.errors import BadInput
-from sidecar.store.disk import private as private
 from sidecar.store.object_store import ObjectStore, StoredObject, is_local, open_store
 
 OPEN = ".jsonl"

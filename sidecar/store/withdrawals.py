@@ -103,13 +103,6 @@ class WithdrawalStore:
                 failures.append(str(error))
         return failures
 
-    # Former names.
-    spread = replicate
-
-    @property
-    def shelves(self) -> list[ObjectStore]:
-        return self.stores
-
     def is_stored(self, entry: Entry) -> bool:
         """In every store, so that every replica can see it."""
         held = (entry.path in self.present.get(s, ()) or (s, entry.path) in self._later for s in self.stores)

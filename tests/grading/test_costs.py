@@ -108,8 +108,8 @@ def test_answer_that_does_not_exist_is_refused(graded, cli, tmp_path):
 
 
 def test_review_earns_a_gate_by_answer(shadow, cli):
-    with ReviewService(shadow.request(rule=Rule(max_harm=0.5, costs={"block": 10}))) as desk:
-        shadow.label(desk)
+    with ReviewService(shadow.request(rule=Rule(max_harm=0.5, costs={"block": 10}))) as service:
+        shadow.label(service)
     group = cli("grade", "--json").group
     assert (group["gate"]["by_answer"], group["costs"]) == ({"block": None}, {"block": 10})
 

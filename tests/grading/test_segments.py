@@ -205,8 +205,8 @@ def test_file_with_no_usage_gives_no_figure_for_a_net_fix(cli, tmp_path):
 
 def test_under_a_plan_segments_are_of_reviewed_rows_and_a_net_fix_comes_from_the_gain(cli, tmp_path):
     (shadow := Shadow(tmp_path)).traffic(200, **tagged({"tenant": "acme"}))
-    with ReviewService(shadow.request()) as desk:
-        labelled = len(shadow.label(desk))
+    with ReviewService(shadow.request()) as service:
+        labelled = len(shadow.label(service))
     group = cli("grade", "--json", "--by", "tags.tenant").group
     assert counts(group) == [("acme", labelled, labelled, 0)]
     assert (group["calls_per_net_fix"], group["tokens_per_net_fix"]) == (2, None)

@@ -55,13 +55,13 @@ def serve(shadow):
     """In this process, which is quicker to start. Playwright has this thread's event loop, so on another thread."""
     stop, bound = threading.Event(), listener.bind(LOOPBACK)
 
-    async def run(desk):
-        async with serving(desk, bound, "support-team", None, lambda: None):
+    async def run(service):
+        async with serving(service, bound, "support-team", None, lambda: None):
             await asyncio.to_thread(stop.wait)
 
     def serve():
-        desk = stack.enter_context(ReviewService(shadow.request()))
-        stack.enter_context(ThreadPoolExecutor(1)).submit(asyncio.run, run(desk))
+        service = stack.enter_context(ReviewService(shadow.request()))
+        stack.enter_context(ThreadPoolExecutor(1)).submit(asyncio.run, run(service))
         stack.callback(stop.set)
         return listener.url_of(LOOPBACK, bound)
 

@@ -21,16 +21,16 @@ REVIEW = ("review", "--decision", "queue", "--grader", "support-team", "--max-ha
 @asynccontextmanager
 async def served(shadow, token=None):
     bound = listener.bind(LOOPBACK)
-    with ReviewService(shadow.request()) as desk:
+    with ReviewService(shadow.request()) as service:
         async with (
-            serving(desk, bound, "support-team", token, lambda: None),
+            serving(service, bound, "support-team", token, lambda: None),
             aiohttp.ClientSession(listener.url_of(LOOPBACK, bound)) as session,
         ):
             yield session
 
 
 def post(session, route, headers=None, **fields):
-    return session.post(f"/{route}", json={"seat": "one", **fields}, headers=headers)
+    return session.post(f"/{route}", json={"session": "one", **fields}, headers=headers)
 
 
 @pytest.fixture

@@ -170,6 +170,6 @@ def test_check_fails_on_a_gate_that_it_can_see_is_withdrawn(cli, tmp_path):
     store = WithdrawalStore([str(settings.log.directory)])
     entry = Entry(settings.gates_in_force[0], 1, "withdrawn")
     store.add(entry, Withdrawal(ts=datetime.now(UTC), harm=None))
-    store.spread(store.shelves)
+    store.replicate()
     ran = cli("check", "fixture")
     assert (ran.code, ran.out.startswith("FAIL: not withdrawn")) == (1, True)

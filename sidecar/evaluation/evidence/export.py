@@ -11,7 +11,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
 from sidecar.evaluation.evidence.log_join import FOR_EXPORT, RAW_ROW, JoinedLog, joined_log, raw_row
 from sidecar.evaluation.evidence.meaning import ReadOptions
-from sidecar.store import segments
+from sidecar.store import disk
 
 # Answers are plain text, as a warehouse's own columns will be: billing, true, 2. The last four keep what that loses.
 _TABLE = f"""
@@ -39,7 +39,7 @@ def export_parquet(
         log.load("implied", {"raw_row": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:
             # It holds inputs, so it is as private as the log.
-            open(target, "wb", opener=segments.private).close()
+            open(target, "wb", opener=disk.private).close()
             options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
             log.database.execute(f"COPY ({_TABLE}) TO ? ({options})", [str(target.absolute())])
         except (OSError, duckdb.IOException) as error:

@@ -30,8 +30,9 @@ from sidecar.evaluation.evidence.selection import ORACLE_ANSWER, selection_in
 from sidecar.evaluation.tables.columns import Condition, Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.store import segments
-from sidecar.store.objects import places_below
+from sidecar.store.object_store import is_local
 from sidecar.store.plans import PlanStore
+from sidecar.store.segments import logs_below
 from sidecar.store.withdrawals import WithdrawalStore
 
 _RECORD = re.compile(rb'(^|\n)(\xef\xbb\xbf)?\{"v": ?\d+, ?"type": ?"(consult|outcome|probe)"')
@@ -90,7 +91,7 @@ class Source:
 
 
 def is_fixture(source: str) -> bool:
-    return not source.startswith("s3://") and (Path(source) / ABOUT).is_file()
+    return is_local(source) and (Path(source) / ABOUT).is_file()
 
 
 def is_log(source: str) -> bool:
@@ -98,7 +99,7 @@ def is_log(source: str) -> bool:
     path = Path(source)
     if is_fixture(source):
         return False
-    if source.startswith("s3://") or not path.is_file() or segments.is_own(path):
+    if not is_local(source) or not path.is_file() or segments.is_own(path):
         return True
     with segments.open_segment(path) as file:
         try:
@@ -180,7 +181,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             if left_out := sum(len(group) for group in groups if not group.has_own_answers):
                 summary.counts["no_own_answer"] += left_out
             groups = [group for group in groups if group.has_own_answers]
-        places = [*places_below(logs), *query.other_logs]
+        places = [*logs_below(logs), *query.other_logs]
         if query.is_for_a_gate:
             withdrawals = WithdrawalStore.read_from(places).known
             groups = [_on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]

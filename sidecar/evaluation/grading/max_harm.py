@@ -73,6 +73,7 @@ def cusum_of(effects: NDArray[np.int8], share: float) -> guard.Cusum:
 
 
 def recent_harm(grading: Grading, gate: Gate) -> Ruling | None:
+    """No higher threshold is tried after an alarm: it fires on fewer new rows, so its silence would prove little."""
     group, rows = grading.group, grading.firing(gate)
     rows = group.newest_of_each_case(rows[group.times[rows] != NONE])
     # Outcomes that are still to come could put the second right, since bad news comes first.

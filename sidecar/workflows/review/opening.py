@@ -25,9 +25,9 @@ from sidecar.evaluation.grading import by_answer
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
 from sidecar.evaluation.grading.verdict import grading_of
-from sidecar.store.objects import places_below
 from sidecar.store.plans import PlanStore
 from sidecar.store.reading import consults_with_ids
+from sidecar.store.segments import logs_below
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.review.queue import Queue
 from sidecar.workflows.review.tasks import Task, Tasks
@@ -54,7 +54,7 @@ class ReviewRequest:
     @property
     def log(self) -> LogSettings:
         """Where labels go: the first directory among the sources, or else the configuration's log."""
-        configured = replace(self.settings.log, keep_days=None, max_bytes=None)
+        configured = msgspec.structs.replace(self.settings.log, keep_days=None, max_mb=None)
         first = next((Path(each) for each in self.named_sources if Path(each).is_dir()), configured.directory)
         return configured if first.resolve() == configured.directory.resolve() else LogSettings(directory=first)
 
@@ -108,7 +108,7 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
 
     # Last, so that a review that is refused leaves no plan behind.
     if plan := queue.grading.group.plan if queue.marked is None else None:
-        store = PlanStore([*places_below(request.sources), str(request.log.directory)])
+        store = PlanStore([*logs_below(request.sources), str(request.log.directory)])
         added = tuple(map(ids.__getitem__, block))
         if stored is None:
             store.add(msgspec.structs.replace(plan, pool=added))
@@ -157,7 +157,7 @@ def _has_gate_to_guard(request: ReviewRequest) -> bool:
         or not (decision.mode == "enforce" and decision.review_share and oracle in decision.gates)
     ):
         return False
-    withdrawals = WithdrawalStore.read_from(places_below(request.sources)).known
+    withdrawals = WithdrawalStore.read_from(logs_below(request.sources)).known
     return not withdrawals.status(decision.gate_name(oracle)).withdrawal
 
 

@@ -30,7 +30,7 @@ _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "seat", "options", "values")},
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "session", "options", "values")},
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -46,11 +46,11 @@ _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME)]
 
 
 class _Look(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    seat: _Name
+    session: _Name
     goes_on: bool = False
     shown: _Name | None = None
-    #: The page still has the card that it has shown, which may be large.
-    has_card: bool = False
+    #: The page still has the task that it has shown, which may be large.
+    has_task: bool = False
 
 
 class _Undo(_Look, kw_only=True):
@@ -66,11 +66,11 @@ Sent = TypeVar("Sent", bound=_Look)
 
 @asynccontextmanager
 async def serving(
-    desk: ReviewService, sockets: list[socket.socket], grader: str, token: str | None, on_change: Callable[[], None]
+    service: ReviewService, sockets: list[socket.socket], grader: str, token: str | None, on_change: Callable[[], None]
 ) -> AsyncIterator[None]:
-    """`on_change` is called on the desk's thread whenever the review may have moved on."""
-    with ThreadPoolExecutor(1, "desk") as thread:
-        routes = _Routes(desk, thread, grader, token, on_change)
+    """`on_change` is called on the service's thread whenever the review may have moved on."""
+    with ThreadPoolExecutor(1, "service") as thread:
+        routes = _Routes(service, thread, grader, token, on_change)
         app = web.Application(middlewares=[routes.guard])
         for path, (name, kind) in _FILES.items():
             app.router.add_get(path, partial(_file, (files(__package__) / "static" / name).read_bytes(), kind))
@@ -90,17 +90,17 @@ async def serving(
 class _Routes:
     def __init__(
         self,
-        desk: ReviewService,
+        service: ReviewService,
         thread: ThreadPoolExecutor,
         grader: str,
         token: str | None,
         on_change: Callable[[], None],
     ) -> None:
-        self._desk, self._grader, self._on_change = desk, grader, on_change
+        self._service, self._grader, self._on_change = service, grader, on_change
         self._access = AccessPolicy(
             token, "send the review's token in Sidecar-Token", "--token-env is given", has_page=True
         )
-        self._at_the_desk = partial(asyncio.get_running_loop().run_in_executor, thread)
+        self._on_its_thread = partial(asyncio.get_running_loop().run_in_executor, thread)
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -121,20 +121,20 @@ class _Routes:
 
     async def label(self, request: web.Request) -> web.Response:
         sent = await _read(request, _Label)
-        return await self._reply(sent, partial(self._desk.label, sent.seat, sent.consult_id, sent.truth))
+        return await self._reply(sent, partial(self._service.label, sent.session, sent.consult_id, sent.truth))
 
     async def undo(self, request: web.Request) -> web.Response:
         sent = await _read(request, _Undo)
-        return await self._reply(sent, partial(self._desk.undo, sent.seat, sent.consult_id))
+        return await self._reply(sent, partial(self._service.undo, sent.session, sent.consult_id))
 
     async def leave(self, request: web.Request) -> web.Response:
-        await self._at_the_desk(self._desk.leave, (await _read(request, _Look)).seat)
+        await self._on_its_thread(self._service.leave, (await _read(request, _Look)).session)
         return _json({})
 
     async def keep_expiring(self) -> None:
         while True:
             await asyncio.sleep(_EXPIRE_EVERY_S)
-            await self._at_the_desk(self._desk.expire)
+            await self._on_its_thread(self._service.expire)
 
     async def _reply(self, sent: _Look, store: Callable[[], None] | None = None) -> web.Response:
         def work() -> tuple[bool, View]:
@@ -144,29 +144,29 @@ class _Routes:
                     store()
             except StaleTask:
                 is_stored = False
-            view = self._desk.view(sent.seat, goes_on=sent.goes_on, shown=sent.shown)
+            view = self._service.view(sent.session, goes_on=sent.goes_on, shown=sent.shown)
             self._on_change()
             return is_stored, view
 
-        is_stored, (standing, card, labels, cases) = await self._at_the_desk(work)
-        is_known = card is not None and sent.has_card and card.consult_id == sent.shown
+        is_stored, (standing, task, labels, cases) = await self._on_its_thread(work)
+        is_known = task is not None and sent.has_task and task.consult_id == sent.shown
         progress = {"grader": self._grader, "labels": labels, "cases": cases, **standing._asdict()}
-        return _json({"stored": is_stored, **progress, "card": card and _shown(card, is_known)})
+        return _json({"stored": is_stored, **progress, "task": task and _shown(task, is_known)})
 
 
-def _shown(card: Task, is_known: bool) -> dict[str, object]:
+def _shown(task: Task, is_known: bool) -> dict[str, object]:
     """The input goes as JSON inside a string, since a browser that parsed it would round its numbers."""
     if is_known:
-        return {"consult_id": card.consult_id}
+        return {"consult_id": task.consult_id}
     return {
-        "consult_id": card.consult_id,
-        "question": msgspec.json.encode(card.instructions or "").decode(),
-        "input": card.input.decode(),
+        "consult_id": task.consult_id,
+        "question": msgspec.json.encode(task.instructions or "").decode(),
+        "input": task.input.decode(),
         "options": [
             {"value": each.value, "name": label(each.value), "description": text_of(each.description or "")}
-            for each in card.options
+            for each in task.options
         ],
-        "offers_cannot_tell": card.offers_cannot_tell,
+        "offers_cannot_tell": task.offers_cannot_tell,
     }
 
 

@@ -23,6 +23,7 @@ from sidecar.core.records import OutcomeRecord, outcome_lines
 from sidecar.store import plans
 from sidecar.store.following import Follower
 from sidecar.store.log import LiveLog
+from sidecar.store.object_store import is_local
 from sidecar.store.reading import Skipped
 from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
 from sidecar.workflows.review.queue import Progress, Queue
@@ -189,7 +190,7 @@ class ReviewService:
     def _read_the_log(self) -> None:
         self._must_reread = True
         # The cursor is set first, so that a label which is stored meanwhile is seen twice and not never.
-        self._follower = Follower([each for each in self._request.sources if not each.startswith("s3://")], Skipped())
+        self._follower = Follower([each for each in self._request.sources if is_local(each)], Skipped())
         with suppress(BadInput):
             for _ in self._follower.new_blocks([]):
                 pass
@@ -230,7 +231,7 @@ class ReviewService:
 
     def _rows_with_new_outcomes(self) -> set[int]:
         """Adds those outcomes to the rows' candidates."""
-        self._follower.sources = [each for each in self._request.sources if not each.startswith("s3://")]
+        self._follower.sources = [each for each in self._request.sources if is_local(each)]
         rows = set()
         for _, block in self._follower.new_blocks([]):
             for line in (line for line in block.split(b"\n") if b'"outcome"' in line[:40]):

@@ -37,11 +37,6 @@ class Batch:
     opened: OpenedReview
     tasks: list[Task]
 
-    @property
-    def cards(self) -> list[Task]:
-        """The former name of `tasks`."""
-        return self.tasks
-
     @cached_property
     def shares_options(self) -> bool:
         """With criteria by request they may differ, and each input is then followed by its own."""

@@ -20,7 +20,8 @@ from sidecar.core.outcome import DEFAULT_RULES
 from sidecar.core.records import timestamp
 from sidecar.core.withdrawal import Entry, GateName, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
-from sidecar.store.objects import places_below
+from sidecar.store.object_store import absolute, is_local, is_missing
+from sidecar.store.segments import logs_below
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
@@ -65,15 +66,15 @@ class Watcher:
     def reinstate(self, decision: str, reason: str) -> list[GateName]:
         configured = self.settings.decision(decision)
         self._read_withdrawals()
-        if unread := [shelf for shelf in self.store.shelves if shelf not in self.store.present]:
-            raise BadInput(f"nothing was reinstated: {self.store.faults[unread[0]]}")
+        if unread := self.store.why_unread:
+            raise BadInput(f"nothing was reinstated: {unread}")
         statuses = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
         if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
             raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
         for name in withdrawn:
             entry = Entry(name, statuses[name].number, "reinstated")
             self.store.add(entry, Reinstatement(ts=self._now, reason=reason))
-        if failures := self.store.spread(self.store.shelves):
+        if failures := self.store.replicate():
             raise BadInput(f"the reinstatement was not stored everywhere: {failures[0]}")
         return withdrawn
 
@@ -94,7 +95,7 @@ class Watcher:
             # Before the index is saved, so that a full disk there holds up no withdrawal.
             if self.withdraws:
                 self.store.mark_as_watched()
-                errors += self.store.spread(self.store.shelves)
+                errors += self.store.replicate()
             self.harmed = [row for each in watched if each.name.decision == harmed_of for row in _harmed(index, each)]
             index.forget_what_waited_too_long(self.clock())
             unread, newest = (
@@ -170,11 +171,11 @@ class Watcher:
 
     def _read_withdrawals(self) -> list[str]:
         """A replica's directory may have appeared since last time. Says why any may be out of reach."""
-        places = [place for place in self._configured if place.startswith("s3://") or Path(place).is_dir()]
+        places = [place for place in self._configured if not is_local(place) or Path(place).is_dir()]
         unreached: list[str] = []
         for source in self.sources:
             try:
-                places += places_below([source])
+                places += logs_below([source])
                 unreached += segments.unseen_below(Path(source)) if Path(source).is_dir() else ()
             except BadInput as error:
                 unreached.append(str(error))
@@ -189,13 +190,13 @@ class Watcher:
     @property
     def _index_path(self) -> Path:
         """Beside the log, so that it goes when the log does."""
-        sources = sorted(each if each.startswith("s3://") else str(Path(each).absolute()) for each in self.sources)
+        sources = sorted(map(absolute, self.sources))
         name = f"index-{indexes.LAYOUT}-{indexes.hashed(repr(sources)).hex()[:12]}.sqlite"
         if self.state:
             return self.state / name
         if directory := next((Path(each) for each in self.sources if Path(each).is_dir()), None):
             return directory / segments.WATCH_FOLDER / name
-        if missing := [each for each in self.sources if not each.startswith("s3://") and not Path(each).exists()]:
+        if missing := [each for each in self.sources if is_missing(each)]:
             raise BadInput(f"{missing[0]}: no such file or directory")
         return self.settings.log.directory.with_name(f"{self.settings.log.directory.name}-watch") / name
 

@@ -1,7 +1,7 @@
 // Draws what the service says, and turns keys and clicks into labels.
 
 import { isTyped, press, showOptions } from "./options.js";
-import { keepSession, session, send } from "./seat.js";
+import { keepSession, session, send } from "./session.js";
 import { drawn } from "./values.js";
 
 const ENDS = {
@@ -46,12 +46,12 @@ function onView(view, action) {
   $("case").ariaBusy = false;
   document.querySelector(".chosen")?.classList.remove("chosen");
   drawnId = session.shown;
-  if (view.card) showCase(view.card);
+  if (view.task) showCase(view.task);
   else showEnd(view);
 }
 
 /** How near the verdict is would tell the grader whether their last label agreed with the oracle. */
-function showProgress({ stage, card: task, labels, cases }) {
+function showProgress({ stage, task, labels, cases }) {
   const isAtWork = stage === "labelling";
   const ahead = isAtWork ? ` · at most ${number(cases - labels)} to go` : task && stage === "ships" ? " · it ships" : "";
   say("count", `${number(labels)} labelled${ahead}`);

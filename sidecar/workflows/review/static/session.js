@@ -34,7 +34,7 @@ export function send(action) {
 export async function keepSession({ onView, onTrouble, askForToken }) {
   for (let failures = 0; ; ) {
     const action = session.pending;
-    const look = { goes_on: session.goesOn, shown: session.shown, has_card: hasTask };
+    const look = { goes_on: session.goesOn, shown: session.shown, has_task: hasTask };
     const { status, reply } = await post(action?.route ?? "view", { ...look, ...action?.fields });
     if (status === 401) {
       sessionStorage.setItem("token", await askForToken(sessionStorage.getItem("token") !== null));
@@ -42,7 +42,7 @@ export async function keepSession({ onView, onTrouble, askForToken }) {
       failures = 0;
       // A heartbeat that a label has overtaken is out of date.
       if (action !== session.pending) continue;
-      Object.assign(session, { pending: null, shown: reply.card?.consult_id ?? null });
+      Object.assign(session, { pending: null, shown: reply.task?.consult_id ?? null });
       hasTask = true;
       onView(reply, action);
       if (look.goes_on === session.goesOn) await pause(HEARTBEAT_MS);
@@ -65,7 +65,7 @@ async function post(route, fields = {}) {
     const response = await fetch(route, {
       method: "POST",
       headers: { "Content-Type": "application/json", "Sidecar-Token": sessionStorage.getItem("token") ?? "" },
-      body: JSON.stringify({ seat: session.name, ...fields }),
+      body: JSON.stringify({ session: session.name, ...fields }),
       keepalive: route === "leave",
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
