@@ -17,6 +17,7 @@ from sidecar.core.question import Question, label
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.core.records import consult_line, outcome_lines, timestamp
 from sidecar.evaluation.evidence.from_files import read_files
+from sidecar.evaluation.evidence.loading import build_group
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.tables.columns import Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
@@ -181,7 +182,8 @@ def test_configuration_is_loaded_or_refused(tmp_path, table):
 def test_csv_is_read_and_accounted_for_or_refused(tmp_path, text, encoding):
     (tmp_path / "rows.csv").write_bytes(f"own_answer,oracle_answer,truth,confidence\na,b,b,1\n{text}".encode(encoding))
     with suppress(BadInput):
-        groups, _ = read_files(
+        loaded, _ = read_files(
             [tmp_path / "rows.csv"], Shape(), None, ReadOptions(), summary := ReadSummary(), needs_score=True
         )
+        groups = [build_group(rows, ReadOptions()) for rows in loaded]
         assert summary.counts["rows"] == sum(map(len, groups)) + summary.counts["failed"]
