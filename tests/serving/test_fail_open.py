@@ -75,6 +75,13 @@ async def test_failure_returns_own_answer_unchanged(case, start, oracle):
         assert not oracle.seen
 
 
+@pytest.mark.parametrize("route", ["decide", "proxy"])
+async def test_answer_after_the_deadline_is_not_waited_for(route, start, oracle):
+    oracle.delay_s = 1
+    sidecar = await start(**SHORT)
+    assert (await getattr(sidecar, route)()).reason == "timeout"
+
+
 async def test_open_circuit_returns_own_answer_unchanged(start, oracle):
     oracle.behave = replies(500, {})
     sidecar = await start(jev={"breaker": {"failures": 1}})

@@ -1,0 +1,182 @@
+"""The promises that matter most, each with an edit that breaks it and the tests that must then fail."""
+
+from typing import NamedTuple
+
+
+class Mutant(NamedTuple):
+    name: str
+    #: Below sidecar/. `old` must be in it exactly once.
+    file: str
+    old: str
+    new: str
+    #: One or two quick node ids, below tests/. Each must fail.
+    tests: list[str]
+
+
+MUTANTS = [
+    Mutant(
+        "an oracle is waited for past the deadline",
+        "runtime/oracles/oracle.py",
+        "asyncio.timeout(",
+        "asyncio.timeout(3 + ",
+        [
+            "serving/test_fail_open.py::test_answer_after_the_deadline_is_not_waited_for[decide]",
+            "serving/test_fail_open.py::test_answer_after_the_deadline_is_not_waited_for[proxy]",
+        ],
+    ),
+    Mutant(
+        "a failure loses the own answer",
+        "runtime/settling.py",
+        "emitted=own,",
+        'emitted=b"null",',
+        ["serving/test_fail_open.py::test_failure_returns_own_answer_unchanged[raising]"],
+    ),
+    Mutant(
+        "a drop-in caller gets the oracle's failure and no sentinel",
+        "runtime/pipeline.py",
+        "deciding.reason in _PASSED_THROUGH",
+        "True",
+        ["serving/test_fail_open.py::test_drop_in_failure_is_a_sentinel[raising]"],
+    ),
+    Mutant(
+        "agreements are not logged",
+        "runtime/readers.py",
+        "await self.log.record(",
+        'consult.reason == "agreed" or await self.log.record(',
+        ["serving/test_decide.py::test_agreements_and_suppressed_overrides_are_logged_with_their_scores"],
+    ),
+    Mutant(
+        "a retired pin leaves its gauge down",
+        "runtime/oracles/health.py",
+        "self._retired_at = self.checked_at =",
+        "self.checked_at =",
+        ["serving/test_oracle_health.py::test_pin_gauge_holds_through_an_open_breaker_and_other_errors"],
+    ),
+    Mutant(
+        "a gate applies below its threshold",
+        "core/gate.py",
+        "if gate.fires(answer)",
+        "if True",
+        ["serving/test_fail_open.py::test_failure_returns_own_answer_unchanged[below threshold]"],
+    ),
+    Mutant(
+        "a gate applies though its measurement key differs",
+        "runtime/settling.py",
+        "if misfit or withheld",
+        "if withheld",
+        ["serving/test_decide.py::test_hand_written_gate_fits_only_the_pin_and_what_it_resolves_to"],
+    ),
+    Mutant(
+        "a withdrawn gate applies",
+        "runtime/settling.py",
+        "if misfit or withheld",
+        "if misfit",
+        ["watch/test_withdrawn.py::test_running_sidecar_gives_own_answers_again_and_goes_on_logging"],
+    ),
+    Mutant(
+        "shadow overrides",
+        "core/gate.py",
+        'if mode != "enforce":',
+        "if False:",
+        ["serving/test_decide.py::test_shadow_replies_before_the_oracle_does_and_records_what_came_of_it"],
+    ),
+    Mutant(
+        "one caller opens the breaker for all",
+        "runtime/oracles/faults.py",
+        "(Fault.ORACLE, Fault.ACCOUNT)",
+        "(Fault.ORACLE, Fault.ACCOUNT, Fault.CALLER)",
+        ["serving/test_known_faults.py::test_one_caller_cannot_trip_the_breaker_for_all"],
+    ),
+    Mutant(
+        "a held key that the oracle echoes is passed on",
+        "runtime/oracles/secrets.py",
+        "(oracle.key,) if oracle.key else ()",
+        "()",
+        ["serving/test_leaks.py::test_echoed_secret_is_redacted_however_it_is_spelled"],
+    ),
+    Mutant(
+        "any token is accepted",
+        "server/access.py",
+        "return hmac.compare_digest(",
+        "return bool(sent) or hmac.compare_digest(",
+        [
+            "serving/test_access.py::test_token_is_required_and_never_travels_on",
+            "review/test_server.py::test_token_is_needed_for_a_case_under_any_host_name",
+        ],
+    ),
+    Mutant(
+        "a masked value is logged",
+        "core/privacy.py",
+        "text = hidden",
+        "pass",
+        ["serving/test_decide.py::test_mask_hides_values_from_the_log_but_not_from_the_oracle"],
+    ),
+    Mutant(
+        "the oracle grades itself",
+        "core/outcome.py",
+        "return fold(grader)",
+        "return False and fold(grader)",
+        [
+            "grading/test_logs.py::test_grader_can_be_left_out_and_the_oracle_may_not_be_one",
+            "watch/test_watching.py::test_oracle_cannot_vouch_for_itself",
+        ],
+    ),
+    Mutant(
+        "the oldest outcome stands, and not its correction",
+        "core/outcome.py",
+        "max(rivals)",
+        "min(rivals)",
+        [
+            "grading/test_logs.py::test_precedence_is_id_then_truth_then_the_latest",
+            "watch/test_watching.py::test_correction_changes_the_figures_but_ends_no_withdrawal",
+        ],
+    ),
+    Mutant(
+        "one input under many keys is many cases",
+        "core/case.py",
+        "inputs.add(input_hash)",
+        "pass",
+        [
+            "grading/test_verdicts.py::test_repeats_are_counted_but_are_not_evidence",
+            "watch/test_watching.py::test_one_case_counts_once_however_often_it_comes",
+        ],
+    ),
+    Mutant(
+        "the sequential test passes at half its bar",
+        "evaluation/grading/statistics.py",
+        "share) >= math.log(bar)",
+        "share) >= math.log(bar / 2)",
+        ["grading/test_guarantees.py::test_exact_error_rate_over_every_sequence_of_a_thousand_rows"],
+    ),
+    Mutant(
+        "the guard never withdraws a gate",
+        "core/guard.py",
+        "if is_alarming(level)",
+        "if False",
+        ["watch/test_watching.py::test_withdrawal_names_the_first_override_of_the_harm"],
+    ),
+    Mutant(
+        "`check` passes a changed request",
+        "workflows/check/requests.py",
+        "!= row.request_hash",
+        "is None",
+        ["check/test_wire_changes.py::test_request_builder_that_returns_nothing_fails_with_a_cure"],
+    ),
+    Mutant(
+        "text becomes a spreadsheet's formula",
+        "core/text.py",
+        "_FORMULA.match(value)",
+        "False",
+        [
+            "core/test_spreadsheet.py::test_text_that_would_be_a_formula_stays_text",
+            "review/test_sheet.py::test_formulas_stay_text",
+        ],
+    ),
+    Mutant(
+        "a file has its name before it is whole",
+        "store/disk.py",
+        "open(partial,",
+        "open(partial := target,",
+        ["store/test_disk.py::test_failed_sync_leaves_the_old_gate_and_nothing_else"],
+    ),
+]
