@@ -79,6 +79,8 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
     tls: ssl.SSLContext | None
     proxy: str | None
     max_reply_bytes: int
+    #: False for a batch job, whose pace bounds its calls.
+    rations_retries: bool = True
 
     def __repr__(self) -> str:
         """Several fields may hold a secret."""

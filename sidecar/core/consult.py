@@ -12,6 +12,8 @@ from sidecar.core.reasons import Reason
 
 Route = Literal["decide", "proxy"]
 Role = Literal["first", "fallback"]
+#: Why a request went to a vendor. The last two reach no model: they list the models, or keep a connection open.
+CallKind = Literal["first", "retry", "resend", "hedge", "probe", "listing", "keepalive"]
 
 
 def new_id(now: float) -> str:
@@ -72,13 +74,17 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
     #: Where such a reply came from: the URL's path or the command, and the host.
     endpoint: str | None = None
     host: str | None = None
-    attempts: int = 0
-    #: One of those attempts was a hedge.
-    hedged: bool = False
+    calls: dict[CallKind, int] = {}
+    #: The vendor's own id for the request that gave the reply.
+    request_id: str | None = None
     elapsed_s: float = 0.0
     usage: Usage | None = None
     #: On the decide route, one for each question that it was asked.
     settlements: tuple[Settlement, ...] = ()
+
+    @property
+    def attempts(self) -> int:
+        return sum(self.calls.values())
 
     @property
     def was_served(self) -> bool:

@@ -7,7 +7,7 @@ import io
 import time
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
@@ -75,6 +75,8 @@ class LegRecord(Struct, kw_only=True):
     endpoint: str | UnsetType = UNSET
     host: str | UnsetType = UNSET
     attempts: int = 0
+    calls: dict[str, int] | UnsetType = UNSET
+    request_id: str | UnsetType = UNSET
     elapsed_ms: float = 0.0
     usage: UsageRecord | None = None
     gate: GateRecord | None = None
@@ -221,6 +223,8 @@ def _leg(leg: Leg) -> LegRecord:
         endpoint=leg.endpoint or UNSET,
         host=leg.host or UNSET,
         attempts=leg.attempts,
+        calls=cast(dict[str, int], leg.calls) or UNSET,
+        request_id=leg.request_id or UNSET,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=UsageRecord(usage.input_tokens, usage.output_tokens) if usage else None,
         gate=_gate(leg.settlements[0]) if leg.settlements else None,

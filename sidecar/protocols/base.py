@@ -95,6 +95,10 @@ class Protocol(ABC):
     question_fields: ClassVar[tuple[str, ...]] = ("questions",)
     #: Those that hold images, which count in the input's hash.
     attachment_fields: ClassVar[tuple[str, ...]] = ()
+    #: Members that make a request change something at the vendor.
+    stateful_fields: ClassVar[tuple[str, ...]] = ()
+    #: Members that, when true, make the answer come later or in pieces; each with what that is called.
+    deferring_fields: ClassVar[Mapping[str, str]] = {"stream": "streaming"}
     #: What a probe asks, and what it accepts as an answer.
     probe: ClassVar[tuple[Question, Question]] = (Question.of("yes_no", "Is this a greeting?", None),) * 2
 
@@ -117,6 +121,9 @@ class Protocol(ABC):
     @abstractmethod
     def read_request(self, members: Mapping[str, bytes]) -> Incoming:
         """Never raises for a wrong shape: saying what is wrong with a request is the oracle's job."""
+
+    def is_stateful(self, members: Mapping[str, object]) -> bool:
+        return any(members.get(name) not in (None, b"null") for name in self.stateful_fields)
 
     def open_reply(self, reply: Any) -> Unwrapped:
         """Never raises."""

@@ -1,4 +1,4 @@
-"""What vendors say about the future: when a model will be retired, and when to try again."""
+"""What vendors say beside an answer: when a model will be retired, when to try again, and their id for a request."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,13 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from sidecar.core.text import printable
+
+# TypeSafe, OpenAI and most gateways, Anthropic, Azure and Bedrock, in that order.
+_REQUEST_ID_HEADERS = ("x-typesafe-request-id", "x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+_LONGEST_REQUEST_ID = 200
+#: The headers of a failed reply that are of use to a caller who gets a sentinel in its place.
+ABOUT_A_FAILURE = frozenset({"retry-after", "retry-after-ms", *_REQUEST_ID_HEADERS})
 # OpenAI, Anthropic, OpenRouter and Mistral, in that order.
 _DATE_FIELDS = ("shutdown_date", "retires_at", "expiration_date", "deprecation")
 
@@ -37,6 +44,15 @@ def retry_after(headers: Mapping[str, str], now: float) -> float:
         if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := headers.get(name, "").strip()):
             return float(value) * unit
     return max((_moment(headers.get("Retry-After")) or now) - now, 0)
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    """What a vendor's support asks for."""
+    for name in _REQUEST_ID_HEADERS:
+        if value := headers.get(name):
+            is_plain = value.isprintable() and len(value) <= _LONGEST_REQUEST_ID
+            return value if is_plain else printable(value, _LONGEST_REQUEST_ID)
+    return None
 
 
 def _moment(value: Any) -> float | None:

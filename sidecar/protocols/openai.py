@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions and Responses APIs, and the many servers that speak them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from sidecar.protocols.base import Incoming, prose
 from sidecar.protocols.chat import Chat, Wording
@@ -59,6 +59,8 @@ class OpenAIResponses(Chat):
     endpoint = "responses"
     question_fields = ("input", "instructions", "text", "prompt", "tools")
     logprobs_field = "include"
+    stateful_fields = ("conversation",)
+    deferring_fields: ClassVar[Mapping[str, str]] = {"stream": "streaming", "background": "background mode"}
 
     def request_fields(self, wording: Wording) -> dict[str, Any]:
         fields = {"instructions": wording.system, "input": wording.input, "temperature": 0, "store": False}

@@ -39,10 +39,14 @@ class Consulted(Struct, frozen=True):
     """What to tell the caller."""
 
     consult: Consult
-    #: For a drop-in caller, unless it is to get a sentinel.
+    #: On the drop-in route, that of the last oracle asked.
     oracle_reply: Reply | None = None
     #: In shadow mode the consult goes on after the reply, and is recorded when this ends.
     rest: asyncio.Task[Any] | None = None
+
+    @property
+    def passes_reply(self) -> bool:
+        return self.consult.reason in _PASSED_THROUGH
 
 
 class _Stage(Struct, frozen=True):
@@ -89,7 +93,7 @@ class Pipeline:
                 unsettled = [each for each in unsettled if standing[each.id].reason in FAILURES]
                 if not unsettled:
                     break
-            consult, oracle_reply = _concluded(begun, legs, standing, asked[-1][1])
+            consult = _concluded(begun, legs, standing, oracle_reply := asked[-1][1])
             return Consulted(await self._record(request, consult, waited_s), oracle_reply)
 
         if mode == "shadow":
@@ -135,7 +139,7 @@ class Pipeline:
                 is_fallback=stage.is_fallback,
                 has_fallback=stage.has_fallback,
             )
-            exchange = await oracle.ask(call, time_budget, shed=is_shed)
+            exchange = await oracle.ask(call, time_budget, shed=is_shed, is_awaited=mode != "shadow")
             leg, reply = exchange.leg, exchange.reply
             if question and mode:
                 leg, reply = settling.settled(leg, question, request, mode, self.withdrawals), None
@@ -205,18 +209,14 @@ def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
     return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]
 
 
-def _concluded(
-    begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None
-) -> tuple[Consult, Reply | None]:
+def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None) -> Consult:
     """The first oracle that gave a view has the last word. `reply` is that of the last to be asked."""
     deciding = next((leg for leg in legs if leg.reason not in FAILURES), legs[-1])
-    reply = reply if deciding.reason in _PASSED_THROUGH else None
-    consult = replace(
+    return replace(
         begun,
         reason=deciding.reason,
         oracle=deciding.oracle,
         legs=tuple(legs),
         settlements=tuple(standing.values()),
-        status=(reply.status or 400) if reply else begun.status,
+        status=(reply.status or 400) if reply and deciding.reason in _PASSED_THROUGH else begun.status,
     )
-    return consult, reply

@@ -12,7 +12,7 @@ from sidecar.config.settings import OracleSettings, Settings
 from sidecar.core import jsontext
 from sidecar.core.consult import Asked, Consult
 from sidecar.core.text import printable
-from sidecar.protocols import multipart
+from sidecar.protocols import multipart, notices
 from sidecar.protocols.base import Incoming, Protocol
 from sidecar.runtime.oracles.transport import Call, Headers
 from sidecar.runtime.pipeline import Consulted
@@ -36,6 +36,7 @@ class VendorRequest(NamedTuple):
     input: bytes = b"null"
     asked: tuple[Asked, ...] = ()
     opaque: bool = False
+    is_stateful: bool = False
     attachments: str | None = None
     parsed_size: int = 0
 
@@ -66,6 +67,7 @@ class DropInAdapter:
             input=read.input,
             asked=read.asked,
             opaque=read.opaque,
+            is_stateful=read.is_stateful,
             is_callers_own=True,
         )
         return ConsultRequest(
@@ -81,9 +83,11 @@ class DropInAdapter:
     def reply(self, request: ConsultRequest, consulted: Consulted) -> tuple[int, bytes, Headers]:
         consult, reply = consulted.consult, consulted.oracle_reply
         assert consult.status and request.forwarded
-        if reply is None:
-            return consult.status, _sentinel(consult, self._oracle, request.forwarded.body), (headers.JSON,)
-        return consult.status, reply.body, headers.to_caller(reply.headers) if reply.headers else (headers.JSON,)
+        vendors = headers.to_caller(reply.headers) if reply else []
+        if reply and consulted.passes_reply:
+            return consult.status, reply.body, vendors or (headers.JSON,)
+        kept = [header for header in vendors if header[0].lower() in notices.ABOUT_A_FAILURE]
+        return consult.status, _sentinel(consult, self._oracle, request.forwarded.body), (headers.JSON, *kept)
 
 
 def read_drop_in(
@@ -94,8 +98,9 @@ def read_drop_in(
     with rejecting("the body"):
         parts = multipart.split(content_type, body) if content_type.lower().startswith("multipart/") else None
         members = jsontext.members((parts.json if parts else body).removeprefix(codecs.BOM_UTF8))
-        if protocol.endpoint and members.get("stream") == b"true":
-            raise ValueError("streaming is not supported, since the deadline and the record cover a whole reply")
+        for name, what in protocol.deferring_fields.items() if protocol.endpoint else ():
+            if members.get(name) == b"true":
+                raise ValueError(f"{what} is not supported, since the deadline and the record cover a whole reply")
         understood, attachments = multipart.by_content(members, protocol.attachment_fields, parts)
         incoming, size = _read_questions(protocol, understood)
 
@@ -120,7 +125,9 @@ def read_drop_in(
         )
         for id, question in incoming.questions.items()
     )
-    return VendorRequest(body, model, incoming.input, asked, incoming.opaque, attachments, size)
+    return VendorRequest(
+        body, model, incoming.input, asked, incoming.opaque, protocol.is_stateful(members), attachments, size
+    )
 
 
 def _read_questions(protocol: Protocol, members: Mapping[str, bytes]) -> tuple[Incoming, int]:

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from sidecar import __version__
 from sidecar.config.settings import Settings
 from sidecar.core.answer import OracleAnswer
-from sidecar.core.consult import Consult, Leg
+from sidecar.core.consult import CallKind, Consult, Leg
 from sidecar.core.reasons import Reason
 from sidecar.server.rejection import RejectionCause
 
@@ -35,6 +35,7 @@ class _PairSeries(NamedTuple):
 class _OracleSeries(NamedTuple):
     upstream: Histogram
     hedges: Counter
+    calls: dict[CallKind, Counter]
     input_tokens: Counter
     output_tokens: Counter
     probes: dict[Reason, Counter]
@@ -56,6 +57,7 @@ class Metrics:
         self._fallbacks = counter("fallbacks", "Times that a cascade went on to this oracle.", "oracle", "decision")
         self._tokens = counter("tokens", "Tokens, as the vendor reports them.", "oracle", "direction")
         self._hedges = counter("hedges", "Second calls that went out because the first was late.", "oracle")
+        self._calls = counter("calls", "Requests sent to the oracle, by why they were sent.", "oracle", "kind")
         self._probes = counter("probes", "Probes, by how they ended.", "oracle", "reason")
         self.outcomes = counter("outcomes", "Outcomes stored.")
         rejected = counter("rejected", "Requests that were refused, and are no consult.", "cause")
@@ -78,6 +80,7 @@ class Metrics:
             self._oracles[oracle] = _OracleSeries(
                 self._upstream.labels(oracle),
                 self._hedges.labels(oracle),
+                {kind: self._calls.labels(oracle, kind) for kind in get_args(CallKind)},
                 self._tokens.labels(oracle, "input"),
                 self._tokens.labels(oracle, "output"),
                 {reason: self._probes.labels(oracle, reason) for reason in Reason},
@@ -102,13 +105,18 @@ class Metrics:
             for answer in leg.answers:
                 if isinstance(answer, OracleAnswer) and answer.top_probability is not None:
                     pair.score.observe(answer.top_probability)
-            if leg.attempts:
+            if leg.calls:
                 self._oracles[leg.oracle].upstream.observe(leg.elapsed_s)
-            self._count_call(leg)
+            self._count_leg(leg)
+
+    def count_call(self, oracle: str, kind: CallKind) -> None:
+        self._oracles[oracle].calls[kind].inc()
+        if kind == "hedge":
+            self._oracles[oracle].hedges.inc()
 
     def count_probe(self, leg: Leg) -> None:
         self._oracles[leg.oracle].probes[leg.reason].inc()
-        self._count_call(leg)
+        self._count_leg(leg)
 
     def count_rejection(self, cause: RejectionCause) -> None:
         self._rejected[cause].inc()
@@ -116,9 +124,7 @@ class Metrics:
     def count_internal_error(self) -> None:
         self._last_internal_error.set(time.time())
 
-    def _count_call(self, leg: Leg) -> None:
-        if leg.hedged:
-            self._oracles[leg.oracle].hedges.inc()
+    def _count_leg(self, leg: Leg) -> None:
         if leg.usage:
             series = self._oracles[leg.oracle]
             series.input_tokens.inc(leg.usage.input_tokens)

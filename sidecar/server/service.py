@@ -51,7 +51,7 @@ class Service:
 
     def apply(self, settings: Settings) -> None:
         """Switch to these settings. Consults under way finish with the pipeline that they began on."""
-        oracles = build_oracles(settings, self._transports)
+        oracles = build_oracles(settings, self._transports, self.metrics.count_call)
         for name in oracles.keys() & self.pipeline.oracles.keys():
             oracles[name].inherit_state(self.pipeline.oracles[name])
         self.fit.configure(settings)

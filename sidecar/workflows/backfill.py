@@ -31,7 +31,13 @@ def for_batch(oracle: OracleSettings, pin: str | None, pace: Pace) -> OracleSett
     """The oracle as a batch job uses it, on another pin if one is given. Nobody waits, so it never hedges."""
     if pin and pin != oracle.pin:
         oracle = replace(oracle, pin=pin, resolves_to=())
-    return replace(oracle, retries=max(oracle.retries, _LEAST_RETRIES), max_in_flight=pace.concurrency, hedge_ms="off")
+    return replace(
+        oracle,
+        retries=max(oracle.retries, _LEAST_RETRIES),
+        max_in_flight=pace.concurrency,
+        hedge_ms="off",
+        rations_retries=False,
+    )
 
 
 def still_to_do(

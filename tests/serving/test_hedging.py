@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.core.errors import BadInput
-from sidecar.runtime.oracles import hedging
+from sidecar.runtime.oracles import rationing
 from tests.support.harness import GATE, eventually, load, write_config
 from tests.support.oracle import PIN, hangs, replies
 
@@ -147,7 +147,7 @@ async def test_no_hedge_on_the_breakers_trial(start, oracle):
 
 
 def test_auto_is_the_95th_percentile_of_the_recent_waits():
-    latencies, delays = hedging.Latencies(), []
+    latencies, delays = rationing.Latencies(), []
     for waits in (range(19), range(19, 100), [7] * 500):
         for wait in waits:
             latencies.note(wait)
@@ -158,7 +158,7 @@ def test_auto_is_the_95th_percentile_of_the_recent_waits():
 @pytest.mark.slow
 async def test_auto_hedges_once_it_knows_the_usual_wait(start, oracle):
     sidecar = await start(jev={"hedge_ms": "auto"})
-    for _ in range(hedging.LEAST_WAITS):
+    for _ in range(rationing.LEAST_WAITS):
         await sidecar.decide()
     in_turn(oracle, hangs)
     assert (await sidecar.decide()).reason == "applied"
@@ -172,7 +172,7 @@ async def test_auto_does_not_take_an_outage_for_the_usual_wait(start, oracle):
 
 
 def test_budget_is_a_tenth_for_as_long_as_calls_go_on():
-    budget, hedges = hedging.HedgeBudget(), 0
+    budget, hedges = rationing.HedgeBudget(), 0
     for _ in range(2000):
         budget.note_call()
         hedges += budget.take_one()
@@ -182,12 +182,12 @@ def test_budget_is_a_tenth_for_as_long_as_calls_go_on():
 @pytest.mark.parametrize(("retry_after_s", "rest_s"), [(0, 30), (90, 90), (10**6, 3600)])
 def test_rest_after_a_rate_limit_ends(retry_after_s, rest_s):
     now = 0
-    limits = hedging.RateLimits(lambda: now)
-    limits.note((), retry_after_s)
+    limits = rationing.KeyLimits(lambda: now)
+    limits.note_failure(retry_after_s, is_rate_limit=True)
     now = rest_s - 1
-    assert limits.is_resting(())
+    assert limits.is_resting
     now = rest_s
-    assert not limits.is_resting(())
+    assert not limits.is_resting
 
 
 async def test_no_hedge_beyond_max_in_flight(start, oracle):

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import random
 import re
+from collections import Counter
 
 import orjson
 
@@ -53,11 +54,14 @@ ORACLES = ("near", "far", "flaky")
 class Chaos:
     def __init__(self, seed):
         self.fault = None
+        #: The calls that it has read, by the number in their input.
+        self.calls = Counter()
         self._chance = random.Random(seed)
 
     async def __call__(self, reader, writer):
         while True:
             number = int(re.search(rb'"number": ?(\d+)', await read_request(reader))[1])
+            self.calls[number] += 1
             strikes = self.fault in FAULTS and self._chance.random() < FAULTS[self.fault][0]
             match self.fault if strikes else None:
                 case None:

@@ -58,7 +58,7 @@ class Soak:
         stack.callback(self.stderr.close)
         self.sent = self.unanswered = self.counted_as_lost = self.reloads = 0
         self.slowest_s, self.far_connections = Counter(), set()
-        self.refused = Counter()
+        self.refused, self.cut_off_by_kill = Counter(), set()
         #: By consult id.
         self.seen = {}
 
@@ -78,7 +78,7 @@ class Soak:
         self.process = self.processes.spawn(*self.disk.command, "serve", stderr=self.stderr.descriptor)
         url = (await eventually(lambda: re.search(r"listening on (\S+)\n", self.stderr.text), 60))[1]
         self.sidecar = await caller(self.stack, url)
-        self.this_life = Counter()
+        self.this_life, self.calls_before_this_life = Counter(), self.chaos.calls.total()
 
     def configure(self):
         base = {"url": self.near, "pin": PIN, "api_key_env": "JEV_KEY", "probe": False}
@@ -86,7 +86,7 @@ class Soak:
         oracles = {
             "near": {**quick, "hedge_ms": 60},
             "far": {**quick, "url": self.far, "ca_file": "ca.pem", "breaker": {}},
-            "flaky": {**base, "deadline_ms": 400},
+            "flaky": {**base, "deadline_ms": 400, "retries": 1},
         }
         decision = {"question": QUESTION, "precondition": "input.number != null"}
         decisions = {
@@ -112,6 +112,7 @@ class Soak:
                 except aiohttp.ClientError:
                     assert name in FATAL, f"a caller got no reply during {name}"
                     self.unanswered += 1
+                    self.cut_off_by_kill |= {number} if name == "kill -9" else set()
 
         await asyncio.gather(*(keep_calling() for _ in range(CALLERS)))
         if name in FATAL:
@@ -211,6 +212,8 @@ class Soak:
             return counted == self.this_life
 
         await eventually(agree)
+        received = self.chaos.calls.total() - self.calls_before_this_life
+        assert received <= await self.sidecar.metric("calls_total"), "the oracles got calls that were not counted"
 
     async def footprint(self):
         """Resident MB, and open descriptors, after a calm spell."""
@@ -220,12 +223,14 @@ class Soak:
 
     def reconcile(self):
         missing, skipped, unseen, reasons = dict(self.seen), reading.Skipped(), 0, Counter()
-        hedged = 0
+        hedged, logged_calls, kinds = 0, {}, Counter()
         for stored in reading.read(segments.find(self.processes.directory / "consults"), skipped):
             record = orjson.loads(stored.line)
             reasons[record["reason"]] += 1
-            # Where no retry is configured, a second attempt is a hedge.
-            hedged += record["legs"][0]["attempts"] == 2 and record["reason"] in HEARD
+            calls = record["legs"][0].get("calls", {})
+            kinds.update(calls)
+            logged_calls[record["input"]["number"]] = record["legs"][0]["attempts"]
+            hedged += "hedge" in calls and record["reason"] in HEARD
             if record["id"] not in self.seen:
                 unseen += 1
                 continue
@@ -247,6 +252,13 @@ class Soak:
         print(f"({self.counted_as_lost:,.0f} counted by the sidecar), {shadows} shadows in flight at kill -9,", end=" ")
         print(f"{len(missing) - on_disk - shadows} otherwise.")
         print("Slowest reply, ms:", ", ".join(f"{name} {s * 1000:.0f}" for name, s in self.slowest_s.most_common()))
+        print(f"The oracles read {self.chaos.calls.total():,} calls, and the log has {kinds.total():,}: {dict(kinds)}.")
+        assert {
+            number: calls for number, calls in self.chaos.calls.items() if calls > logged_calls.get(number, calls)
+        } == {}
+        unlogged = self.chaos.calls.keys() - logged_calls.keys() - {seen.number for seen in missing.values()}
+        assert unlogged <= self.cut_off_by_kill, "the oracles got calls of consults that have no record"
+        assert kinds["retry"] > 0 and kinds["resend"] > 0
         assert len(missing) == on_disk + shadows
         assert hedged > 0
         assert on_disk == self.counted_as_lost > 0

@@ -41,7 +41,7 @@ def consult_line(
         answers=answers,
         model=None if said is None else model,
         requested_model=model,
-        attempts=more.pop("attempts", 1),
+        calls={"first": more.pop("attempts", 1)},
         usage=more.pop("usage", None),
         endpoint=more.pop("endpoint", None),
         settlements=settlements,

@@ -1,7 +1,6 @@
-"""One call to an oracle: its first attempt, its retries, and its hedge."""
+"""One exchange with an oracle: its first call, and any retries, resends and hedge."""
 
 import asyncio
-import math
 import random
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
@@ -11,10 +10,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sidecar.core.consult import CallKind
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.runtime.oracles import faults
-from sidecar.runtime.oracles.hedging import with_hedge
+from sidecar.runtime.oracles.rationing import KeyLimits
 from sidecar.runtime.oracles.replies import Reading
 from sidecar.runtime.oracles.transport import Call, Reply
 
@@ -26,7 +26,10 @@ class Attempt(Struct, frozen=True):
     reading: Reading
     #: How long the oracle asked to be left alone.
     retry_after_s: float = 0.0
+    #: It met a pooled connection that the oracle had already given up.
+    is_stale: bool = False
 
+    @property
     def is_answer(self) -> bool:
         return self.reading.reason is Reason.ANSWERED
 
@@ -35,52 +38,69 @@ class Attempt(Struct, frozen=True):
 class Attempts:
     call: Call
     time_budget: TimeBudget
-    send: Callable[[Call], Awaitable[Attempt]]
+    send: Callable[[Call, CallKind], Awaitable[Attempt]]
     clock: Callable[[], float]
-    #: How many have gone out, the hedge included.
-    count: int = 0
+    #: How many of each kind have gone out.
+    calls: dict[CallKind, int] = field(default_factory=dict)
     is_hedged: bool = False
     is_retried: bool = False
     #: The attempts whose reply has come, and is waiting for the sidecar.
-    _held_up: set[int] = field(default_factory=set)
-    _no_retry_before: float = -math.inf
-    #: How the call ends if the time runs out now, unless that is a timeout.
+    _held_up: set[CallKind] = field(default_factory=set)
+    #: How the exchange ends if the time runs out now, unless that is a timeout.
     _standing: Attempt | None = None
 
-    async def with_retries(self, retries: int, usual_s: float) -> Attempt:
+    async def once(self, kind: CallKind) -> Attempt:
+        """With one resend on a new connection after a stale one, since others in the pool may be as stale."""
+        call = replace(self.call, on_held_up=partial(self._held_up.add, kind))
+        self.calls[kind] = self.calls.get(kind, 0) + 1
+        if (attempt := await self.send(call, kind)).is_stale:
+            self._held_up.discard(kind)
+            self.calls["resend"] = self.calls.get("resend", 0) + 1
+            attempt = await self.send(replace(call, on_new_connection=True), "resend")
+        self._held_up.discard(kind)
+        if kind != "hedge":
+            self._standing = attempt
+        return attempt
+
+    async def with_retries(self, retries: int, limits: KeyLimits, usual_s: float, *, is_rationed: bool) -> Attempt:
         """A retry goes out only with `usual_s` left, which is how long an answer takes."""
-        for retried in range(retries + 1):
-            attempt = await self._one()
-            if retried == retries or not faults.is_transient(attempt.reading.reason):
+        limits.note_call()
+        attempt = await self.once("first")
+        for retried in range(retries):
+            if not faults.is_transient(attempt.reading.reason):
                 break
             backoff_s = _FIRST_RETRY_S * 2.0**retried * random.uniform(0.5, 1)
-            retry_at = max(self.clock() + backoff_s, self._no_retry_before)
-            if retry_at + usual_s >= self.time_budget.ends_at:
+            retry_at = max(self.clock() + max(backoff_s, attempt.retry_after_s), limits.no_retry_before)
+            if retry_at + usual_s >= self.time_budget.ends_at or (is_rationed and not limits.take_retry()):
                 break
             self.is_retried = True
-            # A rate limit took the time that the retry lacks, so the oracle is not at fault for a timeout after it.
-            self._standing = attempt if attempt.reading.reason is Reason.RATE_LIMITED else None
             await asyncio.sleep(retry_at - self.clock())
-            # Meanwhile the hedge may have been told to wait.
-            if self._no_retry_before > retry_at:
+            # Meanwhile the hedge, or another consult with this key, may have been told to wait for longer.
+            if limits.no_retry_before > retry_at:
                 break
-        self._standing = attempt
+            # A rate limit took the time that the retry lacks, so the oracle is not at fault for a timeout after it.
+            if attempt.reading.reason is not Reason.RATE_LIMITED:
+                self._standing = None
+            attempt = await self.once("retry")
         return attempt
 
     async def hedged(
         self, unhedged: Coroutine[Any, Any, Attempt], delay_s: float | None, take_hedge: Callable[[], bool]
     ) -> Attempt:
-        """The call ends as it would have without a hedge, unless the hedge brings an answer."""
-
-        def hedge() -> Coroutine[Any, Any, Attempt] | None:
-            self.is_hedged = not (self._held_up or self.is_retried) and take_hedge()
-            return self._one() if self.is_hedged else None
-
-        def stands(attempt: Attempt) -> bool:
-            # Waiting for the hedge would spend a fallback's time.
-            return self.time_budget.has_fallback or not faults.may_be_chance(attempt.reading.reason)
-
-        return await with_hedge(unhedged, delay_s, hedge, wins=Attempt.is_answer, stands=stands)
+        """It ends as it would have without a hedge, unless the hedge brings an answer."""
+        tasks = [first := asyncio.create_task(unhedged)]
+        try:
+            await asyncio.wait(tasks, timeout=delay_s)
+            self.is_hedged = not (first.done() or self._held_up or self.is_retried) and take_hedge()
+            if self.is_hedged:
+                tasks.append(hedge := asyncio.create_task(self.once("hedge")))
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                if not (first.done() and self._is_final(first.result())) and (await hedge).is_answer:
+                    return hedge.result()
+            return await first
+        finally:
+            for task in tasks:
+                task.cancel()
 
     def out_of_time(self) -> Attempt:
         if self._standing:
@@ -90,10 +110,6 @@ class Attempts:
             return Attempt(None, Reading(Reason.SHED, detail))
         return Attempt(None, Reading(Reason.TIMEOUT, "no whole reply came by the deadline"))
 
-    async def _one(self) -> Attempt:
-        number = self.count = self.count + 1
-        attempt = await self.send(replace(self.call, on_held_up=partial(self._held_up.add, number)))
-        self._held_up.discard(number)
-        if attempt.retry_after_s:
-            self._no_retry_before = max(self._no_retry_before, self.clock() + attempt.retry_after_s)
-        return attempt
+    def _is_final(self, attempt: Attempt) -> bool:
+        # Waiting for the hedge would spend a fallback's time.
+        return self.time_budget.has_fallback or not faults.may_be_chance(attempt.reading.reason)

@@ -1,5 +1,6 @@
 """An oracle behind HTTP. aiohttp's errors become reasons here, and go no further."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
@@ -24,7 +25,7 @@ class Sessions(NamedTuple):
     """The connections to every HTTP oracle. They outlive a reload."""
 
     pooled: aiohttp.ClientSession
-    #: For the resend after a stale connection, since others in the pool may be as stale.
+    #: For a call that must go on a new connection.
     fresh: aiohttp.ClientSession
 
 
@@ -58,13 +59,14 @@ class HttpTransport:
         self._own_headers = {name.lower(): (name, value) for name, value in own.items()}
 
     async def send(self, call: Call) -> Reply:
+        last_loan.set(None)
         try:
-            try:
-                return await self._exchange(self._sessions.pooled, call)
-            except StaleConnection:
-                return await self._exchange(self._sessions.fresh, call)
+            return await self._exchange(self._sessions.fresh if call.on_new_connection else self._sessions.pooled, call)
+        except StaleConnection as error:
+            raise Failure(Reason.UNREACHABLE, _describe(error), stale_within_s=math.inf) from None
         except (aiohttp.ClientConnectionError, aiohttp.ClientHttpProxyError, OSError) as error:
-            raise Failure(Reason.UNREACHABLE, _describe(error)) from None
+            stale_within_s = loan.stale_within_s if (loan := last_loan.get()) else -math.inf
+            raise Failure(Reason.UNREACHABLE, _describe(error), stale_within_s=stale_within_s) from None
         except (aiohttp.ClientError, HttpProcessingError) as error:
             raise Failure(Reason.UPSTREAM_ERROR, f"broken HTTP reply ({type(error).__name__})") from None
 
@@ -76,29 +78,24 @@ class HttpTransport:
         if len(call.body) > LARGE:
             body = _in_pieces(call.body)
             headers.append(("Content-Length", str(len(call.body))))
+        response = await session.request(
+            call.method,
+            _address(settings.url or "", call.path, call.query),
+            data=body,
+            headers=[*headers, *self._own_headers.values()],
+            # A redirect would carry the key to another host.
+            allow_redirects=False,
+            ssl=settings.tls or True,
+            proxy=self._proxy,
+        )
+        # A connection that has begun a reply was not stale.
+        loan = last_loan.get()
         last_loan.set(None)
         try:
-            response = await session.request(
-                call.method,
-                _address(settings.url or "", call.path, call.query),
-                data=body,
-                headers=[*headers, *self._own_headers.values()],
-                # A redirect would carry the key to another host.
-                allow_redirects=False,
-                ssl=settings.tls or True,
-                proxy=self._proxy,
-            )
-        except aiohttp.ClientConnectionError:
-            if (loan := last_loan.get()) and loan.reused:
-                raise StaleConnection from None
-            raise
-        try:
             # A server's farewell to an idle connection can cross our request, whose reply may then still follow.
-            if response.status == 408 and (loan := last_loan.get()):
+            if response.status == 408 and loan:
                 loan.transport.abort()
-                if loan.reused:
-                    raise StaleConnection
-                return Reply(response.status, b"", response.headers)
+                return Reply(response.status, b"", response.headers, loan.stale_within_s)
             return Reply(response.status, await self._body(response, call), response.headers)
         finally:
             # A reply that was read to its end has already given its connection back.

@@ -4,14 +4,16 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from sidecar.config.settings import OracleSettings, Settings
-from sidecar.core.consult import Asked, Leg
+from sidecar.core.consult import Asked, CallKind, Leg
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.core.text import printable
@@ -23,8 +25,8 @@ from sidecar.runtime.oracles.breaker import Breaker
 from sidecar.runtime.oracles.command import CommandTransport
 from sidecar.runtime.oracles.faults import Fault, LoopLag
 from sidecar.runtime.oracles.health import OracleHealth, ProtocolErrorRate
-from sidecar.runtime.oracles.hedging import HedgeBudget, Latencies, RateLimits
 from sidecar.runtime.oracles.http import HttpTransport, open_sessions
+from sidecar.runtime.oracles.rationing import HedgeBudget, KeyLimits, Latencies, LimitsByKey
 from sidecar.runtime.oracles.replies import Reading, read_reply
 from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Failure, Headers, Reply, Transport
@@ -32,6 +34,8 @@ from sidecar.runtime.oracles.transport import Call, Failure, Headers, Reply, Tra
 logger = logging.getLogger(__name__)
 
 _LONGEST_DETAIL = 300
+
+CallCounter = Callable[[str, CallKind], None]
 
 
 class Exchange(msgspec.Struct, frozen=True):
@@ -48,7 +52,7 @@ class OracleState:
     def __init__(self, settings: OracleSettings, clock: Callable[[], float]) -> None:
         self.breaker = Breaker(settings.breaker, clock)
         self.health = OracleHealth(clock)
-        self.rate_limits = RateLimits(clock)
+        self.limits = LimitsByKey(clock)
         self.latencies = Latencies()
         self.hedge_budget = HedgeBudget()
         #: Consults that are calling it, and their hedges. `max_in_flight` sheds consults only for the former.
@@ -68,6 +72,8 @@ class Oracle:
     expected_models: tuple[str, ...] = ()
     #: An oracle's complaint may quote an input, so where inputs are hidden its words are not kept.
     hides_inputs: bool = False
+    #: Told of each request before it goes out.
+    on_call: CallCounter = lambda oracle, kind: None
     clock: Callable[[], float] = time.monotonic
     state: OracleState = field(init=False)
 
@@ -97,10 +103,16 @@ class Oracle:
             model=settings.model,
             input=input,
             asked=(asked,),
+            is_stateful=settings.protocol.is_stateful(settings.template or {}),
         )
 
-    async def ask(self, call: Call, time_budget: TimeBudget, *, shed: bool = False) -> Exchange:
-        """A consult's call. Returns in time and never raises. `shed` says that the sidecar has no time for one."""
+    async def ask(
+        self, call: Call, time_budget: TimeBudget, *, shed: bool = False, is_awaited: bool = True
+    ) -> Exchange:
+        """A consult's call. Returns in time and never raises. `shed` says that the sidecar has no time for one.
+
+        Only a call that someone is waiting for is hedged.
+        """
         settings, state = self.settings, self.state
         if settings.key_fault:
             return self._not_called(call, Reason.UNCONFIGURED, settings.key_fault)
@@ -114,7 +126,7 @@ class Oracle:
         healthy = None
         state.asking += 1
         try:
-            exchange = await self._exchange(call, time_budget, is_for_a_consult=True)
+            exchange = await self._exchange(call, time_budget, partial(self._for_a_consult, is_awaited))
             # A list of models says nothing about whether the oracle can answer.
             if call.is_question:
                 healthy = faults.shows_health(exchange.fault)
@@ -127,22 +139,49 @@ class Oracle:
     async def probe(self, call: Call) -> Exchange:
         """One attempt of the sidecar's own, whatever the breaker says. Never raises."""
         time_budget = TimeBudget.for_probe(self.settings.deadline_s, self.clock())
-        return await self._exchange(call, time_budget, is_for_a_consult=False)
+        return await self._exchange(
+            call, time_budget, lambda each: each.once("probe" if call.is_question else "listing")
+        )
 
-    async def send(self, call: Call) -> Attempt:
-        """The one place that every request to the vendor passes: consults, retries, hedges, probes and keepalives."""
-        self.state.called_at = self.clock()
+    async def send(self, call: Call, kind: CallKind) -> Attempt:
+        """The one place that every request to the vendor passes, and where it is counted."""
+        self.on_call(self.settings.name, kind)
+        self.state.called_at = sent_at = self.clock()
+        lag_before_s = self._loop_lag.lost_s
+
+        def is_stale(result: Reply | Failure) -> bool:
+            return self.clock() - sent_at - (self._loop_lag.lost_s - lag_before_s) < result.stale_within_s
+
         try:
             reply = await self.transport.send(call)
         except Failure as failure:
-            return Attempt(None, Reading(failure.reason, str(failure), failure.quote))
+            return Attempt(None, Reading(failure.reason, str(failure), failure.quote), is_stale=is_stale(failure))
         call.on_held_up()
-        attempt = await by_size(len(reply.body), self._read, call, reply)
-        if attempt.reading.reason is Reason.RATE_LIMITED:
-            self.state.rate_limits.note(self._key_sent_with(call), attempt.retry_after_s)
-        return attempt
+        reply, reading = await by_size(len(reply.body), self._read, call, reply)
+        if reading.reason is Reason.ANSWERED:
+            if self.settings.retries:
+                self._limits(call).note_answer()
+            return Attempt(reply, reading)
+        retry_after_s = notices.retry_after(reply.headers, time.time())
+        self._limits(call).note_failure(retry_after_s, is_rate_limit=reading.reason is Reason.RATE_LIMITED)
+        return Attempt(reply, reading, retry_after_s, is_stale(reply))
 
-    async def _exchange(self, call: Call, time_budget: TimeBudget, *, is_for_a_consult: bool) -> Exchange:
+    def _for_a_consult(self, is_awaited: bool, attempts: Attempts) -> Coroutine[Any, Any, Attempt]:
+        settings, state, call = self.settings, self.state, attempts.call
+        if settings.retries:
+            limits, usual_s = self._limits(call), state.latencies.median_s
+            calling = attempts.with_retries(settings.retries, limits, usual_s, is_rationed=settings.rations_retries)
+        else:
+            calling = attempts.once("first")
+        if settings.hedge_s is None or not (is_awaited and call.is_question) or call.is_stateful:
+            return calling
+        state.hedge_budget.note_call()
+        late_s = state.latencies.late_s if settings.hedge_s == "auto" else settings.hedge_s
+        return attempts.hedged(calling, late_s, partial(self._take_hedge, call))
+
+    async def _exchange(
+        self, call: Call, time_budget: TimeBudget, run: Callable[[Attempts], Coroutine[Any, Any, Attempt]]
+    ) -> Exchange:
         settings, state, started = self.settings, self.state, self.clock()
         attempts = Attempts(call, time_budget, self.send, self.clock)
         self._loop_lag.call_starts()
@@ -151,12 +190,7 @@ class Oracle:
             if time_budget.ends_at <= started:
                 raise TimeoutError
             async with asyncio.timeout(time_budget.ends_at - started):
-                calling = attempts.with_retries(settings.retries if is_for_a_consult else 0, state.latencies.median_s)
-                if is_for_a_consult and call.is_question and settings.hedge_s is not None:
-                    state.hedge_budget.note_call()
-                    late_s = state.latencies.late_s if settings.hedge_s == "auto" else settings.hedge_s
-                    calling = attempts.hedged(calling, late_s, lambda: self._take_hedge(call))
-                attempt = await calling
+                attempt = await run(attempts)
             self._note_warnings(call, attempt.reply, attempt.reading)
         except TimeoutError:
             attempt = attempts.out_of_time()
@@ -169,17 +203,12 @@ class Oracle:
 
         ended, lag_s = self.clock(), self._loop_lag.lost_s - lag_before_s
         leg = self._leg(call, attempt.reading, attempt.reply, attempts, ended - started)
-        had_its_time = attempts.count > 0 and time_budget.was_given_in_full(ended, lag_s)
+        had_its_time = bool(attempts.calls) and time_budget.was_given_in_full(ended, lag_s)
         fault = faults.attribute(settings, call, attempt.reading, had_its_time=had_its_time)
         if call.is_question:
-            state.health.observe(leg, started, settings, self.expected_models, fault, is_probe=not is_for_a_consult)
+            state.health.observe(leg, started, settings, self.expected_models, fault, is_probe=call.is_probe)
             # If timeouts counted, a short outage would put the quantiles at the deadline for hundreds of calls.
-            if (
-                is_for_a_consult
-                and fault is None
-                and not attempts.is_retried
-                and (settings.retries or settings.hedge_s)
-            ):
+            if fault is None and (settings.retries or settings.hedge_s) and not (call.is_probe or attempts.is_retried):
                 state.latencies.note(ended - started)
         return Exchange(leg, attempt.reply, fault, attempt.retry_after_s)
 
@@ -188,20 +217,20 @@ class Oracle:
         is_taken = (
             state.in_flight < self.settings.max_in_flight
             and state.breaker.state == "closed"
-            and not state.rate_limits.is_resting(self._key_sent_with(call))
+            and not self._limits(call).is_resting
             and state.hedge_budget.take_one()
         )
         state.hedging += is_taken
         return is_taken
 
-    def _key_sent_with(self, call: Call) -> Headers:
-        return () if self.settings.holds_key else call.credentials
+    def _limits(self, call: Call) -> KeyLimits:
+        settings = self.settings
+        model = None if settings.is_pin(call.model) else call.model
+        return self.state.limits.of(() if settings.holds_key else call.credentials, model)
 
-    def _read(self, call: Call, reply: Reply) -> Attempt:
+    def _read(self, call: Call, reply: Reply) -> tuple[Reply, Reading]:
         reply = self._secrets.in_reply(reply, call)
-        reading = read_reply(self.settings, call, reply)
-        is_answer = reading.reason is Reason.ANSWERED
-        return Attempt(reply, reading, 0.0 if is_answer else notices.retry_after(reply.headers, time.time()))
+        return reply, read_reply(self.settings, call, reply)
 
     def _note_warnings(self, call: Call, reply: Reply | None, reading: Reading) -> None:
         if reply is None or reading.reason is not Reason.ANSWERED:
@@ -235,8 +264,8 @@ class Oracle:
             model_assumed=assumed,
             endpoint=self.settings.endpoint(call.path) if assumed else None,
             host=self.settings.host if assumed else None,
-            attempts=attempts.count,
-            hedged=attempts.is_hedged,
+            calls=attempts.calls,
+            request_id=notices.request_id(reply.headers) if reply else None,
             elapsed_s=elapsed_s,
             usage=reading.usage,
         )
@@ -251,8 +280,11 @@ async def live_transports() -> AsyncIterator[Transports]:
         yield lambda oracle: CommandTransport(oracle) if oracle.command else HttpTransport(oracle, sessions)
 
 
-def build_oracles(settings: Settings, transports: Transports) -> dict[str, Oracle]:
+def build_oracles(
+    settings: Settings, transports: Transports, on_call: CallCounter = lambda oracle, kind: None
+) -> dict[str, Oracle]:
+    hides_inputs = settings.log.privacy.hides_anything
     return {
-        name: Oracle(oracle, transports(oracle), settings.expected_models(oracle), settings.log.privacy.hides_anything)
+        name: Oracle(oracle, transports(oracle), settings.expected_models(oracle), hides_inputs, on_call)
         for name, oracle in settings.oracles.items()
     }

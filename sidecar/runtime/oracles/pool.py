@@ -8,6 +8,7 @@ This relies on three parts of aiohttp that are public but undocumented: `ClientR
 """
 
 import asyncio
+import math
 import socket
 import time
 from collections import defaultdict, deque
@@ -61,16 +62,19 @@ MOST_LATE_CONNECTS = 16
 # replies comes in half the usual time or less. Such a connection rests until any reply that it still owes has come.
 _SUSPICIOUSLY_EARLY, _RESTS_FOR = 0.6, 3
 _LEAST_USUAL_S = 0.01
+# What a busy server or network may add to a round trip.
+_JITTER_S = 0.1
 
 
 class StaleConnection(aiohttp.ServerDisconnectedError):
-    """The oracle had given up on the connection before the request could reach it."""
+    """The oracle had given up on the connection before the request could be sent."""
 
 
 class Loan(msgspec.Struct, frozen=True):
     transport: asyncio.Transport
-    #: It came from the pool, so the oracle may have closed it meanwhile.
-    reused: bool
+    #: The oracle may have closed a pooled connection meanwhile, which shows within a round trip. If it ends any later,
+    #: the oracle has held the request, and may bill it.
+    stale_within_s: float
 
 
 #: The connection that this task was last given.
@@ -85,11 +89,13 @@ class Pool(aiohttp.TCPConnector):
         self._late: dict[asyncio.Task[Connection], int] = {}
         self._idle: defaultdict[int, set[asyncio.Transport]] = defaultdict(set)
         self._recent_s: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=7))
+        self._quickest_handshake_s: dict[int, float] = {}
         self._resting: dict[Connection, asyncio.TimerHandle] = {}
 
     async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
         address = hash(req.connection_key)
         while True:
+            began = time.monotonic()
             connecting = super().connect(req, *arguments, **options)
             # A shield costs a task, which taking a connection from the pool does not need.
             is_pooled = any(not transport.is_closing() for transport in self._idle[address])
@@ -111,7 +117,10 @@ class Pool(aiohttp.TCPConnector):
         # Only a question shows how long a reply usually takes.
         lent_at = time.monotonic() if req.method == "POST" else None
         connection.add_callback(partial(self._on_release, connection, address, lent_at))
-        last_loan.set(Loan(transport, reused))
+        handshakes = self._quickest_handshake_s
+        if not reused:
+            handshakes[address] = min(time.monotonic() - began, handshakes.get(address, math.inf))
+        last_loan.set(Loan(transport, handshakes.get(address, 0) + _JITTER_S if reused else -math.inf))
         return connection
 
     async def close(self, **options: Any) -> None:

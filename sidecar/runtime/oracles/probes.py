@@ -10,9 +10,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from sidecar.core.consult import Asked, Leg
-from sidecar.runtime.oracles.hedging import LONGEST_REST_S
+from sidecar.core.reasons import Reason
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.pool import IDLE_S, LATE_CONNECT_S
+from sidecar.runtime.oracles.rationing import LONGEST_REST_S
 from sidecar.runtime.oracles.transport import Call
 
 logger = logging.getLogger(__name__)
@@ -57,7 +58,13 @@ async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
         listing_due = math.inf if health.is_refused or health.is_failing else max(next_listing, health.no_probe_until)
 
         if clock() >= due:
-            exchange = await _probe(oracle)
+            try:
+                exchange = await _probe(oracle)
+            except asyncio.CancelledError:
+                # The oracle may have got it, and may bill it.
+                detail = "a reload or a shutdown cut the probe short"
+                record(Leg(oracle=oracle.settings.name, reason=Reason.SHED, detail=detail, calls={"probe": 1}))
+                raise
             record(exchange.leg)
             probed_at, pause_s, jitter = clock(), min(pause_s * 2, LONGEST_BILLED_PAUSE_S), _jitter()
             health.no_probe_until = probed_at + min(exchange.retry_after_s, LONGEST_REST_S)
@@ -89,7 +96,7 @@ async def keep_alive(oracle: Oracle) -> None:
     while closes < _MOST_CLOSES:
         if (idle_s := oracle.clock() - state.called_at) < every_s and not closes:
             await asyncio.sleep(every_s - idle_s)
-        elif state.rate_limits.is_resting(()):
+        elif state.limits.of().is_resting:
             await asyncio.sleep(every_s)
         else:
             closes = closes + 1 if await _request_ends_connection(oracle) else 0
@@ -102,10 +109,10 @@ async def _request_ends_connection(oracle: Oracle) -> bool:
     call = Call(method="GET", path=settings.models_path or settings.path, headers=settings.protocol.headers)
     try:
         async with asyncio.timeout(LATE_CONNECT_S):
-            reply = (await oracle.send(call)).reply
+            attempt = await oracle.send(call, "keepalive")
     except TimeoutError:
         return False
     except Exception:
         logger.exception("internal error while keeping oracle %s warm", settings.name)
         return False
-    return reply is not None and "close" in reply.headers.get("Connection", "").lower()
+    return attempt.is_stale or bool(attempt.reply and "close" in attempt.reply.headers.get("Connection", "").lower())

@@ -1,5 +1,6 @@
 """The narrow interface that HTTP, command and recorded oracles share."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -30,6 +31,9 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     #: A drop-in caller wrote the body, and may have asked for a reply that the sidecar cannot read.
     is_callers_own: bool = False
     is_probe: bool = False
+    #: It changes something at the vendor, such as a stored conversation, so a hedge would do that twice.
+    is_stateful: bool = False
+    on_new_connection: bool = False
     #: Called when the reply has come, and must wait for the sidecar: for memory, or for its turn to be read.
     on_held_up: Callable[[], None] = lambda: None
 
@@ -45,15 +49,19 @@ class Reply(msgspec.Struct, frozen=True):
     #: Decompressed.
     body: bytes
     headers: Mapping[str, str] = {}
+    #: If it came this soon, it was only the end of a pooled connection, and the request may be sent again.
+    stale_within_s: float = -math.inf
 
 
 class Failure(Exception):
     """No reply came."""
 
-    def __init__(self, reason: Reason, detail: str, quote: str | None = None) -> None:
-        """`detail` is in our words, and `quote` in the oracle's."""
+    def __init__(
+        self, reason: Reason, detail: str, quote: str | None = None, stale_within_s: float = -math.inf
+    ) -> None:
+        """`detail` is in our words, and `quote` in the oracle's. `stale_within_s` is as on a Reply."""
         super().__init__(detail)
-        self.reason, self.quote = reason, quote
+        self.reason, self.quote, self.stale_within_s = reason, quote, stale_within_s
 
 
 class Transport(Protocol):
