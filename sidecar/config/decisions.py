@@ -160,6 +160,6 @@ def _spelled_as_offered(key: str, gate: Gate, question: Question, context: Conte
     if len(set(names.values())) < len(names):
         context.checker.fault(key, "by_answer names one option twice")
         return gate
-    parts = tuple(part._replace(answer=names.get(part.answer or "")) for part in gate.terms.strata)
+    strata = tuple(stratum._replace(answer=names.get(stratum.answer or "")) for stratum in gate.terms.strata)
     by_answer = tuple(sorted((names[name], threshold) for name, threshold in gate.by_answer or ()))
-    return replace(gate, by_answer=by_answer, terms=replace(gate.terms, strata=parts))
+    return replace(gate, by_answer=by_answer, terms=replace(gate.terms, strata=strata))

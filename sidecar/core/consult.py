@@ -49,7 +49,7 @@ class Settlement(msgspec.Struct, frozen=True):
     #: Why the gate does not fit this reply.
     misfit: str | None = None
     #: Why the gate may not be applied, whether or not it fits.
-    withheld: str | None = None
+    why_withdrawn: str | None = None
 
     @property
     def source(self) -> Literal["oracle", "own"]:

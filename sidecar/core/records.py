@@ -235,7 +235,7 @@ def _leg(leg: Leg) -> LegRecord:
 def _gate(settled: Settlement) -> GateRecord | None:
     if (gate := settled.gate) is None:
         return None
-    return GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.withheld or settled.misfit)
+    return GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.why_withdrawn or settled.misfit)
 
 
 def _question(asked: Asked, result: OracleAnswer | Reason) -> QuestionRecord:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -127,9 +128,9 @@ class RequestMemory:
     reads a reply needs to know of it.
     """
 
-    def __init__(self, budgets: ByteBudgets, until: float) -> None:
+    def __init__(self, budgets: ByteBudgets, until: float = math.inf) -> None:
         self.body = Reservation(budgets.requests, until)
-        self._replies_budget = budgets.replies
+        self.budgets = budgets
         #: A task reads one reply at a time, and is then done with its last. A hedge runs in a task of its own.
         self._replies: dict[asyncio.Task[Any] | None, Reservation] = {}
         self._holders = 1
@@ -148,7 +149,7 @@ class RequestMemory:
 
     def for_a_reply(self) -> Reservation:
         if (task := asyncio.current_task()) not in self._replies:
-            self._replies[task] = Reservation(self._replies_budget)
+            self._replies[task] = Reservation(self.budgets.replies)
         return self._replies[task]
 
     def _leave(self, *_: object) -> None:
@@ -161,6 +162,12 @@ class RequestMemory:
 
 
 _current: ContextVar[RequestMemory | None] = ContextVar("request_memory", default=None)
+
+
+def replies_released() -> AbstractContextManager[object]:
+    """The replies that are read within this block are given back at its end, and not with the rest of the request."""
+    memory = _current.get()
+    return RequestMemory(memory.budgets) if memory else nullcontext()
 
 
 def reservation_for_a_reply(on_wait: Callable[[], None]) -> Reservation:

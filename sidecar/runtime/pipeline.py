@@ -19,6 +19,7 @@ from sidecar.core.gate import Mode
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
+from sidecar.runtime.byte_budget import replies_released
 from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles.oracle import Oracle
 from sidecar.runtime.oracles.transport import Reply
@@ -85,15 +86,15 @@ class Pipeline:
                 questions: Sequence[QuestionToSettle | None] = unsettled or (None,)
                 asking = [self._ask(request, mode, stage, name, q, is_shed) for name in stage.roles for q in questions]
                 # Gathering costs a task, which a lone leg does not need.
-                asked = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
-                for leg, _ in asked:
+                ended = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
+                for leg, _ in ended:
                     legs.append(leg)
-                    settling.take_view(standing, leg)
-                waited_s += max([leg.elapsed_s for leg, _ in asked])
+                    settling.keep_first_settled(standing, leg)
+                waited_s += max([leg.elapsed_s for leg, _ in ended])
                 unsettled = [each for each in unsettled if standing[each.id].reason in FAILURES]
                 if not unsettled:
                     break
-            consult = _concluded(begun, legs, standing, oracle_reply := asked[-1][1])
+            consult = _concluded(begun, legs, standing, oracle_reply := ended[-1][1])
             return Consulted(await self._record(request, consult, waited_s), oracle_reply)
 
         if mode == "shadow":
@@ -139,10 +140,12 @@ class Pipeline:
                 is_fallback=stage.is_fallback,
                 has_fallback=stage.has_fallback,
             )
-            exchange = await oracle.ask(call, time_budget, shed=is_shed, is_awaited=mode != "shadow")
-            leg, reply = exchange.leg, exchange.reply
+            asking = oracle.ask(call, time_budget, shed=is_shed, is_awaited=mode != "shadow")
             if question and mode:
-                leg, reply = settling.settled(leg, question, request, mode, self.withdrawals), None
+                with replies_released():
+                    leg, reply = settling.settled((await asking).leg, question, request, mode, self.withdrawals), None
+            else:
+                leg, reply = (exchange := await asking).leg, exchange.reply
         except Exception as error:
             logger.exception("internal error while consulting oracle %s", name)
             kept = (settling.own_answer_stands(question, name, Reason.INTERNAL),) if question else ()
@@ -210,8 +213,8 @@ def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
 
 
 def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None) -> Consult:
-    """The first oracle that gave a view has the last word. `reply` is that of the last to be asked."""
-    deciding = next((leg for leg in legs if leg.reason not in FAILURES), legs[-1])
+    """`reply` is that of the last oracle to be asked, which has the last word where there is no question to settle."""
+    deciding: Settlement | Leg = next(iter(standing.values()), legs[-1])
     return replace(
         begun,
         reason=deciding.reason,

@@ -25,26 +25,26 @@ def settled(
     """The leg that asked this question, with what its gate made of the answer."""
     if leg.reason is not Reason.ANSWERED or (answer := leg.answer) is None:
         return replace(leg, settlements=(own_answer_stands(question, leg.oracle, leg.reason),))
-    own, misfit, withheld = question.own_answer, None, None
+    own, misfit, why_withdrawn = question.own_answer, None, None
     if (gate := question.gates.get(leg.oracle)) and request.decision:
         decision, fingerprint = request.decision.name, question.fingerprints[leg.oracle]
         own_version = request.arrival.own_version
         key = MeasurementKey(leg.oracle, decision, question.id, leg.model, fingerprint, own_version, leg.endpoint)
-        misfit, withheld = gate.misfit(key), withdrawals.why(GateName(decision, leg.oracle, gate.id))
+        misfit, why_withdrawn = gate.misfit(key), withdrawals.why(GateName(decision, leg.oracle, gate.id))
     reason = settle(
         # No option is that long, so unparsed it differs from them all just the same.
         jsontext.parse(own) if len(own) <= LARGE else own,
         answer,
         option_count=len(question.question.options),
         mode=mode,
-        gate=None if misfit or withheld else gate,
+        gate=None if misfit or why_withdrawn else gate,
     )
     emitted = orjson.dumps(answer.value) if reason is Reason.APPLIED else own
-    settlement = Settlement(question.id, leg.oracle, reason, own, emitted, gate, misfit, withheld)
+    settlement = Settlement(question.id, leg.oracle, reason, own, emitted, gate, misfit, why_withdrawn)
     return replace(leg, reason=reason, settlements=(settlement,))
 
 
-def take_view(standing: dict[str, Settlement], leg: Leg) -> None:
+def keep_first_settled(standing: dict[str, Settlement], leg: Leg) -> None:
     """By question: the first oracle that gives a view has the last word, and until then the last failure stands."""
     for settlement in leg.settlements:
         if settlement.question not in standing or standing[settlement.question].reason in FAILURES:

@@ -62,15 +62,15 @@ class Routes:
             body = await receive(request, settings.max_body_bytes, memory, deadline)
             upload_s = 0.0 if memory.body.has_waited else time.monotonic() - at
             arrival = read_arrival(request.headers, ts, deadline, upload_s, settings.token, adapter.key_header)
-            asked = await by_size(len(body), adapter.read, body, arrival)
+            to_consult = await by_size(len(body), adapter.read, body, arrival)
             # The pin may have made a second copy.
             del body
-            if asked.parsed_size:
-                await memory.body.add(asked.parsed_size)
-            consulted = await pipeline.consult(asked)
+            if to_consult.parsed_size:
+                await memory.body.add(to_consult.parsed_size)
+            consulted = await pipeline.consult(to_consult)
             if consulted.rest:
                 memory.keep_until_done(consulted.rest)
-            status, body, headers = adapter.reply(asked, consulted)
+            status, body, headers = adapter.reply(to_consult, consulted)
             consult = consulted.consult
             marks = ("Sidecar-Consult-Id", consult.id), ("Sidecar-Reason", consult.reason.value)
             return await _reply(request, status, body, (*headers, *marks))

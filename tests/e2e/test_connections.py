@@ -134,7 +134,7 @@ def deaf_caller(stack, url):
     return asyncio.to_thread(deaf.sendall, request(json.dumps({"input": "x", "own_answer": "x" * 12_000_000}).encode()))
 
 
-async def test_reply_that_nobody_reads_gives_its_room_back(start, stack, monkeypatch):
+async def test_reply_that_nobody_reads_gives_its_memory_back(start, stack, monkeypatch):
     monkeypatch.setattr(listener, "UNREAD_REPLY_S", 0.3)
     sidecar = await start(queue={"mode": "off"})
     await deaf_caller(stack, sidecar.url)

@@ -12,7 +12,7 @@ from tests.support.harness import QUESTION, SYSTEMONE, eventually
 from tests.support.oracle import replies
 
 LARGE = "x" * 400_000
-ROOM_FOR_ONE = {"max_buffered_mb": 1.2}
+BUDGET_FOR_ONE = {"max_buffered_mb": 1.2}
 
 
 @pytest.fixture
@@ -44,8 +44,8 @@ def bodies():
 
 @pytest.mark.parametrize("mode", ["enforce", "shadow"])
 @pytest.mark.parametrize("framing", ["plain", "chunked", "gzip"])
-async def test_request_with_no_room_by_its_deadline_gets_503(framing, mode, start, oracle, release):
-    sidecar = await start(**ROOM_FOR_ONE, queue={"mode": mode})
+async def test_request_with_no_memory_by_its_deadline_gets_503(framing, mode, start, oracle, release):
+    sidecar = await start(**BUDGET_FOR_ONE, queue={"mode": mode})
     first = asyncio.create_task(sidecar.decide(LARGE))
     await eventually(lambda: oracle.under_way)
     body, headers = bodies()[framing]
@@ -58,7 +58,7 @@ async def test_request_with_no_room_by_its_deadline_gets_503(framing, mode, star
 
 
 async def test_large_requests_wait_their_turn_and_small_ones_do_not(start, oracle, release):
-    sidecar = await start(**ROOM_FOR_ONE, jev={"deadline_ms": 20_000})
+    sidecar = await start(**BUDGET_FOR_ONE, jev={"deadline_ms": 20_000})
     large = asyncio.gather(*(sidecar.decide(LARGE) for _ in range(4)))
     await eventually(lambda: oracle.under_way)
     assert (await sidecar.decide()).reason == "applied"
@@ -70,16 +70,16 @@ async def test_large_requests_wait_their_turn_and_small_ones_do_not(start, oracl
 
 async def test_large_replies_take_turns_too(start, oracle):
     oracle.behave = replies(400, {"echo": LARGE})
-    sidecar = await start(**ROOM_FOR_ONE)
+    sidecar = await start(**BUDGET_FOR_ONE)
     for response in await asyncio.gather(*(sidecar.proxy() for _ in range(8))):
         assert response.json == {"echo": LARGE}
     await eventually(lambda: sidecar.service.byte_budgets.replies.held == 0)
 
 
 @pytest.mark.slow
-async def test_reply_with_no_room_is_shed_and_not_blamed_on_the_oracle(start, oracle):
+async def test_reply_with_no_memory_is_shed_and_not_blamed_on_the_oracle(start, oracle):
     oracle.behave = replies(400, {"echo": LARGE})
-    sidecar = await start(**ROOM_FOR_ONE, jev={"deadline_ms": 300, "breaker": {"failures": 1}})
+    sidecar = await start(**BUDGET_FOR_ONE, jev={"deadline_ms": 300, "breaker": {"failures": 1}})
     await Reservation(sidecar.service.byte_budgets.replies).resize(len(LARGE))
     assert (await sidecar.proxy()).reason == "shed"
     assert await sidecar.metric("breaker_state") == 0
@@ -95,7 +95,7 @@ async def test_questions_too_many_to_read_are_still_forwarded(start, oracle):
 
 
 @pytest.mark.parametrize("framing", ["chunked", "gzip"])
-async def test_body_of_unknown_size_needs_no_room_for_the_largest(framing, start):
+async def test_body_of_unknown_size_needs_no_memory_for_the_largest(framing, start):
     sidecar = await start()
     await Reservation(sidecar.service.byte_budgets.requests).resize(19 * 2**20)
     assert (await sidecar.request("POST", "/v1/decide/queue", *bodies()[framing])).reason == "applied"
@@ -119,3 +119,12 @@ async def test_budget_is_never_overdrawn_and_ends_up_empty():
     endings = {type(ending) for ending in await asyncio.gather(*users, return_exceptions=True)}
     assert endings == {type(None), BudgetFull, asyncio.CancelledError}
     assert budget.held == 0
+
+
+@pytest.mark.parametrize(("jev", "mode"), [({}, "shadow"), ({"hedge_ms": 4000}, "enforce")])
+async def test_consult_does_not_wait_for_the_memory_of_its_own_last_reply(jev, mode, start, oracle, backup):
+    oracle.behave = backup.behave = replies(500, {"echo": LARGE})
+    cascade = {"oracles": {"backup": {"url": backup.url}}, "queue": {"oracles": ["jev", "backup"], "mode": mode}}
+    await (sidecar := await start(**BUDGET_FOR_ONE, jev=jev, **cascade)).decide()
+    (record,) = await eventually(sidecar.records)
+    assert [leg["reason"] for leg in record["legs"]] == ["upstream_error"] * 2

@@ -110,7 +110,7 @@ async def test_two_thousand_callers_are_answered_or_shed_and_leave_the_breaker_c
     assert reasons["shed"] > reasons["timeout"], reasons
 
 
-async def test_turnstile_sheds_the_late_and_still_lets_the_newest_through():
+async def test_admission_queue_sheds_the_late_and_still_lets_the_newest_through():
     entrance, order = admission.AdmissionQueue(), []
 
     async def enter(name, patience_s):

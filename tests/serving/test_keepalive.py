@@ -1,4 +1,4 @@
-"""A connection that stays warm."""
+"""Keepalives, which hold a connection open through idle spells."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from tests.support.harness import eventually
 from tests.support.oracle import replies
 
 
-async def test_keeping_warm_is_no_consult_and_the_next_one_uses_its_connection(start, oracle):
+async def test_keepalive_is_no_consult_and_the_next_one_uses_its_connection(start, oracle):
     sidecar = await start(jev={"keep_warm_s": 0.05})
     await eventually(lambda: len(oracle.gets) >= 3)
     assert (oracle.seen, sidecar.records(None), await sidecar.metric("legs_total")) == ([], [], 0)
@@ -19,7 +19,7 @@ async def test_keeping_warm_is_no_consult_and_the_next_one_uses_its_connection(s
     assert {each.port for each in oracle.gets} & {each.port for each in oracle.seen}
 
 
-async def test_keeping_warm_moves_no_gauge_when_it_is_refused(start, oracle):
+async def test_keepalive_moves_no_gauge_when_it_is_refused(start, oracle):
     oracle.behave_on_get = replies(401, {})
     sidecar = await start(jev={"keep_warm_s": 0.05, "breaker": {"failures": 1}})
     await eventually(lambda: len(oracle.gets) >= 3)
@@ -56,8 +56,9 @@ async def test_connection_that_the_oracle_ends_once_is_opened_again_at_once(star
     await eventually(lambda: len(oracle.gets) == 2)
 
 
-async def test_keeping_warm_rests_after_a_rate_limit(start, oracle):
-    oracle.behave_on_get = replies(429, {})
+@pytest.mark.parametrize("body", [{}, {"error": {"code": "insufficient_quota"}}])
+async def test_keepalive_rests_after_a_rate_limit(body, start, oracle):
+    oracle.behave_on_get = replies(429, body)
     await start(jev={"keep_warm_s": 0.05})
     await eventually(lambda: oracle.gets)
     await asyncio.sleep(0.3)

@@ -43,7 +43,7 @@ async def test_it_takes_five_failures_to_be_told_and_two_answers_to_end_it(start
     assert await sidecar.metric("misunderstanding") == 0
 
 
-async def test_an_outage_is_no_misunderstanding(start, oracle):
+async def test_an_outage_is_no_protocol_error_rate(start, oracle):
     oracle.behave = replies(500, {"message": WORDS})
     assert await consult(await start(), 6) is None
 
@@ -62,7 +62,7 @@ async def test_key_in_the_vendors_words_is_not_shown(start, oracle, caplog):
     assert KEY not in shown["detail"] + caplog.text
 
 
-def test_lasting_misunderstanding_is_printed_once_in_ten_minutes(caplog):
+def test_lasting_protocol_error_rate_is_printed_once_in_ten_minutes(caplog):
     now = 0
     protocol_errors = ProtocolErrorRate(lambda: now)
     for now in range(3 * LOG_EVERY_S):

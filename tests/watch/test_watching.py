@@ -296,12 +296,12 @@ def test_harmed_lists_the_broken_overrides(enforced, cli):
     assert ids[1] in cli("watch", "--harmed", "queue").out
 
 
-def test_band_vector():
+def test_control_limits_vector():
     assert ControlLimits.around(48, 500) == pytest.approx((0.0336, 0.2708, 1042), abs=1e-4)
 
 
 @pytest.mark.parametrize(("one_in", "is_out"), [((2, 2, 2), True), ((50, 50, 50), True), ((10, 2, 2), False)])
-def test_rate_is_out_of_band_after_three_blocks_in_a_row(one_in, is_out, enforced):
+def test_rate_is_out_of_control_limits_after_three_blocks_in_a_row(one_in, is_out, enforced):
     for every in one_in:
         for number in range(1042):
             enforced.consult(reason="below_threshold" if number % every else "applied")

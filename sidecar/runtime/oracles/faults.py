@@ -20,10 +20,8 @@ class Fault(Enum):
     ORACLE = auto()
     #: It refuses the key that the sidecar holds, or the pin.
     ACCOUNT = auto()
-    #: This caller's own request, key or model, or the time that it allowed.
-    CALLER = auto()
-    #: A bug, or a shortage of CPU or memory.
-    SIDECAR = auto()
+    #: Another consult need not meet it: the caller's own request, key, model or deadline, or the sidecar's own trouble.
+    THIS_CONSULT = auto()
 
 
 def attribute(oracle: OracleSettings, call: Call, reading: Reading, *, had_its_time: bool) -> Fault | None:
@@ -31,22 +29,20 @@ def attribute(oracle: OracleSettings, call: Call, reading: Reading, *, had_its_t
     reason = reading.reason
     if reason is Reason.ANSWERED:
         return None
-    if reason in (Reason.SHED, Reason.INTERNAL, Reason.UNCONFIGURED):
-        return Fault.SIDECAR
     if reason is Reason.UNREACHABLE:
         return Fault.ORACLE
     if not oracle.is_pin(call.model):
         # The caller chose this model.
-        return Fault.CALLER
+        return Fault.THIS_CONSULT
     if reason is Reason.TIMEOUT:
-        return Fault.ORACLE if had_its_time else Fault.CALLER
+        return Fault.ORACLE if had_its_time else Fault.THIS_CONSULT
     if reason is Reason.MALFORMED:
         # A drop-in caller may have asked for a reply that the sidecar cannot read.
         is_nonsense = not call.is_callers_own or (not reading.is_json and _accepts_json(call))
-        return Fault.ORACLE if is_nonsense else Fault.CALLER
+        return Fault.ORACLE if is_nonsense else Fault.THIS_CONSULT
     if reason in KEY_FAULTS or (reason is Reason.PIN_RETIRED and oracle.pin):
-        return Fault.ACCOUNT if oracle.holds_key else Fault.CALLER
-    return Fault.ORACLE if reason in ORACLE_FAULTS else Fault.CALLER
+        return Fault.ACCOUNT if oracle.holds_key else Fault.THIS_CONSULT
+    return Fault.ORACLE if reason in ORACLE_FAULTS else Fault.THIS_CONSULT
 
 
 def shows_health(fault: Fault | None) -> bool | None:
@@ -57,6 +53,11 @@ def shows_health(fault: Fault | None) -> bool | None:
 def is_transient(reason: Reason) -> bool:
     """The same request may well be answered after a pause, whoever is at fault."""
     return reason in ORACLE_FAULTS or reason is Reason.RATE_LIMITED
+
+
+def asks_for_rest(reason: Reason, status: int) -> bool:
+    """The key is at one of its limits, so no call should go out that a consult does not need."""
+    return reason is Reason.RATE_LIMITED or status == 429
 
 
 def may_be_chance(reason: Reason) -> bool:

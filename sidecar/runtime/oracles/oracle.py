@@ -163,7 +163,7 @@ class Oracle:
                 self._limits(call).note_answer()
             return Attempt(reply, reading)
         retry_after_s = notices.retry_after(reply.headers, time.time())
-        self._limits(call).note_failure(retry_after_s, is_rate_limit=reading.reason is Reason.RATE_LIMITED)
+        self._limits(call).note_failure(retry_after_s, is_rate_limit=faults.asks_for_rest(reading.reason, reply.status))
         return Attempt(reply, reading, retry_after_s, is_stale(reply))
 
     def _for_a_consult(self, is_awaited: bool, attempts: Attempts) -> Coroutine[Any, Any, Attempt]:
@@ -245,7 +245,7 @@ class Oracle:
     def _not_called(self, call: Call, reason: Reason, detail: str) -> Exchange:
         name = self.settings.name
         leg = Leg(oracle=name, reason=reason, asked=call.asked, detail=detail, requested_model=call.model)
-        return Exchange(leg, fault=Fault.SIDECAR)
+        return Exchange(leg, fault=Fault.THIS_CONSULT)
 
     def _leg(self, call: Call, reading: Reading, reply: Reply | None, attempts: Attempts, elapsed_s: float) -> Leg:
         assumed = reading.model is None and call.is_question and reading.reason in (Reason.ANSWERED, Reason.REFUSED)

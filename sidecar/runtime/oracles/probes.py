@@ -113,6 +113,6 @@ async def _request_ends_connection(oracle: Oracle) -> bool:
     except TimeoutError:
         return False
     except Exception:
-        logger.exception("internal error while keeping oracle %s warm", settings.name)
+        logger.exception("internal error in a keepalive for oracle %s", settings.name)
         return False
     return attempt.is_stale or bool(attempt.reply and "close" in attempt.reply.headers.get("Connection", "").lower())

@@ -108,9 +108,9 @@ def _to_keep(grading: Grading, gate: Gate | None) -> list[int]:
                 "Cannot record: a review labels only overrides, so configure the gate that it earned first."
             )
         kept[grading.firing(gate)] = False
-        by_its_parts = replace(grading.rule, costs={answer: 1.0 for answer, _ in gate.by_answer or ()})
-        for part in by_answer.split(replace(grading, rule=by_its_parts)):
-            kept[part.counted(gate)] = True
+        by_its_strata = replace(grading.rule, costs={answer: 1.0 for answer, _ in gate.by_answer or ()})
+        for stratum in by_answer.split(replace(grading, rule=by_its_strata)):
+            kept[stratum.counted(gate)] = True
     if not kept.any():
         raise NotRecordable("Cannot record: none of the review's labels counts for this gate yet.")
     return list(np.flatnonzero(kept).tolist())
