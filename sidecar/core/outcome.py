@@ -1,7 +1,7 @@
 """An outside grader's word on a consult, and which of several stands."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import msgspec
@@ -133,13 +133,7 @@ def standing_outcome(
     best = max(ranks.values())
     rivals = {place: candidates[place] for place, rank in ranks.items() if rank == best}
 
-    # A grader's later word is a correction. Rows of one batch may be several people's votes under one name.
-    last_batch = {each.grader: each.batch for each in rivals.values()}
-    votes = {
-        place: vote
-        for place, each in rivals.items()
-        if each.batch == last_batch[each.grader] and (vote := _vote(each, vocabulary)) is not None
-    }
+    votes = {place: vote for place in _latest_words(rivals) if (vote := _vote(rivals[place], vocabulary)) is not None}
     counts = Counter(votes.values())
     if rules.conflicts == "latest" or not votes:
         standing = max(rivals)
@@ -155,6 +149,19 @@ class _Precedence(NamedTuple):
     is_from_outside: bool
     by_id: bool
     gives_truth: bool
+
+
+def _latest_words(rivals: Mapping[int, Candidate]) -> list[int]:
+    """A grader's later word is a correction. But a batch all under one name may be several people's votes."""
+    names: dict[float, set[str]] = defaultdict(set)
+    for each in rivals.values():
+        names[each.batch].add(fold(each.grader or ""))
+    latest: dict[str, list[int]] = {}
+    for place, each in rivals.items():
+        earlier = latest.get(grader := fold(each.grader or ""), [])
+        is_another_vote = bool(earlier) and rivals[earlier[0]].batch == each.batch and len(names[each.batch]) == 1
+        latest[grader] = [*earlier, place] if is_another_vote else [place]
+    return sorted(place for places in latest.values() for place in places)
 
 
 def _vote(candidate: Candidate, vocabulary: Vocabulary) -> Hashable:

@@ -39,6 +39,8 @@ CORPUS = {
     "a correction moves the majority": ("ann:a bob:a cy:b ann:b bob:a", "H B B H !"),
     "a repeat is no second vote": ("cy:a cy:a cy:a ann:b bob:b", "B B B B !"),
     "rows of one file are votes": ("ann:b+ann:b+ann:a", "H B H H !"),
+    "corrections in one file": ("ann:b+bob:b+cy:b+ann:a+bob:a", "H H H H !"),
+    "corrections under other spellings": ("ann:b bob:b cy:b Ann:a BOB:a", "H H H H !"),
     "undone": ("ann:a ann:(undone)", "- - - - -"),
     "undone and labelled again": ("ann:a ann:(undone) ann:b", "B B B B B"),
     "an undo is no vote": ("ann:b ann:(undone) cy:b cy:(undone) bob:a", "H H - H H"),
@@ -111,7 +113,8 @@ def test_grade_reads_the_corpus(rule, names, cli, tmp_path):
 
 
 @pytest.mark.parametrize("command", [["grade"], [*REVIEW, "--export", "batch.csv"]])
-def test_refuse_names_exactly_the_disputes(command, names, enforced, cli):
+def test_refuse_names_exactly_the_disputes(command, names, enforced, cli, monkeypatch):
+    monkeypatch.setattr("._NAMED", len(CORPUS))
     under(enforced, "latest")
     ran = cli(*command, "--conflicts", "refuse")
     disputed = {name for name, effect in expected("refuse").items() if effect in "!?"}
@@ -237,3 +240,10 @@ def test_review_under_refuse_stops_at_a_new_dispute_until_it_is_mended(enforced,
 def test_gate_file_that_could_be_misread_is_refused(fields, fault, enforced):
     with pytest.raises(BadInput, match=fault):
         enforced.configure(**fields)
+
+
+def test_record_chooses_outcomes_by_the_gates_rules(dissent, enforced, cli, tmp_path):
+    assert cli("grade", "--max-harm", 0.5, "--where", "grader=ann", "--write-gate", "ann.json").code == 0
+    enforced.configure(queue={"gates": {"jev": "ann.json"}})
+    assert cli("record", "--decision", "queue", "--out", "fixture").code == 0
+    assert json.loads((tmp_path / "fixture" / "fixture.json").read_text())["grader"] == "ann"

@@ -41,6 +41,8 @@ def freeze(
     missing_at_random: bool,
 ) -> tuple[Fixture, list[Replayed]]:
     require_logs(logs)
+    if gate := decision.gates.get(oracle.name):
+        query = replace(query, read_options=replace(query.read_options, inherited=gate.terms.outcome_rules))
     with open_source(logs, query) as source:
         group = _current_group(source, decision, oracle)
         rule = _rule(group, decision, oracle, missing_at_random)
