@@ -26,6 +26,10 @@ class Unreachable(BadInput):
     """The store did not answer, so asking for another object is no use either."""
 
 
+class AccessDenied(BadInput):
+    """The store answered that these credentials may not do this. It is no outage, and waiting will not mend it."""
+
+
 class StoredObject(NamedTuple):
     #: Below the store's address, with forward slashes.
     path: str

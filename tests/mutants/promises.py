@@ -62,14 +62,14 @@ MUTANTS = [
     Mutant(
         "a gate applies though its measurement key differs",
         "runtime/settling.py",
-        "if misfit or withheld",
-        "if withheld",
+        "if misfit or why_withdrawn",
+        "if why_withdrawn",
         ["serving/test_decide.py::test_hand_written_gate_fits_only_the_pin_and_what_it_resolves_to"],
     ),
     Mutant(
         "a withdrawn gate applies",
         "runtime/settling.py",
-        "if misfit or withheld",
+        "if misfit or why_withdrawn",
         "if misfit",
         ["watch/test_withdrawn.py::test_running_sidecar_gives_own_answers_again_and_goes_on_logging"],
     ),

@@ -114,7 +114,7 @@ def test_grade_reads_the_corpus(rule, names, cli, tmp_path):
 
 @pytest.mark.parametrize("command", [["grade"], [*REVIEW, "--export", "batch.csv"]])
 def test_refuse_names_exactly_the_disputes(command, names, enforced, cli, monkeypatch):
-    monkeypatch.setattr("._NAMED", len(CORPUS))
+    monkeypatch.setattr("sidecar.evaluation.evidence.meaning._MOST_NAMED", len(CORPUS))
     under(enforced, "latest")
     ran = cli(*command, "--conflicts", "refuse")
     disputed = {name for name, effect in expected("refuse").items() if effect in "!?"}
