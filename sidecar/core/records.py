@@ -22,6 +22,9 @@ from sidecar.core.reasons import Reason
 
 VERSION = 1
 
+#: Replicas' clocks may differ by this much without changing what a log means. A larger difference is named.
+CLOCK_SKEW_S = 60
+
 #: A caller's JSON is kept as it was written.
 NULL = Raw(b"null")
 

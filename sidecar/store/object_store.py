@@ -225,7 +225,8 @@ class BucketStore:
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
             # The credentials may be at fault, and a client never looks for others.
             self.__dict__.pop("_client", None)
-            raise BadInput(f"{self.address}: {error}") from None
+            code = error.response.get("Error", {}).get("Code") if isinstance(error, exceptions.ClientError) else None
+            raise (AccessDenied if code == "AccessDenied" else BadInput)(f"{self.address}: {error}") from None
 
 
 def _rewound(content: Content) -> io.BytesIO | io.BufferedReader:
