@@ -2,15 +2,16 @@
 
 import asyncio
 import errno
+import ipaddress
 import logging
 import math
 import os
 import resource
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
 
@@ -18,6 +19,8 @@ from sidecar.config.settings import Address
 from sidecar.core.deadline import UNREAD_REPLY_S
 from sidecar.core.errors import BadInput
 from sidecar.runtime.bodies import has_unread_bytes
+
+logger = logging.getLogger(__name__)
 
 _BACKLOG = 4096
 
@@ -28,28 +31,46 @@ def url_of(address: Address, sockets: list[socket.socket]) -> str:
 
 
 def bind(address: Address) -> list[socket.socket]:
-    """One socket for each address that the host name has, all on one port."""
+    """One socket for each address that the host name has, all on one port. `[::]` has one in each family."""
     sockets: list[socket.socket] = []
+    passed_over: list[OSError] = []
     with ExitStack() as undo:
         try:
-            found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-            for family, where in dict.fromkeys((entry[0], entry[4]) for entry in found):
+            for family, (host, _, *scope) in _addresses_of(address):
                 port = sockets[0].getsockname()[1] if sockets else address.port
                 try:
-                    bound = socket.create_server((where[0], port, *where[2:]), family=family, backlog=_BACKLOG)
+                    bound = socket.create_server((host, port, *scope), family=family, backlog=_BACKLOG)
                 except OSError as error:
-                    # `localhost` may name ::1 on a machine without IPv6.
-                    if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT) and len(found) > 1:
+                    passed_over.append(OSError(error.errno, os.strerror(error.errno or 0)))
+                    # A machine may lack IPv6. And whoever asks for `[::]` may have given its IPv4 port to another.
+                    is_extra = family == socket.AF_INET and _is_ipv6_wildcard(address.host)
+                    if is_extra or error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
                         continue
-                    raise OSError(error.errno, os.strerror(error.errno or 0)) from None
+                    raise passed_over[-1] from None
                 sockets.append(undo.enter_context(bound))
                 bound.setblocking(False)
             if not sockets:
-                raise OSError(errno.EADDRNOTAVAIL, os.strerror(errno.EADDRNOTAVAIL))
+                raise passed_over[0]
         except OSError as error:
             raise BadInput(f"cannot listen on {address}: {error.strerror}") from None
         undo.pop_all()
+    if any(error.errno == errno.EADDRINUSE for error in passed_over):
+        logger.warning("%s serves IPv6 alone, since its port is in use on IPv4", address)
     return sockets
+
+
+def _addresses_of(address: Address) -> Iterable[tuple[socket.AddressFamily, tuple[Any, ...]]]:
+    if _is_ipv6_wildcard(address.host):
+        return (socket.AF_INET, ("0.0.0.0", 0)), (socket.AF_INET6, ("::", 0))
+    found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    return dict.fromkeys((entry[0], entry[4]) for entry in found)
+
+
+def _is_ipv6_wildcard(host: str) -> bool:
+    try:
+        return ipaddress.IPv6Address(host).is_unspecified
+    except ValueError:
+        return False
 
 
 #: Until a request has memory, this little is read at a time. The rest stays with the kernel, and holds its sender back.
@@ -143,8 +164,6 @@ class Connection(asyncio.BufferedProtocol):
         if self._unread_timer:
             self._unread_timer.cancel()
 
-
-logger = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 3000
 #: For a request's head to arrive, from its first byte.
