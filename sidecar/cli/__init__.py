@@ -4,7 +4,9 @@ import gc
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from sidecar import __version__
@@ -60,6 +62,7 @@ def application() -> "App":
         version=__version__,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
         group_commands=Group("Help", sort_key=len(COMMANDS)),
     )
     for place, (job, commands) in enumerate(COMMANDS.items()):
@@ -70,25 +73,53 @@ def application() -> "App":
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    try:
+        code = _run(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    except BaseException as error:
+        # SystemExit too: a library that gives up says 1.
+        code = Exit.CRASHED
+        with suppress(Exception):
+            traceback.print_exception(error)
+        with suppress(Exception):
+            print(f"sidecar: crashed with {type(error).__name__}, so there is no verdict", file=sys.stderr)
+    _drop_unwritable_output()
+    sys.exit(int(code))
+
+
+def _run(arguments: Sequence[str]) -> Exit:
     # Imports make many objects and little garbage, and collecting among them slows every start.
     gc.set_threshold(100_000)
     from cyclopts import CycloptsError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app = application()
     try:
-        code = app(arguments, exit_on_error=False) or Exit.YES
-        sys.stdout.flush()
+        code = application()(arguments, exit_on_error=False) or Exit.YES
     except CycloptsError:
-        code = Exit.BAD_INPUT
+        return Exit.BAD_INPUT
     except BadInput as error:
         print(f"sidecar: {error}", file=sys.stderr)
-        code = Exit.BAD_INPUT
-    except KeyboardInterrupt:
-        code = 130
+        return Exit.BAD_INPUT
     except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Keep Python's last flush from complaining.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = Exit.YES
-    sys.exit(int(code))
+        # The reader, such as `head`, has seen enough. Any other command was cut off before its verdict.
+        if arguments[0] != "log":
+            raise
+        return Exit.YES
+    if sys.stdout is None:
+        # `print` has dropped its output without a word.
+        raise OSError("standard output is closed")
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    return code
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python's last flush would complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except (OSError, ValueError):
+            with suppress(OSError, ValueError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

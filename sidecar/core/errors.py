@@ -8,6 +8,9 @@ class Exit(IntEnum):
     NO = 1
     BAD_INPUT = 2
     DEFERRED = 3
+    #: EX_SOFTWARE. Python's own code for a crash is 1, which would read as a verdict.
+    CRASHED = 70
+    INTERRUPTED = 130
 
 
 class BadInput(Exception):
