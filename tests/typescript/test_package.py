@@ -6,7 +6,8 @@ import pytest
 
 from sidecar import __version__
 from tests.support.harness import DEAD_URL
-from tests.support.node import PACKAGE, Js, TypeScriptClient, js
+from tests.support.node import APPLICATION, PACKAGE, Js, TypeScriptClient, js
+from tests.support.oracle import hangs, replies, resets
 
 OWN = ["the", "very", "object"]
 
@@ -15,6 +16,38 @@ def test_package_has_the_sidecars_version_and_no_runtime_dependency():
     manifest = json.loads((PACKAGE / "package.json").read_text())
     assert manifest["version"] == __version__
     assert [key for key in manifest if key.lower().endswith("dependencies")] == ["devDependencies"]
+
+
+def test_tarball_has_a_readme(node):
+    assert "new Client(" in (APPLICATION / "node_modules" / "oracle-sidecar" / "README.md").read_text()
+
+
+APPLIES = replies(200, {"answer": "billing", "source": "oracle", "reason": "applied", "consult_id": "a"})
+
+
+async def begins_a_reply(request):
+    request.transport.write(b"HTTP/1.1 200")
+    request.transport.close()
+    return await APPLIES(request)
+
+
+@pytest.mark.parametrize(
+    ("behaviours", "reason"),
+    [
+        ([resets, APPLIES], "applied"),
+        ([resets, resets], "sidecar_unreachable"),
+        ([resets, hangs], "sidecar_timeout"),
+        ([hangs], "sidecar_timeout"),
+        ([begins_a_reply], "sidecar_unreachable"),
+    ],
+)
+async def test_only_a_pooled_connection_that_closes_unanswered_gets_one_resend(behaviours, reason, node, oracle):
+    script = [APPLIES, *behaviours, APPLIES]
+    oracle.behave = lambda request: script[len(oracle.seen) - 1](request)
+    client = TypeScriptClient(node, oracle.url, timeout=1)
+    reasons = [(await client.decide("queue", "hi", own_answer=OWN)).reason for _ in range(3)]
+    assert (reasons, len(oracle.seen)) == (["applied", reason, "applied"], len(script))
+    assert oracle.seen[1].port == oracle.seen[0].port
 
 
 async def test_what_json_cannot_hold_is_never_sent(node, oracle):

@@ -24,23 +24,42 @@ interface Post {
 export function post({ base, path, headers, body, timeoutMs }: Post): Promise<{ status: number; body: Uint8Array }> {
   return new Promise((resolve, reject) => {
     const { request, agent } = base.protocol === "https:" ? SECURE : PLAIN;
-    const call = request(base, { method: "POST", path: base.pathname.replace(/\/+$/, "") + path, headers, agent });
+    const options = { method: "POST", path: base.pathname.replace(/\/+$/, "") + path, headers };
+    let call = send(agent);
+    let isOver = false;
     const timer = setTimeout(
       () => fail("sidecar_timeout", `no reply within ${timeoutMs} ms`),
       Math.min(timeoutMs, LONGEST_TIMER_MS),
     );
 
     function fail(reason: Failure["reason"], detail: string): void {
+      isOver = true;
       clearTimeout(timer);
       reject(new Failure(reason, detail));
       call.destroy();
     }
 
-    call.on("error", ({ code, message }: NodeJS.ErrnoException) => {
-      const isNotHttp = code?.startsWith("HPE_");
-      fail(isNotHttp ? "sidecar_malformed" : "sidecar_unreachable", message || String(code));
-    });
-    call.on("response", (response) => {
+    function send(pool: http.Agent | false): http.ClientRequest {
+      const sent = request(base, { ...options, agent: pool });
+      let isAnswered = false;
+      sent.on("socket", (socket) => {
+        socket.prependOnceListener("data", () => {
+          isAnswered = true;
+        });
+      });
+      sent.on("error", ({ code, message }: NodeJS.ErrnoException) => {
+        if (!isOver && sent.reusedSocket && !isAnswered && (code === "ECONNRESET" || code === "EPIPE")) {
+          // The rest of the pool may be closed too. A connection of its own is never reused, so this happens once.
+          call = send(false);
+          return;
+        }
+        fail(code?.startsWith("HPE_") ? "sidecar_malformed" : "sidecar_unreachable", message || String(code));
+      });
+      sent.on("response", receive);
+      return sent.end(body);
+    }
+
+    function receive(response: http.IncomingMessage): void {
       const chunks: Buffer[] = [];
       let size = 0;
       response.on("error", () => fail("sidecar_malformed", "the reply was cut short"));
@@ -55,7 +74,6 @@ export function post({ base, path, headers, body, timeoutMs }: Post): Promise<{ 
         clearTimeout(timer);
         resolve({ status: response.statusCode ?? 0, body: Buffer.concat(chunks) });
       });
-    });
-    call.end(body);
+    }
   });
 }
