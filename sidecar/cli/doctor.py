@@ -11,7 +11,7 @@ from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
-from sidecar.workflows.doctor import Checkup
+from sidecar.workflows.doctor import Checkup, examine_withdrawals
 
 
 def run(
@@ -39,7 +39,7 @@ def run(
     settings = loader.load()
     print_table(("key", "origin", "value"), effective_values(loader, settings))
     say("")
-    findings = _show(list(examine(settings)))
+    findings = _show([*examine(settings), *examine_withdrawals(settings)])
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))

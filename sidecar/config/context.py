@@ -29,6 +29,8 @@ class Context:
     checker: Checker
     #: Every file that was asked for, as it was just before it was read.
     files: dict[Path, Stamp] = field(default_factory=dict)
+    #: The gate files that the first release did not write.
+    later_gate_files: list[str] = field(default_factory=list)
 
     def path(self, written: str) -> Path:
         return self.directory / os.path.expanduser(written)

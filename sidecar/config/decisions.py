@@ -124,10 +124,13 @@ def _gate(
 ) -> Gate | None:
     if isinstance(written, str):
         try:
-            gate = read_gate_file(context.watched(written)).gate
+            file = read_gate_file(context.watched(written))
         except BadInput as error:
             context.checker.fault(key, str(error))
             return None
+        gate = file.gate
+        if not file.is_of_first_release:
+            context.later_gate_files.append(written)
     else:
         gate = Gate(
             scalar=written.scalar,

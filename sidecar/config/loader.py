@@ -1,11 +1,13 @@
 """Loading the configuration, at start-up and again whenever its files change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sidecar.config import schema
+from msgspec.structs import replace
+
+from sidecar.config import first_release, schema
 from sidecar.config.checker import Checker
 from sidecar.config.context import Context, Stamp, stamp
 from sidecar.config.decisions import build_decision
@@ -63,7 +65,7 @@ class Loader:
             admin_listen=admin_listen,
             token=token,
             disabled=self.environment.get(KILL_SWITCH) == "1",
-            log=log,
+            log=replace(log, why_withdrawals_required=next(_later_signs(table, file, context), None)),
             oracles=oracles,
             decisions={name: decision for name, decision in decisions.items() if decision},
         )
@@ -71,9 +73,11 @@ class Loader:
     def load_log(self) -> LogSettings:
         """Only `[log]`, so that a log can be read and graded before the gate file that the rest names exists."""
         context, table = self._begin()
-        log = _log(context.checker.read({"log": table.get("log", {})}, schema.File, str(self.path)).log, context)
+        table = {"log": table.get("log", {})}
+        file = context.checker.read(table, schema.File, str(self.path))
+        log = _log(file.log, context)
         context.checker.raise_faults(str(self.path))
-        return log
+        return replace(log, why_withdrawals_required=next(_later_signs(table, file, context), None))
 
     def _begin(self) -> tuple[Context, dict[str, Any]]:
         checker = Checker(self.environment, schema.FREE_TEXT)
@@ -110,6 +114,18 @@ def _token(file: schema.File, context: Context) -> str | None:
     if fault:
         context.checker.fault("token_env", fault)
     return token
+
+
+def _later_signs(table: Mapping[str, Any], file: schema.File, context: Context) -> Iterator[str]:
+    if file.log.require_withdrawals:
+        yield "log.require_withdrawals is set"
+    protocols = (oracle.protocol for oracle in file.oracles.values())
+    for later in (
+        *(f"the key {key}" for key in first_release.later_keys(table)),
+        *(f"the protocol {name}" for name in protocols if not first_release.had_protocol(name)),
+        *(f"the gate file {name}" for name in context.later_gate_files),
+    ):
+        yield f"{later} is of a release that has withdrawals"
 
 
 def _log(table: schema.Log, context: Context) -> LogSettings:

@@ -38,6 +38,7 @@ class LogKeys(Struct, frozen=True, kw_only=True):
     max_mb: Annotated[float, Meta(gt=0, le=2**30)] | None = None
     keep_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     archive: Annotated[str, Meta(pattern=r"^s3://[\w.-]+(/\S*)?\Z", description="s3://bucket/prefix")] | None = None
+    require_withdrawals: bool = False
 
 
 class Log(LogKeys, frozen=True, kw_only=True):

@@ -180,6 +180,8 @@ class LogSettings(schema.LogKeys, frozen=True, kw_only=True, dict=True):
     segment_age_s: float = SEGMENT_AGE_S
 
     directory: Path
+    #: What in the configuration rules out a set-up of the first release, which never had to read withdrawals.
+    why_withdrawals_required: str | None = None
 
     @cached_property
     def privacy(self) -> Privacy:

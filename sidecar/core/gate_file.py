@@ -95,6 +95,12 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise BadInput(f"{source}: {error}") from None
 
     @property
+    def is_of_first_release(self) -> bool:
+        """Later releases write version 1 too, but they count the consults."""
+        later = (self.endpoint, self.host, self.renamed_labels, self.outside_labels, self.precondition)
+        return self.v == 1 and "consults" not in self.counts and not any(later)
+
+    @property
     def gate(self) -> Gate:
         limits = [*(self.limits or {}).items(), (None, self.limit)] if self.by_answer else []
         return Gate(

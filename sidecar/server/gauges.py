@@ -105,6 +105,11 @@ class Gauges(Collector):
             "1 while a log that a watcher has written to cannot be checked for withdrawals.",
             value=bool(in_force and withdrawals.store.is_watched and withdrawals.fault),
         )
+        yield GaugeMetricFamily(
+            PREFIX + "withdrawals_denied",
+            "1 while gates apply although the archive denies access to withdrawals, and no watcher is known.",
+            value=bool(in_force and withdrawals.is_unguarded),
+        )
 
     def _process(self) -> Iterator[Metric]:
         service, log = self._service, self._service.log

@@ -133,7 +133,8 @@ async def _keep_reloading(service: Service, reloader: Reloader, requested: async
         if requested.is_set() or await may_hang(reloader.files_have_changed):
             requested.clear()
             with reloader.attempt():
-                service.apply(await may_hang(reloader.new_settings))
+                service.apply(settings := await may_hang(reloader.new_settings))
+                service.pipeline.withdrawals.configure(settings.log)
             service.reload_error = reloader.error
 
 

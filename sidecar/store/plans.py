@@ -1,5 +1,6 @@
 """Reading and storing review plans. No file ever changes: a plan grows by a file for each block."""
 
+import logging
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,7 +12,10 @@ from sidecar.core import plan as plans
 from sidecar.core.encodings import decode_versioned, pretty
 from sidecar.core.errors import BadInput
 from sidecar.core.plan import Block, Plan
-from sidecar.store.object_store import ObjectStore, open_stores
+from sidecar.store.object_store import AccessDenied, ObjectStore, open_stores
+from sidecar.store.withdrawals import later_folder
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -23,11 +27,12 @@ class PlanStore:
     """Raises BadInput for a plan that cannot be read: its labels would pass for a random sample."""
 
     def __init__(self, logs: Iterable[str]) -> None:
-        self._stores = open_stores(logs, FOLDER)
+        self._logs = list(logs)
+        self._stores = open_stores(self._logs, FOLDER)
 
     def read(self) -> list[Plan]:
         """Oldest first, each with its later blocks in its pool."""
-        files = {stored.path: store for store in self._stores for stored in store.listing()}
+        files = {path: store for store in self._stores for path in self._paths_in(store)}
         found = []
         for path in filter(_PLAN.fullmatch, files):
             plan, start = _decode(files[path], path, Plan), f"{path.rpartition('/')[0]}/block-"
@@ -51,6 +56,16 @@ class PlanStore:
         """Blocks sort by how long the pool was, so that a clock that is behind cannot put one before another."""
         name = f"block-{len(plan.pool):09d}-{now:%Y%m%dT%H%M%S.%f}Z.json"
         self._write(f"{plan.decision}/{plan.seed}/{name}", Block(pool=tuple(pool)))
+
+    def _paths_in(self, store: ObjectStore) -> list[str]:
+        try:
+            return [stored.path for stored in store.listing()]
+        except AccessDenied as error:
+            # Credentials from the first release need reach only segments.
+            if later_folder(self._logs):
+                raise
+            logger.warning("assuming that no review was planned: %s", error)
+            return []
 
     def _write(self, path: str, value: Plan | Block) -> None:
         for store in self._stores:

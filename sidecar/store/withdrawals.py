@@ -1,5 +1,7 @@
 """Reading and storing withdrawals. What was once seen is never forgotten, so no outage brings a gate back."""
 
+import logging
+import os
 import threading
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,18 +11,29 @@ from sidecar.core import withdrawal
 from sidecar.core.encodings import decode_versioned, pretty, version_of
 from sidecar.core.errors import BadInput
 from sidecar.core.withdrawal import Entry, Reinstatement, Withdrawal, Withdrawals
-from sidecar.store.object_store import ObjectStore, open_stores
+from sidecar.store.object_store import AccessDenied, ObjectStore, Unreachable, is_local, open_stores
+
+logger = logging.getLogger(__name__)
 
 FOLDER = "withdrawals"
 #: A watcher leaves it in each store. That proves that it can write there, and tells sidecars that the store matters.
 WATCHED = "watched"
+#: What a watcher or a review leaves in a log's directory. A sidecar that has never met either writes none of them.
+_LATER_FOLDERS = (FOLDER, "watch", "plans")
+
+
+def later_folder(logs: Iterable[str]) -> str | None:
+    """What in these logs' directories rules out a set-up of the first release, which stored only segments."""
+    paths = (os.path.join(log, name) for log in logs if is_local(log) for name in _LATER_FOLDERS)
+    return next((f"{path} is of a release that has withdrawals" for path in paths if os.path.exists(path)), None)
 
 
 class WithdrawalStore:
     """The withdrawals of several logs, each in an object store that may be read by a thread of its own."""
 
     def __init__(self, logs: Iterable[str] = ()) -> None:
-        self.stores = open_stores(logs, FOLDER)
+        self._logs = list(logs)
+        self.stores = open_stores(self._logs, FOLDER)
         self.known = Withdrawals()
         #: Why a store, or a file in it, could not be read last time.
         self.faults: dict[ObjectStore, str] = {}
@@ -29,18 +42,28 @@ class WithdrawalStore:
         #: What must not be written over: files of a later release, and whole stores that could not be listed.
         self._later: set[tuple[ObjectStore, str]] = set()
         self._unlisted: set[ObjectStore] = set()
+        #: Those that refused to be listed, and have not been listed since. An outage changes nothing here.
+        self.denied: frozenset[ObjectStore] = frozenset()
+        self._later_folder: str | None = None
         self.is_watched = False
         self._contents: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     @classmethod
-    def read_from(cls, logs: Iterable[str]) -> Self:
-        """Raises BadInput if a store cannot be read at all."""
+    def read_from(cls, logs: Iterable[str], why_required: str | None = None) -> Self:
+        """Raises BadInput if a store cannot be read at all, unless it refuses what may be a first release's set-up."""
         withdrawals = cls(logs)
         withdrawals.read_all()
-        if fault := withdrawals.why_unread:
-            raise BadInput(f"cannot see whether a gate was withdrawn: {fault}")
+        for store in (each for each in withdrawals.stores if each not in withdrawals.present):
+            if store not in withdrawals.denied or why_required or withdrawals.why_required:
+                raise BadInput(f"cannot see whether a gate was withdrawn: {withdrawals.faults[store]}")
+            logger.warning("assuming that no gate was withdrawn: %s", withdrawals.faults[store])
         return withdrawals
+
+    @property
+    def why_required(self) -> str | None:
+        """What the logs themselves show against doing without a store that is denied."""
+        return "a watcher has written to this log" if self.is_watched else self._later_folder
 
     @property
     def why_unread(self) -> str | None:
@@ -50,7 +73,8 @@ class WithdrawalStore:
     def move_to(self, logs: Iterable[str]) -> None:
         """What is known is kept, and so are the clients of stores that stay."""
         kept = {store: store for store in self.stores}
-        self.stores = [kept.get(store, store) for store in open_stores(logs, FOLDER)]
+        self._logs = list(logs)
+        self.stores = [kept.get(store, store) for store in open_stores(self._logs, FOLDER)]
         self.faults.clear()
 
     def read_all(self) -> None:
@@ -63,6 +87,8 @@ class WithdrawalStore:
         except BadInput as error:
             self.faults[store] = str(error)
             self._unlisted.add(store)
+            if isinstance(error, AccessDenied):
+                self._note_denial(store)
             return
         self._unlisted.discard(store)
         self.is_watched |= bool(listed)
@@ -78,6 +104,8 @@ class WithdrawalStore:
                 fault = str(error)
                 self._learn_from_name(entry, listed[entry.path])
         self.present[store] = whole
+        if store in self.denied:
+            self.denied -= {store}
         if fault:
             self.faults[store] = fault
         else:
@@ -107,6 +135,19 @@ class WithdrawalStore:
         """In every store, so that every replica can see it."""
         held = (entry.path in self.present.get(s, ()) or (s, entry.path) in self._later for s in self.stores)
         return entry.path not in self._contents or all(held)
+
+    def _note_denial(self, store: ObjectStore) -> None:
+        """The denial is published last, so that no other thread acts on it before it knows what speaks against that."""
+        try:
+            # Listing and reading are separate rights, and only one may have been lost.
+            store.read(WATCHED)
+            self.is_watched = True
+        except Unreachable:
+            return
+        except BadInput:
+            pass
+        self._later_folder = later_folder(self._logs)
+        self.denied |= {store}
 
     def _learn(self, entry: Entry, content: bytes) -> None:
         kind = Withdrawal if entry.kind == "withdrawn" else Reinstatement

@@ -1,9 +1,10 @@
-"""`sidecar doctor --live`: probe each pin and ask each decision's question once, and put what was found into words."""
+"""What `sidecar doctor` asks of others: the archive and, with `--live`, each pin and each decision's question once."""
 
 import asyncio
 import json
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from msgspec.structs import replace
 
@@ -21,9 +22,33 @@ from sidecar.runtime.oracles.probes import probe, read_listing
 from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
+from sidecar.runtime.withdrawal_cache import WithdrawalCache
 
 #: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
 _LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
+_ARCHIVE_PATIENCE_S = 5.0
+
+
+def examine_withdrawals(settings: Settings) -> Iterator[Finding]:
+    """What a sidecar that started now, with these credentials, would make of its archive."""
+    if not (settings.log.archive and settings.gates_in_force and find_spec("boto3")):
+        return
+    withdrawals = WithdrawalCache(settings.log)
+    withdrawals.look_once(_ARCHIVE_PATIENCE_S)
+    fault = withdrawals.fault
+    if withdrawals.store.denied:
+        yield Finding("fault" if withdrawals.why_unknown else "warning", f"withdrawals: {fault}")
+    elif withdrawals.why_unknown:
+        # Only a warning, since a configuration is often checked far from its archive.
+        cause = fault or f"no answer within {_ARCHIVE_PATIENCE_S:g} s"
+        yield Finding("warning", f"withdrawals: no gate applies until they have been read: {cause}")
+    elif fault:
+        yield Finding("warning", f"withdrawals: {fault}")
+    elif withdrawals.store.is_watched and not settings.log.why_withdrawals_required:
+        risk = "a sidecar with an empty disk that is denied access would apply a withdrawn gate"
+        yield Finding("warning", f"withdrawals: this log has a watcher, so set log.require_withdrawals; else {risk}")
+    else:
+        yield Finding("ok", f"withdrawals: those in {settings.log.archive} can be read")
 
 
 class Checkup:

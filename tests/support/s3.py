@@ -1,5 +1,6 @@
 """A real S3 server on loopback, and a proxy in front of it that counts requests and can fail."""
 
+import json
 import threading
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -27,11 +28,25 @@ def aws_settings(directory):
     }
 
 
+#: An identity that may write to the bucket, and neither list nor read it.
+UPLOAD_ONLY = {"AWS_ACCESS_KEY_ID": "upload-key", "AWS_SECRET_ACCESS_KEY": "upload-secret"}
+
+
 def start_seaweedfs(weed, processes, aws):
     (data := processes.directory / "seaweed").mkdir()
+    identities = [
+        {
+            "name": keys["AWS_ACCESS_KEY_ID"],
+            "credentials": [{"accessKey": keys["AWS_ACCESS_KEY_ID"], "secretKey": keys["AWS_SECRET_ACCESS_KEY"]}],
+            "actions": actions,
+        }
+        for keys, actions in ((aws, ["Admin", "Read", "List", "Write"]), (UPLOAD_ONLY, ["Write:logs"]))
+    ]
+    (config := processes.directory / "identities.json").write_text(json.dumps({"identities": identities}))
     ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     s3 = [
         "-s3",
+        f"-s3.config={config}",
         f"-s3.port={aws['AWS_ENDPOINT_URL'].rpartition(':')[2]}",
         f"-s3.port.grpc={free_port()}",
         "-s3.port.iceberg=0",
