@@ -20,6 +20,6 @@ USER 10001:10001
 ENV PATH=/opt/sidecar/bin:$PATH PYTHONDONTWRITEBYTECODE=1 HEALTH_PORT=8787
 EXPOSE 8787 9787
 HEALTHCHECK --interval=10s --timeout=3s --start-period=10s \
-    CMD ["python", "-S", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['HEALTH_PORT']), timeout=2); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-S", "-c", "import http.client, os; c = http.client.HTTPConnection('localhost', int(os.environ['HEALTH_PORT']), timeout=2); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["sidecar"]
 CMD ["serve", "--config", "/etc/oracle-sidecar/sidecar.toml", "--log-dir", "/var/lib/oracle-sidecar/consults"]

@@ -25,7 +25,7 @@ services:
       - /var/lib/oracle-sidecar/consults
       - --config=/etc/oracle-sidecar/sidecar.toml
       - --state=/var/lib/oracle-sidecar/watch
-      - --listen=0.0.0.0:8789
+      - --listen=[::]:8789
     environment: { HEALTH_PORT: "8789" }
     ports: ["127.0.0.1:8789:8789"]
     volumes:
@@ -40,7 +40,7 @@ services:
     build:
       context: ..
       args: { EXTRAS: demo }
-    command: [demo, --oracle-only, --listen, "0.0.0.0:8788"]
+    command: [demo, --oracle-only, --listen, "[::]:8788"]
     environment: { HEALTH_PORT: "8788" }
     tmpfs: [/tmp]
     ports: ["127.0.0.1:8788:8788"]

@@ -6,7 +6,8 @@ resources:
   - podmonitor.yaml
   - prometheusrule.yaml
 
-# The watcher, which withdraws a gate that does harm. It reads the pods' logs from log.archive, so set that first.
+# The watcher, which withdraws a gate that does harm. It reads the pods' logs from log.archive, so set that first,
+# and keep log.require_withdrawals.
 # components: [watcher]
 
 # kube-prometheus-stack ignores a PodMonitor or PrometheusRule unless this is the name of its Helm release.

@@ -59,6 +59,7 @@ def test_pod_and_configuration_agree(objects):
     )
     (endpoint,), (port,) = objects["PodMonitor"]["spec"]["podMetricsEndpoints"], container["ports"]
     assert (container["restartPolicy"], settings.listen.host) == ("Always", "127.0.0.1")
+    assert settings.admin_listen.host == "::", "the kubelet probes the pod's address, which may be of either family"
     assert (port["name"], port["containerPort"]) == (endpoint["port"], settings.admin_listen.port)
     assert objects["PodMonitor"]["spec"]["selector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}

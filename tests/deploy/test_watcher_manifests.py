@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import tomllib
 
 import kubernetes_validate
 import pytest
@@ -51,6 +52,14 @@ def test_it_is_one_replica_with_the_sidecars_image_and_limits_on_what_it_may_do(
     assert watcher["securityContext"] == sidecar["securityContext"]
 
 
+def test_the_sidecars_beside_it_require_withdrawals(objects):
+    for text in (
+        objects["ConfigMap", "oracle-sidecar"]["data"]["sidecar.toml"],
+        (DEPLOY / "compose/sidecar.toml").read_text(),
+    ):
+        assert tomllib.loads(text)["log"]["require_withdrawals"] is True
+
+
 def test_it_can_write_its_index_and_its_downloads(pod):
     (watcher,) = pod["spec"]["containers"]
     writable = {mount["mountPath"] for mount in watcher["volumeMounts"] if not mount.get("readOnly")}
@@ -65,14 +74,14 @@ def test_it_is_scraped_under_a_job_of_its_own(objects, pod):
     assert monitor["spec"]["selector"]["matchLabels"].items() <= labels
     assert not objects["PodMonitor", "oracle-sidecar"]["spec"]["selector"]["matchLabels"].items() <= labels
     assert endpoint["port"] == port["name"]
-    assert options(watcher["args"])["--listen"] == f"0.0.0.0:{port['containerPort']}"
+    assert options(watcher["args"])["--listen"] == f"[::]:{port['containerPort']}"
     assert [rule["replacement"] for rule in endpoint["relabelings"]] == [NAME]
 
 
 def test_compose_scrapes_it_under_a_job_of_its_own():
     watcher = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["watcher"]
     jobs = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
-    target = options(watcher["command"])["--listen"].replace("0.0.0.0", "watcher")
+    target = options(watcher["command"])["--listen"].replace("[::]", "watcher")
     assert [job["job_name"] for job in jobs if target in job["static_configs"][0]["targets"]] == [NAME]
 
 

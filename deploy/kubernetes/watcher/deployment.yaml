@@ -41,7 +41,7 @@ spec:
             - watch
             - --config=/etc/oracle-sidecar/sidecar.toml
             - --state=/var/lib/oracle-sidecar/watch
-            - --listen=0.0.0.0:8789
+            - --listen=[::]:8789
           ports:
             - { name: metrics, containerPort: 8789 }
           # No probes: a long first pass must not be cut short, and a watcher that is stuck raises a ticket.
