@@ -33,9 +33,11 @@ _MOST_STRINGS, _SEARCHED_FOR_STRINGS = 200, 2**20
 
 _LONGEST_MESSAGE = 2000
 _MOST_FIELDS = 20
+#: In bytes: about the 512 tokens that the smallest models take.
+_MAY_BE_TOO_LONG = 2000
 _NESTING_FIELDS = ("error", "errors", "detail", "details")
 _MESSAGE_FIELDS = ("message", "Message", "msg", "title")
-_CODE_FIELDS = ("code", "type", "error_type", "status", "reason", "__type")
+_CODE_FIELDS = ("code", "type", "error_type", "error_code", "status", "reason", "__type")
 _NON_PAGING_REASONS = (Reason.REFUSED, Reason.RATE_LIMITED)
 
 
@@ -115,6 +117,7 @@ class ErrorPattern:
     status: Sequence[int]
     code: re.Pattern[str] | None
     message: re.Pattern[str] | None
+    is_about_length: bool = False
 
     @classmethod
     def of(
@@ -124,6 +127,7 @@ class ErrorPattern:
         code: str | None = None,
         message: str | None = None,
         flags: int = 0,
+        about_length: bool = False,
     ) -> Self:
         flags |= re.IGNORECASE
         return cls(
@@ -131,6 +135,7 @@ class ErrorPattern:
             status,
             re.compile(code, flags) if code else None,
             re.compile(message, flags) if message else None,
+            about_length,
         )
 
     def matches(self, error: "VendorError") -> bool:
@@ -142,6 +147,8 @@ class ErrorPattern:
             return True
         # Doubting these would leave a fault of the key, which a user could then raise by sending the same words.
         counts_even_if_quoted = self.reason in _NON_PAGING_REASONS and error.status in (403, 429)
+        # Likewise, a user could open the breaker by putting these words in an input that really is too long.
+        counts_even_if_quoted |= self.is_about_length and len(error.sent.input) > _MAY_BE_TOO_LONG
         found = filter(None, map(self.message.search, error.messages))
         return any(counts_even_if_quoted or not error.sent.is_quoted_in(match) for match in found)
 

@@ -113,6 +113,23 @@ NEIGHBOURS = [
     ),
     (400, message("No", code="model_not_supported"), "pin_retired"),
     (400, message("No", code="model_not_available"), "pin_retired"),
+    (400, message("Your account has been suspended."), "auth"),
+    (400, message("This workspace is disabled for batch requests"), "bad_request"),
+    (400, message("No", details={"error_code": "organization_on_hold"}), "auth"),
+    (429, message("No", type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"}), "quota"),
+    (429, message("No", type="rate_limit_error", details={"error_code": "ramp_limit_exceeded"}), "rate_limited"),
+    (429, [message("Quota exceeded for metric: a/requests, limit: 0\nPlease retry in 3s.")], "quota"),
+    (429, [message("Quota exceeded for metric: a/requests, limit: 20\nPlease retry in 3s.")], "rate_limited"),
+    (200, {"status": "failed", **message("No", code="misalignment_policy_violation")}, "refused"),
+    (200, {"status": "failed", **message("No", code="image_too_large")}, "bad_request"),
+    (200, message("No", code="context_length_exceeded"), "bad_request"),
+    (200, message("Your input exceeds the context window of this model", code=502), "bad_request"),
+    (500, message("No", type="exceed_context_size_error"), "bad_request"),
+    (500, message("the request exceeds the available context size"), "bad_request"),
+    (500, message("This model's maximum context length is 8192 tokens."), "bad_request"),
+    (503, message('Upstream said: {"error": {"message": "prompt is too long: 9 > 8"}}'), "bad_request"),
+    (500, message("Post upstream: context deadline exceeded"), "upstream_error"),
+    (503, message("The request took too long"), "overloaded"),
 ]
 
 
@@ -144,6 +161,8 @@ TRIGGERS = [
     "I get 5 requests per minute",
     "The endpoint is paused",
     "Your input was flagged",
+    "This organization has been disabled.",
+    '{"details": {"error_code": "organization_on_hold"}}',
     '{"type": "budget_exceeded"}',
     '{"error": {"message": "Model Not Exist"}}',
     r'hi {"code":"model_not_\u0066ound"}',
@@ -189,6 +208,31 @@ async def test_text_that_only_resembles_an_error_does_not_hide_it(input, start, 
     oracle.behave = replies(404, message("Model not found"))
     question = {"type": "yes_no", "instructions": "Is this about a 'model not found' error?"}
     assert (await (await start(queue={"question": question})).decide(input)).reason == "pin_retired"
+
+
+@pytest.mark.parametrize("status", [200, 500, 503])
+@pytest.mark.parametrize("words", ["", "Context window exceeded. "], ids=["plain", "holding the error's words"])
+async def test_over_long_inputs_are_not_retried_and_leave_the_breaker_closed(status, words, start, oracle):
+    oracle.behave = replies(status, message("Context window exceeded", code="server_error"))
+    sidecar = await start(jev={"retries": 2, "breaker": {"failures": 2}})
+    assert [(await sidecar.decide(words + "word " * 1000)).reason for _ in range(5)] == ["bad_request"] * 5
+    assert len(oracle.seen) == 5
+    oracle.behave = None
+    assert (await sidecar.decide()).reason == "applied"
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "reason"),
+    [
+        (503, "context length exceeded", "overloaded"),
+        (500, '{"code": "context_length_exceeded"}', "upstream_error"),
+        (200, '{"code": "bio_policy"}', "upstream_error"),
+        (429, "Quota exceeded for metric: a, limit: 0", "rate_limited"),
+    ],
+)
+async def test_text_that_is_quoted_back_does_not_disguise_an_outage(status, text, reason, start, oracle):
+    oracle.behave = replies(status, message(f"Could not run {text}"))
+    assert (await (await start()).decide(text)).reason == reason
 
 
 async def test_configuration_adds_patterns(start, oracle):
