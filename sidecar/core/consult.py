@@ -32,8 +32,12 @@ class Asked(msgspec.Struct, frozen=True):
 
 
 class Usage(msgspec.Struct, frozen=True):
+    #: The whole input, cached or not.
     input_tokens: int
     output_tokens: int
+    #: The parts of the input that were read from the vendor's cache, and written to it. Each has a price of its own.
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class Settlement(msgspec.Struct, frozen=True):

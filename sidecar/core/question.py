@@ -2,7 +2,7 @@
 
 import hashlib
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import orjson
@@ -13,6 +13,13 @@ QuestionType = Literal["choice", "yes_no", "score"]
 Option = str | bool | int
 
 
+class AnswerField(NamedTuple):
+    """The member of a reply's JSON that holds the answer."""
+
+    name: str
+    is_in_tool_call: bool
+
+
 class Question(msgspec.Struct, frozen=True, dict=True):
     type: QuestionType
     instructions: Any
@@ -20,6 +27,8 @@ class Question(msgspec.Struct, frozen=True, dict=True):
     criteria: Any
     #: The answers on offer, in order. Empty when they are not known, and then any answer is taken.
     options: tuple[Option, ...]
+    #: From a drop-in caller's schema, which is then part of `instructions`.
+    field: AnswerField | None = None
 
     @classmethod
     def of(cls, type: QuestionType, instructions: Any, criteria: Any) -> Self:

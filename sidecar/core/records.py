@@ -14,7 +14,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
-from sidecar.core.consult import Asked, Consult, Leg, Settlement, new_id
+from sidecar.core.consult import Asked, Consult, Leg, Settlement, Usage, new_id
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Option
@@ -55,6 +55,8 @@ class QuestionRecord(Struct, kw_only=True):
 class UsageRecord(Struct):
     input_tokens: int
     output_tokens: int
+    cached_tokens: int | UnsetType = UNSET
+    cache_write_tokens: int | UnsetType = UNSET
 
 
 class GateRecord(Struct, kw_only=True):
@@ -214,7 +216,6 @@ def _summary(consult: Consult) -> ConsultRecord:
 
 
 def _leg(leg: Leg) -> LegRecord:
-    usage = leg.usage
     return LegRecord(
         oracle=leg.oracle,
         reason=leg.reason,
@@ -229,10 +230,15 @@ def _leg(leg: Leg) -> LegRecord:
         calls=cast(dict[str, int], leg.calls) or UNSET,
         request_id=leg.request_id or UNSET,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
-        usage=UsageRecord(usage.input_tokens, usage.output_tokens) if usage else None,
+        usage=_usage(leg.usage) if leg.usage else None,
         gate=_gate(leg.settlements[0]) if leg.settlements else None,
         questions=tuple(map(_question, leg.asked, leg.answers or (leg.reason,) * len(leg.asked))),
     )
+
+
+def _usage(usage: Usage) -> UsageRecord:
+    cached, written = usage.cached_tokens or UNSET, usage.cache_write_tokens or UNSET
+    return UsageRecord(usage.input_tokens, usage.output_tokens, cached, written)
 
 
 def _gate(settled: Settlement) -> GateRecord | None:

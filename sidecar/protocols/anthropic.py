@@ -19,7 +19,8 @@ class Anthropic(Chat):
     endpoint = "messages"
     key_header = "X-Api-Key"
     headers = (("anthropic-version", "2023-06-01"),)
-    question_fields = ("messages", "system", "output_config", "tools")
+    question_fields = ("messages", "system", "output_config", "tools", "tool_choice")
+    format_path = ("output_config", "format")
     logprobs_field = None
 
     def request_fields(self, wording: Wording) -> dict[str, Any]:
@@ -47,8 +48,13 @@ class Anthropic(Chat):
             arguments=next((prose(block["input"]) for block in blocks if block["type"] == "tool_use"), None),
             reasoning="".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
             is_refusal=reply.get("stop_reason") == "refusal",
-            is_cut=reply.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+            stop_reason=prose(reply.get("stop_reason")),
         )
+
+    def advice(self, complaint: str) -> str | None:
+        if "tool_choice" not in complaint or "tool_choice" in self.options.omit:
+            return None
+        return 'if the model refuses a forced tool, set omit = ["tool_choice"] as in docs/recipes.md#opus-and-sonnet'
 
     def write_message(self, message: Message | None, model: str) -> Any:
         used = {"type": "tool_use", "id": "toolu_sidecar", "name": _TOOL}

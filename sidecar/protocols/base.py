@@ -56,6 +56,8 @@ class Incoming(msgspec.Struct, frozen=True):
     questions: Mapping[str, Question]
     #: The request also asks something that has no gradable answer, or that the oracle will have to judge.
     opaque: bool = False
+    #: It asks for JSON or offers a tool, and nothing says where in that the answer will be.
+    needs_read: bool = False
 
 
 class Unwrapped(NamedTuple):
@@ -69,6 +71,8 @@ class Unwrapped(NamedTuple):
     has_answers: bool = False
     #: The model's own words, which say more about a malformed reply than its first bytes do.
     words: str = ""
+    #: It has not failed, and may not be finished. That is no answer, but a drop-in caller may know how to go on.
+    is_unfinished: bool = False
 
     @classmethod
     def of(cls, reply: Any) -> "Unwrapped":
@@ -144,6 +148,10 @@ class Protocol(ABC):
         An answer that came from `read_answer` must be read from it again with the very same scores.
         """
 
+    def advice(self, complaint: str) -> str | None:
+        """What to change in the settings, if the vendor says this of the sidecar's own request."""
+        return None
+
     def shaped_for(self, request: bytes, written: Any) -> Any:
         """A written reply, where its shape depends on what a drop-in caller sent. Never raises."""
         return written
@@ -206,7 +214,15 @@ def _usage(usage: Any) -> Usage | None:
         return None
     sent = usage.get("input_tokens", usage.get("prompt_tokens"))
     received = usage.get("output_tokens", usage.get("completion_tokens"))
-    return None if sent is None and received is None else Usage(_count(sent), _count(received))
+    if sent is None and received is None:
+        return None
+    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
+    details = details if isinstance(details, dict) else {}
+    read = _count(details.get("cached_tokens") or usage.get("cache_read_input_tokens"))
+    written = _count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+    # Anthropic's count leaves both out. OpenAI's holds them, also where a gateway adds Anthropic's fields to it.
+    left_out = 0 if details or "input_tokens" not in usage else read + written
+    return Usage(_count(sent) + left_out, _count(received), read, written)
 
 
 def _count(value: Any) -> int:

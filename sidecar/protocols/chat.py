@@ -13,6 +13,7 @@ from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer, Scalar
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question
+from sidecar.protocols import schemas
 from sidecar.protocols.base import (
     ONLY_QUESTION,
     OPEN_QUESTION,
@@ -24,7 +25,7 @@ from sidecar.protocols.base import (
     prose,
     request_body,
 )
-from sidecar.protocols.messages import Message, MessageReader
+from sidecar.protocols.messages import Ending, Message, MessageReader
 from sidecar.protocols.paths import PathReader
 from sidecar.protocols.spellings import word
 
@@ -58,6 +59,8 @@ class Chat(Protocol):
     probe = (Protocol.probe[0], OPEN_QUESTION)
     #: The request field that asks for log probabilities. An API that has none answers by a tool, with a confidence.
     logprobs_field: ClassVar[str | None]
+    #: The path in a request to the format that it asks of the reply's text.
+    format_path: ClassVar[tuple[str, ...]]
 
     def __init__(self, options: Options) -> None:
         read, by_tool = options.read, self.logprobs_field is None
@@ -130,17 +133,42 @@ class Chat(Protocol):
             input = jsontext.members(last)["content"]
         except WRONG_SHAPE:
             return Incoming(messages, {}, opaque=True)
+        fields = {name: jsontext.parse(members.get(name, b"null")) for name in (*more, "tools", "tool_choice")}
+        unread = self._unread_outputs(fields)
+        where, options = (unread and schemas.only_closed_field(unread[0])) or (None, ())
+        parts = [*map(jsontext.parse, before), *(fields[name] for name in more)]
         # Released fingerprints leave the tools out, and those matter only where a tool call is read.
-        named = (*more, "tools") if self._is_json and "tools" in members else more
-        parts = [jsontext.parse(part) for part in (*before, *(members.get(name, b"null") for name in named))]
-        return Incoming(input, {ONLY_QUESTION: Question("choice", parts, None, ())}, opaque="tools" in members)
+        if "tools" in members and (self._is_json or (where and where.is_in_tool_call)):
+            parts.append(fields["tools"])
+        if where and where.is_in_tool_call and len(fields["tools"]) > 1:
+            parts.append(fields["tool_choice"])
+        question = Question("choice", parts, None, options, where)
+        # The caller gets its reply even if that breaks the schema, since frameworks then ask again.
+        is_opaque = "tools" in members or where is not None
+        return Incoming(input, {ONLY_QUESTION: question}, is_opaque, needs_read=bool(unread) and where is None)
+
+    def _unread_outputs(self, fields: Mapping[str, Any]) -> list[schemas.Output]:
+        """The JSON that a request asks for, unless the settings already say where its answer is."""
+        if self.options.read.answer:
+            return []
+        text_format: Any = fields
+        for name in self.format_path:
+            text_format = text_format.get(name) if isinstance(text_format, dict) else None
+        found = schemas.outputs(text_format, fields["tools"], fields["tool_choice"])
+        # Settings that read JSON and name no field read one that is called `answer`.
+        return [] if self._is_json and any(each.may_hold("answer") for each in found) else found
 
     def open_reply(self, reply: Any) -> Unwrapped:
         message = Message()
         with suppress(*WRONG_SHAPE):
             message = self.read_message(reply)
         words = message.arguments or message.text
-        return Unwrapped.of(reply)._replace(content=message, has_answers=bool(words), words=words or message.reasoning)
+        return Unwrapped.of(reply)._replace(
+            content=message,
+            has_answers=bool(words) and message.ending is not Ending.FAILED,
+            words=words or message.reasoning,
+            is_unfinished=message.ending is Ending.UNFINISHED,
+        )
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         return self.reader.answer(reply, asked.question)

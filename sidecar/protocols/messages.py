@@ -1,8 +1,10 @@
 """From a chat model's message to an answer and its scores, whichever API it came through; and back, for replay."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import orjson
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 
 from sidecar.core.answer import OracleAnswer, Scalar, Unusable, as_share
 from sidecar.core.consult import Asked
-from sidecar.core.question import Option, Question, label
+from sidecar.core.question import AnswerField, Option, Question, label
 from sidecar.protocols import answer_text, scoring
 from sidecar.protocols.answer_text import Found
 from sidecar.protocols.base import WRONG_SHAPE, Refused
@@ -19,6 +21,29 @@ from sidecar.protocols.spellings import spellings_of, word
 from sidecar.protocols.tokens import Token, as_listed, tokens_from
 
 _LONGEST_ANSWER = 200
+
+# Servers that speak a maker's protocol often pass on their own engine's word, or give none.
+_WHOLE = re.compile(
+    r"|stop(ped|_sequence|_token|_word)?|eos(_token)?|eot|end(_turn|_of_(text|turn|sequence))?"
+    r"|completed?|finish(ed)?|done|normal|success|tool_(calls?|use)|function_call"
+)
+_CUT = re.compile(r"(model_|max_)?length|max_(output_)?tokens|model_context_window_exceeded|incomplete")
+_FAILED = re.compile(r"error|abort|fail|cancel|interrupt|timeout|insufficient")
+
+
+class Ending(Enum):
+    WHOLE = auto()
+    #: At a limit on tokens. The sidecar's own limit is tight, so an answer on the first line still counts.
+    CUT = auto()
+    FAILED = auto()
+    #: Paused, still running, or ended for a reason that is not known here.
+    UNFINISHED = auto()
+
+    @classmethod
+    def of(cls, stop_reason: str) -> "Ending":
+        if _WHOLE.fullmatch(said := stop_reason.lower()):
+            return cls.WHOLE
+        return cls.CUT if _CUT.fullmatch(said) else cls.FAILED if _FAILED.search(said) else cls.UNFINISHED
 
 
 class Message(NamedTuple):
@@ -29,10 +54,18 @@ class Message(NamedTuple):
     tokens: Any = None
     reasoning: str = ""
     is_refusal: bool = False
-    #: The server stopped it before the model had finished.
-    is_cut: bool = False
+    #: Why it ended, in the server's word.
+    stop_reason: str = ""
     #: The model marked it as a remark on the way to its answer.
     is_commentary: bool = False
+
+    @property
+    def ending(self) -> Ending:
+        return Ending.of(self.stop_reason)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.ending is Ending.CUT
 
 
 @dataclass(frozen=True)
@@ -46,6 +79,12 @@ class MessageReader:
     def answer(self, message: Message, question: Question) -> OracleAnswer:
         if message.is_refusal:
             raise Refused
+        if message.ending in (Ending.FAILED, Ending.UNFINISHED):
+            # Only a plain word is kept, since a detail is logged even where inputs are hidden.
+            said_why = message.stop_reason if re.fullmatch(r"\w{1,40}", message.stop_reason) else "an unknown reason"
+            raise Unusable(f"the reply is not known to be whole, since it ended with {said_why}")
+        if question.field:
+            return self._in_field(message, question, question.field)
         if not (text := self._text(message)).strip():
             raise Unusable(
                 "the reply has no text" + " after its reasoning; allow it more tokens" * bool(message.reasoning)
@@ -118,6 +157,19 @@ class MessageReader:
             raise Unusable("the reply's text does not spell the answer out, so it has no score")
         tokens = tokens_from(message.tokens, self._text(message), found.span, message.reasoning)
         return scoring.scored(question, said, tokens)
+
+    def _in_field(self, message: Message, question: Question, field: AnswerField) -> OracleAnswer:
+        """By a drop-in caller's schema. Such a caller need not have asked for any score."""
+        message = message if field.is_in_tool_call else message._replace(arguments=None)
+        if not (text := message.arguments or message.text).strip():
+            raise Unusable("the reply has no text")
+        # Some servers ignore a schema, and the model may then give a bare option.
+        reader = MessageReader(self.paths.with_answer_in(field.name), "{" in text, self.has_logprobs, True)
+        said, found = reader._listed(message, question)
+        answer = OracleAnswer(said)
+        with suppress(*WRONG_SHAPE):
+            answer = reader._scored(message, question, said, found)
+        return replace(answer, confidence=_confidence(found))
 
     def _unlisted(self, text: str, message: Message) -> OracleAnswer:
         """The caller words a drop-in request, and must get its reply whether or not a score can be read from it."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from sidecar.core.text import printable
 
@@ -36,6 +37,12 @@ def in_listing(listing: Any, names: tuple[str, ...], now: float) -> float | None
                 if moment > now or entry.get("lifecycle") != "active":
                     return moment
     return None
+
+
+def next_page(listing: Any) -> str | None:
+    """The query for the rest of a list of models, which Anthropic gives 20 at a time."""
+    last = listing.get("last_id") if isinstance(listing, dict) and listing.get("has_more") is True else None
+    return urlencode({"after_id": last}, errors="replace") if isinstance(last, str) else None
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float:

@@ -16,7 +16,8 @@ _SERVER_STATE_FIELDS = ("previous_response_id", "conversation", "background")
 class OpenAIChat(Chat):
     name = "openai-chat"
     endpoint = "chat/completions"
-    question_fields = ("messages", "response_format", "tools")
+    question_fields = ("messages", "response_format", "tools", "tool_choice")
+    format_path = ("response_format",)
     logprobs_field = "logprobs"
 
     def request_fields(self, wording: Wording) -> dict[str, Any]:
@@ -37,13 +38,16 @@ class OpenAIChat(Chat):
         content = said.get("content") or ""
         # Mistral's reasoning models give a list of parts.
         parts = [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+        stop_reason = prose(choice.get("finish_reason"))
+        # A gateway whose provider fails midway gives the text so far, with an error beside it.
+        has_failed = choice.get("error") or (reply.get("error") and not stop_reason)
         return Message(
             text="".join(parts),
             arguments=prose(calls[0].get("function", calls[0]).get("arguments", calls[0])) if calls else None,
             tokens=(choice.get("logprobs") or {}).get("content"),
             reasoning=prose(said.get("reasoning_content") or said.get("reasoning")),
             is_refusal=bool(said.get("refusal")) or choice.get("finish_reason") == "content_filter",
-            is_cut=choice.get("finish_reason") in ("length", "model_length"),
+            stop_reason="error" if has_failed else stop_reason,
         )
 
     def write_message(self, message: Message | None, model: str) -> Any:
@@ -57,7 +61,8 @@ class OpenAIChat(Chat):
 class OpenAIResponses(Chat):
     name = "openai-responses"
     endpoint = "responses"
-    question_fields = ("input", "instructions", "text", "prompt", "tools")
+    question_fields = ("input", "instructions", "text", "prompt", "tools", "tool_choice")
+    format_path = ("text", "format")
     logprobs_field = "include"
     stateful_fields = ("conversation",)
     deferring_fields: ClassVar[Mapping[str, str]] = {"stream": "streaming", "background": "background mode"}
@@ -84,6 +89,9 @@ class OpenAIResponses(Chat):
         parts = last.get("content", [])
         texts = [part for part in parts if part["type"] == "output_text"]
         is_filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
+        status = prose(reply.get("status") or ("error" if reply.get("error") else last.get("status")))
+        if status == "incomplete":
+            status = prose((reply.get("incomplete_details") or {}).get("reason")) or status
         thoughts = [part for item in output if item["type"] == "reasoning" for part in item.get("content") or ()]
         return Message(
             text="".join(part["text"] for part in texts),
@@ -91,7 +99,7 @@ class OpenAIResponses(Chat):
             tokens=[token for part in texts for token in part.get("logprobs") or ()],
             reasoning="".join(part["text"] for part in thoughts),
             is_refusal=is_filtered or any(part["type"] == "refusal" for part in parts),
-            is_cut="incomplete" in (reply.get("status"), last.get("status")),
+            stop_reason="incomplete" if (status, last.get("status")) == ("completed", "incomplete") else status,
             is_commentary=last.get("phase") == "commentary",
         )
 

@@ -1,6 +1,7 @@
 """`read`: JMESPath expressions that find values in a reply, and their inverse for replay."""
 
 import copy
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, Self
@@ -35,6 +36,11 @@ class PathReader:
 
     def find(self, name: str, document: Any) -> Any:
         return self._compiled[name].search(document) if name in self else None
+
+    def with_answer_in(self, field: str) -> Self:
+        changed = copy.copy(self)
+        changed._compiled = self._compiled | {"answer": jmespath.compile(json.dumps(field))}
+        return changed
 
     @property
     def unwritable(self) -> tuple[str, ...]:

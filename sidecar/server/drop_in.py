@@ -1,9 +1,11 @@
 """The drop-in route, as an adapter to the pipeline. Reading a request raises Rejected, and does no I/O."""
 
 import codecs
+import logging
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import orjson
 from aiohttp import web
@@ -21,11 +23,18 @@ from sidecar.server import headers
 from sidecar.server.receiving import are_too_many_values, parsed_size
 from sidecar.server.rejection import Rejected, RejectionCause, named, rejecting
 
+logger = logging.getLogger(__name__)
+
 # A name may hold slashes, but no part of it may lead upwards.
 _MODEL_PATH = re.compile(r"models(/[\w@][\w.:@-]{0,199}((/|%2[Ff])\w[\w.:@-]{0,199}){0,4})?", re.ASCII)
 # What the AzureOpenAI client puts before a route.
 _AZURE_PREFIX = re.compile(r"openai/(?:v1/|deployments/(\w[\w.-]{0,199})/)?", re.ASCII)
 _LONGEST_MODEL = 200
+_MOST_UNPINNED_WARNINGS = 20
+_NO_RETRY = ("x-should-retry", "false")
+
+#: What each oracle has been warned of. A reload makes new protocols, so a fault that it did not mend is told again.
+_warned: WeakKeyDictionary[Protocol, set[tuple[str, str | None]]] = WeakKeyDictionary()
 
 
 class VendorRequest(NamedTuple):
@@ -39,6 +48,7 @@ class VendorRequest(NamedTuple):
     is_stateful: bool = False
     attachments: str | None = None
     parsed_size: int = 0
+    needs_read: bool = False
 
 
 class DropInAdapter:
@@ -56,6 +66,7 @@ class DropInAdapter:
         if self._method == "POST":
             own_answers, version = headers.own_answers(sent), headers.name_in(sent, "Sidecar-Question-Version")
             read = read_drop_in(self._oracle, body, sent.get("Content-Type", ""), own_answers, version)
+            _warn_once(self._oracle, read)
         call = Call(
             method=self._method,
             path=self._path,
@@ -85,6 +96,9 @@ class DropInAdapter:
         assert consult.status and request.forwarded
         vendors = headers.to_caller(reply.headers) if reply else []
         if reply and consulted.passes_reply:
+            if consult.status >= 500:
+                # A gateway gave this status for a bad request, and SDKs would send that again.
+                vendors = [*(header for header in vendors if header[0].lower() != _NO_RETRY[0]), _NO_RETRY]
             return consult.status, reply.body, vendors or (headers.JSON,)
         kept = [header for header in vendors if header[0].lower() in notices.ABOUT_A_FAILURE]
         return consult.status, _sentinel(consult, self._oracle, request.forwarded.body), (headers.JSON, *kept)
@@ -125,9 +139,33 @@ def read_drop_in(
         )
         for id, question in incoming.questions.items()
     )
+    is_stateful = protocol.is_stateful(members)
     return VendorRequest(
-        body, model, incoming.input, asked, incoming.opaque, protocol.is_stateful(members), attachments, size
+        body, model, incoming.input, asked, incoming.opaque, is_stateful, attachments, size, incoming.needs_read
     )
+
+
+def _warn_once(oracle: OracleSettings, request: VendorRequest) -> None:
+    """Of calls that work, and yet escape the pin or cannot be graded."""
+    if oracle.is_pin(request.model) and not request.needs_read:
+        return
+    warned = _warned.setdefault(oracle.protocol, set())
+    if request.needs_read and ("read", None) not in warned:
+        warned.add(("read", None))
+        logger.warning(
+            "oracle %s: a call asks for JSON or offers tools, and no one enum or boolean field is sure to hold its "
+            'answer; to grade such calls, set read = { answer = "FIELD" } (docs/frameworks.md)',
+            oracle.name,
+        )
+    is_new = ("replaces", request.model) not in warned and len(warned) < _MOST_UNPINNED_WARNINGS
+    if is_new and not oracle.is_pin(request.model):
+        warned.add(("replaces", request.model))
+        logger.warning(
+            "oracle %s: a call for model %r is not pinned; if that is an alias of %s, add it to replaces",
+            oracle.name,
+            printable(request.model or "", 80),
+            oracle.pin,
+        )
 
 
 def _read_questions(protocol: Protocol, members: Mapping[str, bytes]) -> tuple[Incoming, int]:

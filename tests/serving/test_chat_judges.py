@@ -1,14 +1,16 @@
 """Chat models on both routes. Drop-in callers are the makers' own SDKs, unchanged but for their base URL."""
 
+import json
 import math
 
 import anthropic
 import openai
 import pytest
 
-from sidecar.runtime.oracles.probes import probe
-from tests.support.harness import GATE, KEY, QUESTION
+from sidecar.runtime.oracles.probes import probe, read_listing
+from tests.support.harness import GATE, KEY, QUESTION, eventually
 from tests.support.oracle import PIN, chat_reply, replies
+from tests.support.recipes import recipes, start_recipe
 
 CHATS = ["openai-chat", "openai-responses", "anthropic"]
 TOOL = {"name": "answer", "input_schema": {"type": "object", "properties": {"answer": {"enum": ["spam", "ham"]}}}}
@@ -236,3 +238,140 @@ async def test_rival_with_a_logprob_of_minus_infinity_is_zero(judge, oracle):
     reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"][1]["logprob"] = float("-inf")
     oracle.behave = replies(200, reply)
     assert (await (await judge("openai-chat")).decide()).reason == "applied"
+
+
+def ending_with(protocol, word):
+    """A reply whose text is a usable answer."""
+    tokens = [token("billing", 0.99)]
+    if protocol == "openai-chat":
+        return completion("billing", tokens, word)
+    if protocol == "openai-responses":
+        part = {"type": "output_text", "text": "billing", "logprobs": tokens}
+        return {"model": PIN, "status": word, "output": [{"type": "message", "content": [part]}]}
+    used = {"type": "tool_use", "input": {"answer": "billing", "confidence": 0.99}}
+    return {"model": PIN, "stop_reason": word, "content": [used]}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "whole", "not_whole"),
+    [
+        (
+            "openai-chat",
+            ["stop", "STOP", "eos", "eos_token", "end_turn", "stop_sequence", "COMPLETE", "length", "", None],
+            ["error", "abort", "network_error", "insufficient_system_resource", "repetition", "something new", 7],
+        ),
+        ("openai-responses", ["completed", None], ["failed", "cancelled", "in_progress", "queued"]),
+        ("anthropic", ["tool_use", "end_turn", None], ["schema_enforcement_failed", "pause_turn", "server_timeout"]),
+    ],
+)
+async def test_only_a_reply_known_to_be_whole_is_an_answer(protocol, whole, not_whole, judge, oracle):
+    sidecar = await judge(protocol, breaker={"failures": 100})
+    for word in whole + not_whole:
+        oracle.behave = replies(200, ending_with(protocol, word))
+        assert (await sidecar.decide()).reason == ("applied" if word in whole else "malformed"), word
+
+
+async def test_text_beside_an_error_is_no_answer(judge, oracle):
+    sidecar, reply, error = await judge("openai-chat"), ending_with("openai-chat", None), {"error": {"code": 429}}
+    oracle.behave = replies(200, reply | error)
+    assert (await sidecar.decide()).reason == "rate_limited"
+    oracle.behave = replies(200, reply | {"choices": [reply["choices"][0] | error]})
+    assert (await sidecar.decide()).reason == "malformed"
+
+
+@pytest.mark.parametrize(("word", "status"), [("schema_enforcement_failed", 424), ("pause_turn", 200)])
+@pytest.mark.parametrize("more", [{}, {"tools": [TOOL]}], ids=["no tools", "tools"])
+async def test_drop_in_caller_gets_a_paused_reply_but_not_a_failed_one(word, status, more, judge, oracle):
+    oracle.behave = replies(200, ending_with("anthropic", word))
+    sidecar = await judge("anthropic")
+    assert (await sidecar.proxy(MESSAGES | more, path="/jev/v1/messages")).status == status
+    assert last_leg(sidecar)["questions"][0]["oracle_answer"] is None
+
+
+async def test_sdk_does_not_send_an_over_long_input_again(gpt, oracle):
+    oracle.behave = replies(503, {"error": {"message": "The prompt is too long"}})
+    with pytest.raises(openai.APIStatusError, match="too long"):
+        await (await gpt())[1].responses.create(**RESPONSE)
+    assert len(oracle.seen) == 1
+
+
+def thinks_and_takes_no_forced_tool(block):
+    async def behave(request):
+        sent = await request.json()
+        if sent.get("tool_choice", {}).get("type") in ("tool", "any"):
+            complaint = 'tool_choice: type "tool" and "any" are not supported for this model.'
+            return await replies(400, {"error": {"type": "invalid_request_error", "message": complaint}})(request)
+        content, has_room = [{"type": "thinking", "thinking": "Money."}], sent["max_tokens"] > 3000
+        reply = {"content": [*content, block]} if has_room else {"content": content, "stop_reason": "max_tokens"}
+        return await replies(200, {"model": sent["model"], **reply})(request)
+
+    return behave
+
+
+@pytest.mark.parametrize("kind", ["tool_use", "text"])
+async def test_recipe_works_on_a_model_that_thinks_and_takes_no_forced_tool(kind, stack, oracle, tmp_path):
+    said = {"answer": "billing", "confidence": 0.8}
+    oracle.behave = thinks_and_takes_no_forced_tool({"type": kind, "input": said, "text": json.dumps(said)})
+    sidecar = await start_recipe(stack, tmp_path, dict(recipes())["Opus and Sonnet"], oracle.url)
+    await sidecar.decide()
+    await eventually(sidecar.records)
+    assert {"oracle_answer": "billing", "confidence": 0.8}.items() <= last_leg(sidecar)["questions"][0].items()
+
+
+async def test_refusal_of_a_forced_tool_names_the_recipe(judge, oracle):
+    oracle.behave = thinks_and_takes_no_forced_tool(None)
+    sidecar = await judge("anthropic", changes={"log": {"inputs": "hash"}})
+    assert (await sidecar.decide()).reason == "bad_request"
+    assert 'omit = ["tool_choice"] as in docs/recipes.md#opus-and-sonnet' in last_leg(sidecar)["detail"]
+
+
+ANTHROPIC_CACHE = {"cache_read_input_tokens": 900, "cache_creation_input_tokens": 95}
+OPENAI_CACHE = {"cached_tokens": 900, "cache_write_tokens": 95}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "usage"),
+    [
+        ("anthropic", {"input_tokens": 5, **ANTHROPIC_CACHE}),
+        ("openai-responses", {"input_tokens": 1000, "input_tokens_details": OPENAI_CACHE}),
+        ("openai-chat", {"prompt_tokens": 1000, "prompt_tokens_details": OPENAI_CACHE}),
+        ("openai-chat", {"prompt_tokens": 1000, **ANTHROPIC_CACHE}),
+    ],
+)
+async def test_cached_tokens_count_once_in_the_input(protocol, usage, judge, oracle):
+    oracle.behave = replies(200, ending_with(protocol, None) | {"usage": usage})
+    sidecar = await judge(protocol)
+    await sidecar.decide()
+    assert last_leg(sidecar)["usage"] == {"input_tokens": 1000, "output_tokens": 0, **OPENAI_CACHE}
+    assert await sidecar.metric("tokens_total", direction="input") == 1000
+
+
+@pytest.mark.parametrize(
+    "last_page", [{"has_more": False}, {"has_more": True, "last_id": "b"}], ids=["ends", "repeats"]
+)
+async def test_retirement_is_found_on_a_later_page_of_models(last_page, judge, oracle):
+    pages = {
+        None: {"data": [{"id": "a"}], "has_more": True, "last_id": "a"},
+        "a": {"data": [{"id": PIN, "retires_at": "2100-01-01"}, {"id": "b"}], "has_more": True, "last_id": "b"},
+        "b": {"data": [{"id": "c"}], **last_page},
+    }
+    oracle.behave_on_get = lambda request: replies(200, pages[request.query.get("after_id")])(request)
+    sidecar = await judge("anthropic")
+    await read_listing(sidecar.service.pipeline.oracles["jev"])
+    assert (await sidecar.request("GET", "/status")).json["oracles"]["jev"]["retires_at"].startswith("2100-01-01")
+    assert len(oracle.gets) == 3
+
+
+async def test_gateway_that_streams_unasked_is_warned_of_once(judge, oracle, caplog):
+    oracle.behave = replies(200, b'data: {"choices": []}\n\ndata: [DONE]\n\n')
+    sidecar = await judge("openai-chat")
+    assert [(await sidecar.decide()).reason for _ in range(2)] == ["malformed"] * 2
+    assert sum("stream = false to its template" in each for each in caplog.messages) == 1
+
+
+async def test_model_that_the_pin_does_not_replace_is_warned_of_once(gpt, caplog):
+    _, client = await gpt(replaces=["known"])
+    for model in (PIN, "known", "jev", "jev", *(f"other-{n}" for n in range(30))):
+        await client.responses.create(**RESPONSE | {"model": model})
+    warnings = [each for each in caplog.messages if "add it to replaces" in each]
+    assert ["'jev'" in each for each in warnings] == [True] + [False] * 19

@@ -146,6 +146,8 @@ class FakeOracle:
 
     def _chat(self, sent):
         text, tokens = self._generated(sent["messages"][0]["content"], sent.get("response_format"))
+        if '"required": ["answer", "confidence"]' in json.dumps(sent) and not sent.get("logprobs"):
+            text, tokens = json.dumps({**json.loads(text), "confidence": self.p}), None
         return {"index": 0, "message": {"role": "assistant", "content": text}, "logprobs": {"content": tokens}}
 
     def _response(self, sent):

@@ -1,4 +1,4 @@
-"""The configurations of docs/recipes.md, read from the page itself."""
+"""The manual's recipes, read from the pages themselves."""
 
 import re
 import tomllib
@@ -11,14 +11,18 @@ from tests.support.harness import KEY, caller
 from tests.support.shared import ROOT
 
 
-def recipes():
-    """Each TOML block, with the heading that it stands under."""
-    _, *parts = re.split(r"^## (.*)", (ROOT / "docs" / "recipes.md").read_text("utf-8"), flags=re.MULTILINE)
+def code_blocks(page, language):
+    """Each with the heading that it stands under."""
+    _, *parts = re.split(r"^## (.*)", (ROOT / "docs" / page).read_text("utf-8"), flags=re.MULTILINE)
     return [
-        (heading, tomllib.loads(block))
+        (heading, block)
         for heading, text in zip(parts[::2], parts[1::2], strict=True)
-        for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+        for block in re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     ]
+
+
+def recipes(page="recipes.md"):
+    return [(heading, tomllib.loads(block)) for heading, block in code_blocks(page, "toml")]
 
 
 def pointed_at(recipe, url):

@@ -12,6 +12,7 @@ from sidecar.config.settings import OracleSettings
 from sidecar.core.consult import Leg
 from sidecar.core.reasons import Reason
 from sidecar.runtime.oracles.faults import Fault, shows_health
+from sidecar.runtime.oracles.replies import STREAMED
 
 logger = logging.getLogger(__name__)
 
@@ -147,6 +148,7 @@ class ProtocolErrorRate:
         self._clock = clock
         self._failed: deque[bool] = deque(maxlen=WINDOW)
         self._logged_at = -math.inf
+        self._has_streamed = False
         self._last: tuple[Reason, str | None] | None = None
 
     @property
@@ -162,6 +164,9 @@ class ProtocolErrorRate:
         elif leg.reason in (Reason.BAD_REQUEST, Reason.MALFORMED):
             self._failed.append(True)
             self._last = leg.reason, leg.detail
+            if not self._has_streamed and (leg.detail or "").startswith(STREAMED):
+                self._has_streamed = True
+                logger.warning("oracle %s: %s", leg.oracle, leg.detail)
             if self.current and self._clock() - self._logged_at >= LOG_EVERY_S:
                 self._logged_at = self._clock()
                 logger.error("nearly all consults of oracle %s fail, the last as %s: %s", leg.oracle, *self._last)

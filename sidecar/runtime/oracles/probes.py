@@ -11,9 +11,12 @@ from msgspec.structs import replace
 
 from sidecar.core.consult import Asked, Leg
 from sidecar.core.reasons import Reason
+from sidecar.protocols import notices
+from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.pool import IDLE_S, LATE_CONNECT_S
 from sidecar.runtime.oracles.rationing import LONGEST_REST_S
+from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.transport import Call
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,7 @@ LONGEST_PAUSE_S = 30.0
 #: While an oracle fails or drifts. Such calls may be billed.
 LONGEST_BILLED_PAUSE_S = 300.0
 LISTING_EVERY_S = 6 * 3600.0
+_MOST_PAGES = 50
 #: Servers end a connection now and then. One that does so this often in a row will not keep any for a keepalive.
 _MOST_CLOSES = 3
 
@@ -34,8 +38,16 @@ async def probe(oracle: Oracle) -> Leg:
 
 async def read_listing(oracle: Oracle) -> None:
     """Some vendors date a model's retirement in their list of models, which costs nothing to fetch."""
-    if (settings := oracle.settings).pin and settings.models_path:
-        await oracle.probe(Call(method="GET", path=settings.models_path, headers=settings.protocol.headers))
+    if not ((settings := oracle.settings).pin and settings.models_path):
+        return
+    call = Call(method="GET", path=settings.models_path, headers=settings.protocol.headers)
+    for _ in range(_MOST_PAGES):
+        if (reply := (await oracle.probe(call)).reply) is None:
+            return
+        page = await by_size(len(reply.body), read_reply, settings, call, reply)
+        if (query := notices.next_page(page.parsed)) is None or query == call.query:
+            return
+        call = replace(call, query=query)
 
 
 async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:

@@ -19,6 +19,10 @@ _LONGEST_MODEL = 200
 # Longer than a detail, so that no secret is cut in two before it is redacted.
 _LONGEST_QUOTE = 2000
 _IMPOSSIBLE_TOKEN = re.compile(rb'(?<!\\)("logprob"\s*:\s*)-Infinity')
+_EVENT_STREAM = re.compile(rb"\s*(data|event):")
+
+#: How the detail of such a reply begins.
+STREAMED = "the oracle streams its reply unless it is told not to"
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -45,7 +49,7 @@ def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
     try:
         parsed = _parse(reply.body)
     except ValueError:
-        return Reading(Reason.MALFORMED, "the reply is not JSON", _start_of(reply.body), is_json=False)
+        return Reading(Reason.MALFORMED, _why_not_json(settings, call, reply), _start_of(reply.body), is_json=False)
     if not call.is_question:
         return Reading(Reason.ANSWERED, parsed=parsed)
 
@@ -64,7 +68,7 @@ def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
             answers.append(Reason.MALFORMED)
             detail = str(error) if isinstance(error, Unusable) else detail
     if reason is not Reason.ANSWERED:
-        if call.opaque and opened.has_answers:
+        if (call.opaque and opened.has_answers) or (call.is_callers_own and opened.is_unfinished):
             reason = Reason.ANSWERED
         elif Reason.REFUSED in answers:
             reason, detail = Reason.REFUSED, "the oracle declined the question"
@@ -73,6 +77,15 @@ def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
     said = None if reason is Reason.ANSWERED else detail
     quote = opened.words[:_LONGEST_QUOTE] or _start_of(reply.body) if reason is Reason.MALFORMED else None
     return Reading(reason, said, quote, tuple(answers), _model(opened.model), opened.usage, parsed)
+
+
+def _why_not_json(settings: OracleSettings, call: Call, reply: Reply) -> str:
+    is_stream = "text/event-stream" in reply.headers.get("Content-Type", "") or _EVENT_STREAM.match(reply.body)
+    if not (is_stream and "template" in settings.protocol.takes):
+        return "the reply is not JSON"
+    if call.is_callers_own:
+        return f"{STREAMED}; send stream: false, since the oracle's template is not added to a drop-in call"
+    return f"{STREAMED}; add stream = false to its template"
 
 
 def _read_batch(call: Call, opened: Unwrapped) -> Reading:
@@ -91,6 +104,8 @@ def _read_error(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
         # The caller named a model of its own choosing, so the mistake is the caller's.
         reason = Reason.BAD_REQUEST
     status = f"HTTP {reply.status}" if reply.status else "the command failed"
+    if reason is Reason.BAD_REQUEST and not call.is_callers_own and (advice := settings.protocol.advice(error.summary)):
+        status = f"{status} ({advice})"
     return Reading(reason, status, error.summary)
 
 
