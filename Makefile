@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The first of these that is new enough makes .venv.
+PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 NEWEST_PYTHON ?= 3.14
 BIN := .venv/bin
 PYTEST := pytest --numprocesses auto --maxprocesses 4
@@ -6,8 +7,10 @@ USER_EXTRAS := --extra demo --extra s3 --extra otel
 FROM_CONDA_FORGE := micromamba create --yes --quiet --override-channels --channel conda-forge
 NPM_INSTALL := npm install --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error
 TYPESCRIPT := clients/typescript
+IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
+VENV_IF_UNUSABLE := $(shell $(BIN)/python $(IS_NEW_ENOUGH) || echo venv)
 
-.PHONY: demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-guard simulate-review memory soak bench bench-grade generate constraints
+.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-guard simulate-review memory soak bench bench-grade generate constraints
 
 demo: .venv/.demo
 	$(BIN)/sidecar demo
@@ -61,6 +64,16 @@ typescript: .venv/.dev
 	@touch build/typescript/.installed
 	REQUIRE_PROGRAMS=1 $(BIN)/pytest --quiet -k typescript tests/test_client.py tests/typescript $(ARGS)
 
+# The newest releases, in environments of their own, so that a change in their defaults shows here.
+frameworks: export PATH := $(PATH):$(CURDIR)/.tools/bin
+frameworks: .venv/.dev
+	rm -rf build/frameworks
+	$(BIN)/uv venv --quiet --python $(BIN)/python build/frameworks/python
+	$(BIN)/uv pip install --quiet --python build/frameworks/python --requirements tests/frameworks/requirements.txt
+	cp tests/frameworks/package.json build/frameworks
+	cd build/frameworks && $(NPM_INSTALL)
+	REQUIRE_PROGRAMS=1 $(BIN)/pytest --quiet tests/frameworks/recipes.py $(ARGS)
+
 real-models: .venv/.dev build/llama.cpp/bin/llama-server build/ollama/bin/ollama
 	$(BIN)/python -m tests.real_models.download
 	$(BIN)/pytest --capture=no --quiet tests/real_models/scores.py $(ARGS)
@@ -97,8 +110,16 @@ constraints: .venv/.dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 $(USER_EXTRAS) \
 		--no-header --no-annotate --upgrade --output-file deploy/constraints.txt pyproject.toml
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+venv:
+	@for python in $(PYTHON); do \
+		"$$python" $(IS_NEW_ENOUGH) || continue; \
+		echo "$$python -m venv --clear .venv"; \
+		"$$python" -m venv --clear .venv && exit; \
+		rm -rf .venv; \
+	done; \
+	echo "Python 3.11 or later is needed, with its venv module. Tried: $(PYTHON)." >&2; \
+	echo "Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python" >&2; \
+	exit 1
 
 build/python%/bin/python:
 	$(FROM_CONDA_FORGE) --prefix "$(CURDIR)/build/python$*" python=$*
@@ -116,6 +137,6 @@ build/ollama/bin/ollama:
 	$(FROM_CONDA_FORGE) --prefix "$(CURDIR)/build/ollama" "ollama=*=cpu*"
 
 # One stamp for each extra, so that `make demo` does not install the test tools.
-.venv/.%: pyproject.toml | $(BIN)/python
+.venv/.%: pyproject.toml $(VENV_IF_UNUSABLE)
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
