@@ -13,7 +13,7 @@ from sidecar.core.encodings import decode_versioned, pretty
 from sidecar.core.errors import BadInput
 from sidecar.core.plan import Block, Plan
 from sidecar.store.object_store import AccessDenied, ObjectStore, open_stores
-from sidecar.store.withdrawals import later_folder
+from sidecar.store.withdrawals import WithdrawalStore
 
 logger = logging.getLogger(__name__)
 
@@ -61,8 +61,10 @@ class PlanStore:
         try:
             return [stored.path for stored in store.listing()]
         except AccessDenied as error:
-            # Credentials from the first release need reach only segments.
-            if later_folder(self._logs):
+            # Credentials from the first release reach only segments, so they are denied the withdrawals too.
+            withdrawals = WithdrawalStore(self._logs)
+            withdrawals.read_all()
+            if not withdrawals.denied or withdrawals.why_required:
                 raise
             logger.warning("assuming that no review was planned: %s", error)
             return []

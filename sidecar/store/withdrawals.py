@@ -22,7 +22,7 @@ WATCHED = "watched"
 _LATER_FOLDERS = (FOLDER, "watch", "plans")
 
 
-def later_folder(logs: Iterable[str]) -> str | None:
+def _later_folder_in(logs: Iterable[str]) -> str | None:
     """What in these logs' directories rules out a set-up of the first release, which stored only segments."""
     paths = (os.path.join(log, name) for log in logs if is_local(log) for name in _LATER_FOLDERS)
     return next((f"{path} is of a release that has withdrawals" for path in paths if os.path.exists(path)), None)
@@ -146,7 +146,7 @@ class WithdrawalStore:
             return
         except BadInput:
             pass
-        self._later_folder = later_folder(self._logs)
+        self._later_folder = _later_folder_in(self._logs)
         self.denied |= {store}
 
     def _learn(self, entry: Entry, content: bytes) -> None:

@@ -59,7 +59,8 @@ async def test_it_works_as_it_was_written(name, oracle, tmp_path):
         # Its gate never applies the first option, which is what the oracle would say.
         shares = {"billing": 0, "access": 1, "bug": 0, "other": 0}
         said = {"type": "choice", "choice": "access", "confidence": 1, "probabilities": shares}
-        oracle.behave = replies(200, {"model": "synthetic-1.0", "answers": {"queue": said}})
+        says_access = replies(200, {"model": "synthetic-1.0", "answers": {"queue": said}})
+        oracle.behave = lambda request: (says_access if b"access" in oracle.seen[-1].body else oracle.answers)(request)
     settings = load(SETUPS[name], tmp_path, oracle.url)
     async with AsyncExitStack() as stack:
         await assert_works(settings, stack)

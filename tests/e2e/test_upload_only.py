@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 from contextlib import AsyncExitStack
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from sidecar.core.encodings import zstd
 from sidecar.runtime import withdrawal_cache
 from tests.support.enforced import Enforced
-from tests.support.harness import GATE, caller, eventually, start_sidecar, write_config
+from tests.support.harness import GATE, caller, eventually, read_log, start_sidecar, write_config
 from tests.support.processes import Processes
 from tests.support.s3 import UPLOAD_ONLY, aws_settings, proxy_to, start_seaweedfs
 from tests.support.shared import ROOT, program
@@ -221,29 +220,39 @@ def test_doctor_says_which_case_holds_and_writes_nothing(archive, cli, tmp_path,
     assert not (tmp_path / "consults").exists()
 
 
-def test_commands_on_the_local_log_never_ask_the_archive(archive, cli, tmp_path):
-    (enforced := Enforced(tmp_path)).configure(log=archive.log)
-    first, *_ = enforced.overrides("B" * 40)
-    (tmp_path / "truths.csv").write_text(f"consult_id,truth\n{first},b\n")
-    assert cli("outcomes", "truths.csv", "--grader", "support-team").code == 0
-    assert cli("grade", "--json").group["rows"] == 40
-    shutil.copytree(ROOT / "fixtures/v1/fixture", fixture := tmp_path / "fixture")
-    with (fixture / "sidecar.toml").open("a") as file:
-        file.write(f'\n[log]\narchive = "{archive.log["archive"]}"\n')
-    assert cli("check", fixture, "--config", fixture / "sidecar.toml").code == 0
-    assert [path for method, path in archive.proxy.requests if method == "GET"] == []
+async def test_commands_on_the_local_log_never_read_the_archive(archive, processes, oracle, tmp_path):
+    async def run(*arguments):
+        ran = await processes.run_beside(*arguments)
+        assert ran.code == 0, ran.out + ran.err
+
+    write_config(tmp_path, oracle.url, log=archive.log)
+    rows = (f"t{n},other,{'other' if n % 20 == 10 else 'billing'}\n" for n in range(40))
+    (tmp_path / "rows.csv").write_text("input,own_answer,truth\n" + "".join(rows))
+    await run("backfill", "rows.csv", "--decision", "queue", "--grader", "team", "--rate", "1000")
+    first, *_ = read_log(tmp_path / "consults", "consult")
+    (tmp_path / "truths.csv").write_text(f"consult_id,truth\n{first['id']},billing\n")
+    await run("outcomes", "truths.csv", "--grader", "team")
+    await run("grade", "--max-harm", "0.5")
+    await run("record", "--decision", "queue", "--out", "fixture")
+    await run("check", "fixture")
+    assert {method for method, _ in archive.proxy.requests} == {"PUT"}
+    assert not [path for path in (tmp_path / "consults").iterdir() if path.is_dir()]
 
 
-@pytest.mark.parametrize(("folder", "assumed"), [("withdrawals", "no gate was withdrawn"), ("plans", "no review")])
-def test_credentials_that_reach_only_segments_still_grade_unless_a_watcher_is_known(
-    folder, assumed, archive, cli, tmp_path, caplog
+def test_credentials_that_reach_only_segments_still_grade_unless_the_set_up_is_a_later_one(
+    archive, cli, tmp_path, caplog
 ):
     (enforced := Enforced(tmp_path)).overrides("B" * 40)
     archive.put("date=2026-01-01/log.jsonl.zst", zstd.compress((enforced.log / "log.jsonl").read_bytes()))
     archive.use()
-    archive.proxy.refuses = f"/{folder}/"
+    archive.proxy.refuses = "/plans/"
+    assert cli("grade", archive.log["archive"]).code == 2
+
+    # How the listings of both withdrawals/ and plans/ end.
+    archive.proxy.refuses = "s/&"
     assert cli("grade", archive.log["archive"], "--json").group["rows"] == 40
-    assert f"assuming that {assumed}" in caplog.text
+    assert all(f"assuming that no {what}" in caplog.text for what in ("gate was withdrawn", "review was planned"))
+
     (enforced.log / "watch").mkdir()
     ran = cli("grade", archive.log["archive"])
     assert (ran.code, "AccessDenied" in ran.err) == (2, True)
