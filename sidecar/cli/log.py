@@ -114,7 +114,7 @@ def _followed(follower: following.Follower, path: Path | None, is_done: Callable
             write_file(path, msgspec.json.encode(follower.cursor))
         if is_done():
             return
-        time.sleep(following.LOOK_EVERY_S)
+        time.sleep(follower.pause_s)
 
 
 @contextmanager

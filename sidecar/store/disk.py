@@ -63,6 +63,11 @@ def atomic_write(target: Path, *, is_private: bool = True, is_locked: bool = Fal
     sync_directory(target.parent)
 
 
+def is_replaceable(target: Path) -> bool:
+    """Renaming over a link or a device, such as /dev/stdout, would replace it and not its content."""
+    return not target.is_symlink() and (target.is_file() or not target.exists())
+
+
 def write_in_place(target: Path, content: bytes, *, is_private: bool) -> None:
     """For a link or a device. It is not atomic, but a regular file behind a link is synced."""
     with open(target, "wb", opener=private if is_private else None) as file:

@@ -1,10 +1,11 @@
 """Records as they are written, each once, across new segments, the sealing of old ones, copies and restarts."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedIOBase, BytesIO
 from itertools import chain
 from pathlib import Path
@@ -19,7 +20,9 @@ from sidecar.store.reading import Selection, Skipped
 from sidecar.store.sorting import Record
 
 CURSOR_VERSION = 1
-LOOK_EVERY_S = 0.2
+_LOOK_EVERY_S = 0.2
+#: Among thousands of segments, looking for changes takes no more than this share of a core.
+_LOOKING_SHARE = 0.05
 #: A segment that is gone may only be on its way to another name, so it is not forgotten at once.
 _REMEMBERED_S = 24 * 3600
 
@@ -78,6 +81,8 @@ class Follower:
     cursor: Cursor = START
     only: Selection | None = None
     clock: Callable[[], float] = time.time
+    #: How long to wait before the next look.
+    pause_s: float = field(default=_LOOK_EVERY_S, init=False)
 
     def __post_init__(self) -> None:
         if not all(map(is_local, self.sources)):
@@ -110,14 +115,15 @@ class Follower:
     @contextmanager
     def _moving_on(self) -> Iterator[tuple[list[Path], Callable[[Path], Iterator[bytes]]]]:
         """Gives the files that have changed, and a way to read what is new in one."""
-        positions, files, changed = dict(self.cursor.segments), {}, []
-        for path in (path for source in self.sources for path in segments.find(Path(source))):
-            if stamp := _stamp(path):
-                seen = self.cursor.files.get(str(path))
+        positions, files, changed, began = dict(self.cursor.segments), {}, [], time.thread_time()
+        for name in _segments_in(self.sources):
+            if stamp := _stamp(name):
+                seen = self.cursor.files.get(name)
                 if seen is None or seen.stamp != stamp:
                     seen = SeenFile(stamp)
-                    changed.append(path)
-                files[str(path)] = seen
+                    changed.append(Path(name))
+                files[name] = seen
+        self.pause_s = max(_LOOK_EVERY_S, (time.thread_time() - began) / _LOOKING_SHARE)
 
         def new_blocks(path: Path) -> Iterator[bytes]:
             try:
@@ -154,10 +160,17 @@ def _unread(file: BufferedIOBase, name: str, positions: dict[str, tuple[Position
         positions[name] = (*alike[:place], Position(offset, len(last), line_hash(last)), *alike[place + 1 :])
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _segments_in(sources: Sequence[str]) -> Iterator[str]:
+    """Each as `str` gives its path."""
+    for source in map(Path, sources):
+        start = os.path.join(source, "") if source.parts else ""
+        yield from (start + below if below else str(source) for below in segments.find_relative(source))
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
     """Of a segment that may have been sealed or deleted since it was listed."""
-    for candidate in (path, segments.sealed_path(path)):
-        with suppress(OSError):
-            status = candidate.stat()
-            return status.st_size, status.st_mtime_ns
-    return None
+    try:
+        status = os.stat(path)
+    except OSError:
+        return _stamp(str(segments.sealed_path(Path(path)))) if path.endswith(segments.OPEN) else None
+    return status.st_size, status.st_mtime_ns

@@ -29,7 +29,7 @@ class LiveLog:
         self.settings = settings
         self.archive: Archive | None = None
         if settings.archive:
-            self.archive = Archive(settings.archive, settings.directory, self.writer.unarchived.forget)
+            self.archive = Archive(settings.archive, self._upkeep.inventory, self.writer.unarchived.forget)
         self._stopping = threading.Event()
         self._syncer = threading.Thread(target=self._keep_syncing, name="log-sync", daemon=True)
         self._tidier = threading.Thread(target=self._keep_tidying, name="log-tidy", daemon=True)

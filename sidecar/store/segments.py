@@ -11,8 +11,10 @@ import struct
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +34,10 @@ WATCH_FOLDER = "watch"
 #: What reading damaged compressed data raises.
 DAMAGE = (EOFError, zstd.ZstdError, gzip.BadGzipFile, zlib.error)
 _BLOCK_BYTES = 2**18
+# Within the ten connections that an S3 client keeps open.
+_DOWNLOADS_AT_ONCE = 8
 _OWN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12}\.jsonl")
+_RECEIPT = ".archived"
 _ONE_DAY = re.compile(r"/date=[\d-]*/?\Z")
 
 EARLIEST = datetime.min.replace(tzinfo=UTC)
@@ -56,7 +61,12 @@ def sealed_path(path: Path) -> Path:
 
 
 def receipt_path(sealed: Path) -> Path:
-    return sealed.with_name(f".{sealed.name}.archived")
+    return sealed.with_name(f".{sealed.name}{_RECEIPT}")
+
+
+def receipted_name(name: str) -> str | None:
+    """The sealed segment that a file of this name is the receipt for."""
+    return name[1 : -len(_RECEIPT)] if name.startswith(".") and name.endswith(SEALED + _RECEIPT) else None
 
 
 def archived_path(sealed: Path) -> str:
@@ -65,9 +75,14 @@ def archived_path(sealed: Path) -> str:
     return f"date={name[:4]}-{name[4:6]}-{name[6:8]}/{name}"
 
 
-def own(directory: Path, suffix: str) -> list[Path]:
+def own(directory: Path, suffix: str, among: Iterable[str] | None = None) -> list[Path]:
     """The segments that a sidecar named, oldest first. Upkeep touches no other file."""
-    return [directory / name for name in sorted(names(directory)) if name.endswith(suffix) and _OWN_NAME.match(name)]
+    listed = names(directory) if among is None else among
+    return [directory / name for name in sorted(listed) if name.endswith(suffix) and _OWN_NAME.match(name)]
+
+
+def is_sealed_name(name: str) -> bool:
+    return name.endswith(SEALED) and bool(_OWN_NAME.match(name))
 
 
 def is_own(path: Path) -> bool:
@@ -82,11 +97,6 @@ def named_at(path: Path) -> datetime | None:
     return None
 
 
-def unarchived(directory: Path) -> list[Path]:
-    present = set(names(directory))
-    return [path for path in own(directory, SEALED) if receipt_path(path).name not in present]
-
-
 def names(directory: Path) -> list[str]:
     try:
         return os.listdir(directory)
@@ -96,14 +106,22 @@ def names(directory: Path) -> list[str]:
 
 def find(source: Path) -> list[Path]:
     """The segments at or below `source`, by name. One that is being sealed is listed once."""
+    return [source.joinpath(below) for below in find_relative(source)]
+
+
+def find_relative(source: Path) -> list[str]:
+    """The same as text, relative to `source`. For thousands of segments, making paths takes longer than listing."""
     if source.is_file():
-        return [source]
+        return [""]
     if not source.is_dir():
         raise BadInput(f"{source}: no such file or directory")
     if not os.access(source, os.R_OK | os.X_OK):
         raise BadInput(f"{source}: permission denied; a log is private to the user that wrote it")
-    found = {path for path in source.rglob("*.jsonl*") if path.name.endswith(SUFFIXES) and not path.is_dir()}
-    return sorted((path for path in found if sealed_path(path) not in found), key=lambda path: (path.name, path))
+    found = []
+    for parent, _, files in os.walk(source):
+        folder, listed = Path(parent).relative_to(source).parts, {name for name in files if name.endswith(SUFFIXES)}
+        found += [(name, folder) for name in listed if name + ".zst" not in listed]
+    return ["/".join((*folder, name)) for name, folder in sorted(found)]
 
 
 def listed_in(store: ObjectStore, after: str = "") -> list[StoredObject]:
@@ -117,7 +135,10 @@ def logs_below(sources: Iterable[str]) -> list[str]:
         if not is_local(source):
             logs.append(_ONE_DAY.sub("", source))
         elif Path(source).is_dir():
-            parents = {path.parent for path in find(Path(source)) if is_own(path)}
+            found = (below.rpartition("/") for below in find_relative(Path(source)))
+            parents = [
+                Path(source, folder) for folder in {folder for folder, _, name in found if _OWN_NAME.match(name)}
+            ]
             logs += [source, *sorted(str(each) for each in parents if not _ONE_DAY.search(str(each)))]
         elif is_own(Path(source)) and Path(source).exists():
             logs.append(str(Path(source).parent))
@@ -134,13 +155,23 @@ def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
                 paths += find(Path(source))
             else:
                 paths += _fetch_all(open_store(source), Path(scratch, str(number)))
-        yield list({path.resolve(): path for path in paths}.values())
+        # Sources may overlap, and a link may lead to another segment.
+        real_folder = cache(os.path.realpath)
+
+        def real(path: Path) -> tuple[str, str]:
+            folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+            return real_folder(folder), name
+
+        yield list({real(path): path for path in paths}.values())
 
 
 def _fetch_all(store: ObjectStore, into: Path) -> list[Path]:
     into.mkdir(mode=0o700)
-    paths = (stored.path for stored in listed_in(store))
-    return [store.fetch(path, into / f"{number:06d}-{Path(path).name}") for number, path in enumerate(paths)]
+    paths = [stored.path for stored in listed_in(store)]
+    copies = (into / f"{number:06d}-{Path(path).name}" for number, path in enumerate(paths))
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        # The first failure cancels those that have not begun.
+        return list(pool.map(store.fetch, paths, copies))
 
 
 def open_segment(path: Path) -> BufferedIOBase:

@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +14,7 @@ from typing import BinaryIO
 from sidecar.config.settings import LogSettings
 from sidecar.core.encodings import zstd
 from sidecar.store import disk, segments
+from sidecar.store.inventory import Contents, Inventory
 from sidecar.store.segments import SpanFinder
 from sidecar.store.writer import LogWriter
 
@@ -27,9 +29,9 @@ _COPIES = 2
 _FEWEST_SEGMENTS = 8
 
 
-def seal_finished(directory: Path, now: float) -> None:
+def seal_finished(directory: Path, now: float, among: Iterable[str] | None = None) -> None:
     """Seal every segment whose lock is free: this process's finished ones, and those of processes that died."""
-    for path in segments.own(directory, segments.OPEN):
+    for path in segments.own(directory, segments.OPEN, among):
         with suppress(FileNotFoundError), path.open("rb") as source:
             try:
                 fcntl.flock(source, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,11 +46,12 @@ def seal_finished(directory: Path, now: float) -> None:
             path.unlink()
 
 
-def delete_old(directory: Path, before: float, *, must_be_archived: bool) -> list[Path]:
-    deleted = []
-    for path in segments.own(directory, segments.SEALED):
+def delete_old(inventory: Inventory, before: float, *, must_be_archived: bool) -> list[Path]:
+    contents, deleted = inventory.contents(), []
+    old = {name for name, each in contents.sealed.items() if each.sealed_at < before}
+    for name in sorted(old & contents.archived if must_be_archived else old):
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < before and (not must_be_archived or segments.receipt_path(path).exists()):
+            if (path := inventory.directory / name).stat().st_mtime < before:
                 delete(path)
                 deleted.append(path)
     return deleted
@@ -67,10 +70,6 @@ def records_in(sealed: Path) -> int:
     return records
 
 
-def is_partial(path: Path) -> bool:
-    return path.name.endswith(segments.SEALED + disk.PARTIAL)
-
-
 def _compress(source: BinaryIO, target: Path) -> None:
     span = SpanFinder()
     with disk.atomic_write(target, is_locked=True) as file:
@@ -82,9 +81,10 @@ def _compress(source: BinaryIO, target: Path) -> None:
 
 
 class Upkeep:
-    def __init__(self, writer: LogWriter, settings: LogSettings) -> None:
+    def __init__(self, writer: LogWriter, settings: LogSettings, clock: Callable[[], float] = time.monotonic) -> None:
         #: Sealed segments that are not archived yet: how many, and when the oldest was sealed.
         self.backlog: tuple[int, float | None] = (0, None)
+        self.inventory = Inventory(settings.directory, lambda: writer.opened_segments, clock)
         self._writer = writer
         self._directory = settings.directory
         self._archiving = bool(settings.archive)
@@ -108,7 +108,7 @@ class Upkeep:
                 try:
                     # First, because on a full disk this is what makes room.
                     self._expire()
-                    seal_finished(self._directory, time.time())
+                    seal_finished(self._directory, time.time(), self.inventory.contents().others)
                 finally:
                     self._trim(coming_bytes)
                 self._failing = False
@@ -118,18 +118,17 @@ class Upkeep:
                 self._failing = True
             if self._archiving:
                 with suppress(OSError):
-                    waiting = segments.unarchived(self._directory)
-                    self.backlog = len(waiting), min((path.stat().st_mtime for path in waiting), default=None)
+                    self.backlog = _backlog(self.inventory.contents())
 
     def _count_vanished(self) -> None:
-        if lost := self._writer.unarchived.newly_lost(archiving=self._archiving):
+        if lost := self._writer.unarchived.newly_lost(self.inventory.contents(), archiving=self._archiving):
             logger.error("segments in %s were deleted, and %d records are lost", self._directory, lost)
             self._writer.health.lost(lost)
 
     def _expire(self) -> None:
         if keep_days := self._settings.keep_days:
             before = time.time() - keep_days * 86400
-            for path in delete_old(self._directory, before, must_be_archived=self._archiving):
+            for path in delete_old(self.inventory, before, must_be_archived=self._archiving):
                 self._writer.unarchived.forget(path)
 
     def _trim(self, coming_bytes: int) -> None:
@@ -140,11 +139,12 @@ class Upkeep:
         excess = self._measure() + _COPIES * coming_bytes + self._writer.segment_bytes - limit
         if excess <= 0:
             return
-        unarchived = set(segments.unarchived(self._directory)) if self._archiving else set()
-        for path in sorted(segments.own(self._directory, segments.SEALED), key=unarchived.__contains__):
+        contents = self.inventory.contents()
+        archived = contents.archived if self._archiving else frozenset()
+        for name in (*sorted(contents.sealed.keys() & archived), *sorted(contents.sealed.keys() - archived)):
+            excess -= contents.sealed[name].size
             with suppress(FileNotFoundError):
-                excess -= path.stat().st_size
-                self._delete(path)
+                self._delete(self._directory / name)
             if excess <= 0:
                 break
         self._measure()
@@ -179,20 +179,13 @@ class Upkeep:
         return needed + _COPIES * (self._writer.written_bytes - written + coming_bytes) <= limit
 
     def _measure(self) -> int:
-        while True:
-            written = self._writer.written_bytes
-            # A file that went while it was being measured may be there under its next name.
-            with suppress(FileNotFoundError):
-                needed = _room_needed(self._directory)
-                self._measured = needed, written
-                return needed
+        written = self._writer.written_bytes
+        unsealed, rest = self.inventory.sizes()
+        self._measured = (needed := _COPIES * unsealed + rest), written
+        return needed
 
 
-def _room_needed(directory: Path) -> int:
-    folders = (each for each in os.walk(directory) if Path(each[0]) != directory / segments.WATCH_FOLDER)
-    files = (Path(parent, name) for parent, _, names in folders for name in names)
-    return sum(
-        path.lstat().st_size * (_COPIES if path.suffix == segments.OPEN and segments.is_own(path) else 1)
-        for path in files
-        if not is_partial(path)
+def _backlog(contents: Contents) -> tuple[int, float | None]:
+    return len(contents.unarchived), min(
+        (contents.sealed[name].sealed_at for name in contents.unarchived), default=None
     )

@@ -16,6 +16,7 @@ from pathlib import Path
 from sidecar.config.schema import Log
 from sidecar.config.settings import MB, SEGMENT_AGE_S
 from sidecar.store import disk, segments
+from sidecar.store.inventory import Contents
 
 logger = logging.getLogger(__name__)
 
@@ -100,18 +101,18 @@ class UnarchivedSegments:
         """The directory, or a segment that was being written, has been deleted."""
         self._wiped_at = time.monotonic()
 
-    def newly_lost(self, *, archiving: bool) -> int:
+    def newly_lost(self, contents: Contents, *, archiving: bool) -> int:
         """Without an archive, users may move or expire sealed segments themselves, so only a wipe is a loss."""
         with self._lock:
-            known = list(self._records)
+            known = set(self._records)
         if known and not self._directory.is_dir():
             self.note_wipe()
-        now, names = time.monotonic(), set(segments.names(self._directory))
-        for sealed in (self._directory / name for name in known):
-            if segments.receipt_path(sealed).name in names:
-                self.forget(sealed)
-            # A listing can miss both names of a segment that is being sealed.
-            elif sealed.name not in names and not any(map(os.path.exists, (sealed.with_suffix(""), sealed))):
+        now = time.monotonic()
+        for name in known & contents.archived:
+            self.forget(self._directory / name)
+        for sealed in (self._directory / name for name in known.difference(contents.sealed, contents.archived)):
+            # A listing can be older than a segment, or miss both names of one that is being sealed.
+            if not any(map(os.path.exists, (sealed.with_suffix(""), sealed))):
                 self._missing.append((now, self.forget(sealed)))
         if archiving or now - self._wiped_at < _SAME_EVENT_S:
             missing, self._missing = self._missing, []
@@ -155,7 +156,7 @@ class LogWriter:
         self.segment_age_s = segment_age_s
         self.health = LogHealth(directory)
         self.unarchived = UnarchivedSegments(directory)
-        self.written_bytes = 0
+        self.written_bytes = self.opened_segments = 0
         #: Called with the size of each write, which it may refuse with an OSError.
         self.make_room: Callable[[int], None] = lambda size: None
         self._clock = clock
@@ -218,6 +219,7 @@ class LogWriter:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.directory / segments.new_name(time.time())
         descriptor = disk.private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
+        self.opened_segments += 1
         # Where the file system has no locks, nobody can take one to seal this segment either.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -4,6 +4,7 @@ import time
 
 from sidecar.config.settings import LogSettings
 from sidecar.store import reading, segments, upkeep
+from sidecar.store.inventory import Inventory
 from sidecar.store.log import LiveLog
 from sidecar.store.writer import LogWriter
 from tests.support.harness import read_log
@@ -62,9 +63,9 @@ def test_expiry_spares_what_is_not_archived_and_what_is_not_ours(tmp_path):
     archived, waiting = segments.own(tmp_path, segments.SEALED)
     segments.receipt_path(archived).touch()
     foreign = shutil.copy(archived, tmp_path / "mine.jsonl.zst")
-    upkeep.delete_old(tmp_path, time.time() - 60, must_be_archived=False)
+    upkeep.delete_old(Inventory(tmp_path), time.time() - 60, must_be_archived=False)
     assert archived.exists()
-    upkeep.delete_old(tmp_path, time.time() + 60, must_be_archived=True)
+    upkeep.delete_old(Inventory(tmp_path), time.time() + 60, must_be_archived=True)
     assert set(tmp_path.iterdir()) == {waiting, foreign}
 
 
