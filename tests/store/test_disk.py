@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from sidecar.store.object_store import open_store
-from tests.support.logs import GAP, write_rows
+from tests.support.logs import GAP, Log, write_rows
 
 
 @pytest.fixture
@@ -72,3 +72,25 @@ def test_log_is_private_and_its_objects_are_shared_whatever_the_umask(tmp_path):
         os.umask(before)
     paths = ("log", "log/plans", "log/plans/a", "log/plans/a/b.json")
     assert [stat.S_IMODE((tmp_path / path).stat().st_mode) for path in paths] == [0o700, 0o755, 0o755, 0o644]
+
+
+def test_failed_export_leaves_the_old_one_and_nothing_else(cli, tmp_path, monkeypatch):
+    Log(tmp_path / "consults").consult("a", "b", 0.9, truth="b")
+    (target := tmp_path / "out" / "flat.parquet").parent.mkdir()
+    assert cli("log", "consults", "--parquet", target).code == 0
+    assert (target.read_bytes()[:4], target.stat().st_mode & 0o777) == (b"PAR1", 0o600)
+    target.write_bytes(b"the old one")
+
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert cli("log", "consults", "--parquet", target).code == 2
+    assert [path.read_bytes() for path in target.parent.iterdir()] == [b"the old one"]
+
+
+def test_export_to_a_link_keeps_the_link(cli, tmp_path):
+    Log(tmp_path / "consults").consult("a", "b", 0.9, truth="b")
+    (link := tmp_path / "link.parquet").symlink_to("flat.parquet")
+    assert cli("log", "consults", "--parquet", link).code == 0
+    assert link.is_symlink() and link.read_bytes()[:4] == b"PAR1"

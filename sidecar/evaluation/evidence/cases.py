@@ -1,6 +1,7 @@
 """The table of cases: one group's consults in columns, labelled or not, whatever they were read from."""
 
 import hashlib
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules
 from sidecar.core.plan import Plan
+from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.withdrawal import Probation
 from sidecar.evaluation.evidence.extras import Spending, Values
 from sidecar.evaluation.tables.shape import Condition
@@ -158,6 +160,8 @@ class Group(Columns):
     blocks: Ints | None = None
     #: The conditions that kept only part of the traffic.
     selection: tuple[Condition, ...] = ()
+    #: In seconds since 1970.
+    read_at: float = field(default_factory=time.time)
 
     def __len__(self) -> int:
         return len(self.applied)
@@ -222,11 +226,17 @@ class Group(Columns):
         """The first row of each case, whichever have an outcome."""
         return first_of_each_case(self.keys, self.inputs)
 
+    @cached_property
+    def is_dated_ahead(self) -> Flags:
+        """A clock was wrong, so such a row may be of any age."""
+        return self.times > latest_credible_time(self.read_at)
+
     @property
     def rows_on_probation(self) -> Ints:
         """Those that a new gate may be earned on."""
-        since = self.probation.since
-        return np.arange(len(self)) if since is None else np.flatnonzero(self.times > since.timestamp() * 1e6)
+        if (since := self.probation.since) is None:
+            return np.arange(len(self))
+        return np.flatnonzero((self.times > since.timestamp() * 1e6) & ~self.is_dated_ahead)
 
     def newest_of_each_case(self, rows: Ints) -> Ints:
         """Those of these rows that stand for their cases in a guard."""
@@ -279,6 +289,11 @@ def key_hash(key: str) -> int:
 
 def input_hash(digest: str) -> int:
     return int(digest.removeprefix("sha256:")[:16], 16)
+
+
+def latest_credible_time(now: float) -> int:
+    """In microseconds, as rows' times are."""
+    return int((now + CLOCK_SKEW_S) * 1e6)
 
 
 def moment(micros: int) -> datetime:

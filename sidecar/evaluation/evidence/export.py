@@ -1,6 +1,7 @@
 """The log as one flat Parquet table, with each consult's outcome beside it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -38,13 +39,23 @@ def export_parquet(
         log.database.execute("CREATE VIEW wanted_rows AS FROM joined SEMI JOIN wanted_ids USING (id)")
         log.load("implied", {"raw_row": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:
-            # It holds inputs, so it is as private as the log.
-            open(target, "wb", opener=disk.private).close()
-            options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
-            log.database.execute(f"COPY ({_TABLE}) TO ? ({options})", [str(target.absolute())])
+            with _private_file(target) as path:
+                options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+                log.database.execute(f"COPY ({_TABLE}) TO ? ({options})", [path])
         except (OSError, duckdb.IOException) as error:
             raise BadInput(f"cannot write {target}: {error}") from None
         return log.count("wanted_rows"), log.notes
+
+
+@contextmanager
+def _private_file(target: Path) -> Iterator[str]:
+    """A path for DuckDB to write to. It holds inputs, so it is as private as the log."""
+    if disk.is_replaceable(target):
+        with disk.atomic_write(target.absolute()) as file:
+            yield str(file.name)
+    else:
+        disk.write_in_place(target, b"", is_private=True)
+        yield str(target.absolute())
 
 
 def _implied_truths(log: JoinedLog) -> Iterable[dict[str, object]]:

@@ -1,7 +1,8 @@
 """Rows from the log, group by group."""
 
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.tags import tag_in
+from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import Example, Ints, JoinKeys, Period
+from sidecar.evaluation.evidence.cases import Example, Hashes, Ints, JoinKeys, Period, latest_credible_time
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.log_join import RAW_ROW, JoinedLog, raw_row
@@ -20,14 +22,20 @@ from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition
 
 _GROUP = ", ".join(MeasurementKey._fields)
-_INPUT = "coalesce(try_cast('0x' || input_hash[8:23] AS UBIGINT), 0)"
+_INPUT = "coalesce(try_cast('0x' || substring(input_hash, 8, 16) AS UBIGINT), 0)"
+
+
+def _key_hash(text: str) -> str:
+    """The same as md5_number_upper, which goes by way of text and takes four times as long."""
+    return f"coalesce((md5_number({text}) & {2**64 - 1}::UHUGEINT)::UBIGINT, 0)"
+
 
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
 CREATE TABLE answered AS
 SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
        hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AS applied,
-       coalesce(md5_number_upper(coalesce(key, if(input_hash IS NULL, id, NULL))), 0) AS keys,
+       {_key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")} AS keys,
        {_INPUT} AS inputs,
        {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}
 FROM chosen_rows WHERE oracle_answer IS NOT NULL
@@ -42,7 +50,7 @@ _ASKED = f"{_GROUP}, requested_model"
 _FAILURES = f"SELECT DISTINCT hash({_ASKED}), {_ASKED} FROM chosen_rows WHERE oracle_answer IS NULL"
 _NAMES = f"""
 SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
-       coalesce(md5_number_upper(key), 0) AS key, {_INPUT} AS input, md5_number_upper(id) AS id
+       {_key_hash("key")} AS key, {_INPUT} AS input, {_key_hash("id")} AS id
 FROM chosen_rows ORDER BY row
 """
 
@@ -97,6 +105,7 @@ def read_log(
             "An outcome is unmatched if its consult is not in these logs, if it needs `question` to say which of "
             "several it means, or if it gives `correct` for a drop-in consult."
         )
+    summary.notes += _dated_ahead(log)
 
     kinds, failed, named = [], [], len(_RowClass._fields) - 2
     for row in database.execute(_KINDS).fetchall():
@@ -117,9 +126,23 @@ def read_log(
     grouped = partition([kind.id for kind in kinds], [kind.has_own_answer for kind in kinds], read_options)
     ordered = sorted(grouped.items(), key=lambda entry: [name or "" for name in entry[0][0]])
     extras = _extras(log, wanted)
-    return [
+    loaded = [
         _load(log, id, has_own, [kinds[place] for place in places], failed, extras, read_options)
         for (id, has_own), places in ordered
+    ]
+    database.execute("DROP TABLE answered")
+    return loaded
+
+
+def _dated_ahead(log: JoinedLog) -> list[str]:
+    query = """SELECT count(DISTINCT id), arg_max(id, ts), strftime(max(ts), '%Y-%m-%d %H:%M') FROM flat
+               WHERE ts > make_timestamp(?::BIGINT)"""
+    [(count, id, latest)] = log.database.execute(query, [latest_credible_time(time.time())]).fetchall()
+    if not count:
+        return []
+    return [
+        f"{count:,} records are dated in the future, up to {latest} UTC ({printable(id, 60)}), so a replica's clock is "
+        "ahead, or this machine's is behind. None of them counts as traffic from after a withdrawal."
     ]
 
 
@@ -174,7 +197,7 @@ def _load(
     columns = {name: np.asarray(column) for name, column in fetched.fetchnumpy().items()}
 
     by_hash = {kind.raw_row_hash: kind for kind in kinds}
-    hashes, which = np.unique(columns.pop("raw_row"), return_inverse=True)
+    hashes, which = _encoded(columns.pop("raw_row"), by_hash)
     distinct = [
         raw_row(kind.texts)._replace(own_answer=read_options.own_answer[0])
         if read_options.own_answer and not kind.has_own_answer
@@ -182,7 +205,7 @@ def _load(
         for kind in map(by_hash.__getitem__, hashes.tolist())
     ]
     graders = {kind.grader_hash: kind.grader for kind in kinds}
-    hashes, grader = np.unique(columns.pop("grader"), return_inverse=True)
+    hashes, grader = _encoded(columns.pop("grader"), graders)
     rows, oracle_names = columns["row"], frozenset(kind.requested_model for kind in kinds if kind.requested_model)
 
     def examples(positions: Sequence[int]) -> list[Example]:
@@ -218,6 +241,12 @@ def _load(
             (kind.calls for kind in failed if id.was_asked(kind.id, kind.requested_model, oracle_names)),
         ),
     )
+
+
+def _encoded(column: Hashes, distinct: Iterable[int]) -> tuple[Hashes, Ints]:
+    """As np.unique with its inverse, but with no need to sort the column."""
+    hashes = np.array(sorted(distinct), dtype=np.uint64)
+    return hashes, np.searchsorted(hashes, column)
 
 
 def _join_keys(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:

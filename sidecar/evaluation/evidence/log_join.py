@@ -21,6 +21,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
 from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
 from sidecar.core.records import ConsultRecord, OutcomeRecord
+from sidecar.evaluation.evidence.bundles import bundled
 from sidecar.evaluation.evidence.extras import INPUT_START
 from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, report_disputes
 from sidecar.evaluation.tables.files import literal_path
@@ -113,7 +114,7 @@ FOR_EXPORT = Detail(
 )
 
 # `row` numbers the flat file's rows, and stands for them from here on.
-_JOIN = """
+_JOIN = f"""
 CREATE VIEW consults AS SELECT * FROM flat WHERE type = 'consult';
 
 CREATE TABLE candidates AS
@@ -132,22 +133,24 @@ INSERT INTO candidates
       AND coalesce(o.oracle = c.oracle, true) AND coalesce(o.question = c.question, o.question IS NULL)
     QUALIFY o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1;
 
--- A keyed `correct` is about one emitted answer: that of the application's last consult before it.
+-- A keyed `correct` is about one emitted answer: that of the application's last consult before it. If there is none,
+-- its replica's clock may be behind, so it is about the first one soon after.
 CREATE TABLE emitting AS
     SELECT row, id, ts, key, decision, oracle FROM consults SEMI JOIN (FROM keyed WHERE truth IS NULL) USING (key)
     WHERE route = 'decide' AND backfill_of IS NULL;
+CREATE VIEW emitting_by_name AS
+    SELECT id, ts, key, true AS by_decision, decision AS name FROM emitting
+    UNION SELECT id, ts, key, false, oracle FROM emitting;
 INSERT INTO candidates
     SELECT c.row, o.row, false
-    FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NOT NULL) o
-    ASOF JOIN (SELECT DISTINCT id, ts, key, decision FROM emitting) last
-        ON last.key = o.key AND last.decision = o.decision AND o.ts >= last.ts
-    JOIN emitting c ON c.id = last.id
-    UNION ALL
-    SELECT c.row, o.row, false
-    FROM (SELECT * FROM keyed WHERE truth IS NULL AND decision IS NULL) o
-    ASOF JOIN (SELECT id, ts, key, oracle FROM emitting) last
-        ON last.key = o.key AND last.oracle = o.oracle AND o.ts >= last.ts
-    JOIN emitting c ON c.id = last.id;
+    FROM (SELECT *, decision IS NOT NULL AS by_decision, coalesce(decision, oracle) AS name FROM keyed) o
+    ASOF LEFT JOIN emitting_by_name last
+        ON last.key = o.key AND last.by_decision = o.by_decision AND last.name = o.name AND o.ts >= last.ts
+    ASOF LEFT JOIN emitting_by_name next
+        ON next.key = o.key AND next.by_decision = o.by_decision AND next.name = o.name AND o.ts < next.ts
+    JOIN emitting c
+        ON c.id = coalesce(last.id, if(next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND, next.id, NULL))
+    WHERE o.truth IS NULL;
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
@@ -295,8 +298,8 @@ def _flatten_in_place(database: duckdb.DuckDBPyConnection, paths: Sequence[Path]
         # It does notice flipped bits, and a segment that ends with its span was not cut off.
         damaged = beside.submit(any, (segments.is_damaged(path) for path in paths if not stated_span(path)))
         try:
-            _flatten(database, paths, _USUAL_RECORD, detail, into)
-        except duckdb.Error:
+            _flatten(database, list(bundled(paths, into.parent)), _USUAL_RECORD, detail, into)
+        except (duckdb.Error, OSError):
             return False
         return not damaged.result()
 

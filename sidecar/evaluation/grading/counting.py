@@ -101,8 +101,8 @@ class Grading:
         return statistics.ONE_IN * len(self.tested) * self.stratum_count << self.group.probation.withdrawals
 
     def firing(self, gate: Gate) -> Ints:
-        rows: Ints = self.overrides[self._clear(gate, self.overrides)]
-        return rows
+        # Several times quicker than indexing by a mask.
+        return self.overrides.compress(self._clear(gate, self.overrides))
 
     def on_rows(self, gate: Gate) -> Fired:
         return count_effects(self.effects[self.firing(gate)])
@@ -114,7 +114,7 @@ class Grading:
         """The firing rows that are evidence: one a case and, under a plan, up to the first with no label."""
         if self.group.pool is None:
             rows = self.firing(gate)
-            return rows[self.group.is_new[rows]]
+            return rows.compress(self.group.is_new[rows])
         rows = self.pooled(gate)
         return rows[: np.argmin(np.append(self.is_settled[rows], False))]
 
@@ -160,7 +160,7 @@ class Grading:
 
     def on_traffic(self, gate: Gate) -> Fired:
         """All rows, where a repeat with no outcome shares that of the same input with the same answers."""
-        return count_effects(self._shared_effects[self._clear(gate, self.overrides)])
+        return count_effects(self._shared_effects.compress(self._clear(gate, self.overrides)))
 
     def labelled_share(self, rows: Ints | Flags) -> Share:
         new = self.group.is_new[rows]

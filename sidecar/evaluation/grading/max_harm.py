@@ -1,6 +1,7 @@
 """`--max-harm`: a threshold whose share of harm is shown to be under what the user accepts."""
 
 import math
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from sidecar.core import guard
 from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
-from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.evidence.cases import NONE, Ints
 from sidecar.evaluation.grading import selection_bias, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Cause, Ruling
@@ -67,20 +68,37 @@ def passes(grading: Grading, gate: Gate, unlabelled_harm: bool = False) -> bool:
 
 
 def cusum_of(effects: NDArray[np.int8], share: float) -> guard.Cusum:
+    return guard.Cusum.of(_steps(effects, share))
+
+
+def _steps(effects: NDArray[np.int8], share: float) -> list[float]:
     # The last place is for NONE.
-    steps = np.array([guard.step(effect, share) for effect in (*Effect, None)])
-    return guard.Cusum.of(steps[effects].tolist())
+    steps: list[float] = np.array([guard.step(effect, share) for effect in (*Effect, None)])[effects].tolist()
+    return steps
 
 
 def recent_harm(grading: Grading, gate: Gate) -> Ruling | None:
     """No higher threshold is tried after an alarm: it fires on fewer new rows, so its silence would prove little."""
     group, rows = grading.group, grading.firing(gate)
-    rows = group.newest_of_each_case(rows[group.times[rows] != NONE])
+    dated = group.newest_of_each_case(rows[(group.times[rows] != NONE) & ~group.is_dated_ahead[rows]])
+    ahead = group.newest_of_each_case(rows[group.is_dated_ahead[rows]])
     # Outcomes that are still to come could put the second right, since bad news comes first.
-    for cause, among in ((Cause.TURNED_HARMFUL, rows), (Cause.NEWEST_LOOK_HARMFUL, rows[group.labelled[rows]])):
-        if (cusum := cusum_of(grading.effects[among], grading.harm_limit)).ends_in_alarm:
-            return Ruling(cause, gate, since_row=int(among[cusum.start]))
+    labelled = (each[group.labelled[each]] for each in (dated, ahead))
+    for cause, among in ((Cause.TURNED_HARMFUL, (dated, ahead)), (Cause.NEWEST_LOOK_HARMFUL, labelled)):
+        if (row := _first_row_of_alarm(grading, *among)) is not None:
+            return Ruling(cause, gate, since_row=row)
     return None
+
+
+def _first_row_of_alarm(grading: Grading, dated: Ints, ahead: Ints) -> int | None:
+    """Rows that are dated ahead may be of any age. So they can raise an alarm, but never end one."""
+    if (cusum := cusum_of(grading.effects[dated], grading.harm_limit)).ends_in_alarm:
+        return int(dated[cusum.start])
+    if not len(ahead):
+        return None
+    rows = np.concatenate([dated, ahead])
+    levels = islice(guard.levels(_steps(grading.effects[rows], grading.harm_limit)), len(dated), None)
+    return next((int(rows[start]) for level, start in levels if guard.is_alarming(level)), None)
 
 
 def _not_passing(grading: Grading) -> Ruling:

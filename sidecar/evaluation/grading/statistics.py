@@ -76,7 +76,7 @@ def bound_after_no_harm(overrides: int) -> float:
 
 def separation(beneficial: Floats, harmful: Floats) -> float | None:
     """The chance that a beneficial row outscores a harmful one, ties counting half: the area under the ROC curve."""
-    beneficial, harmful = beneficial[~np.isnan(beneficial)], np.sort(harmful[~np.isnan(harmful)])
+    beneficial, harmful = (np.sort(scores[~np.isnan(scores)]) for scores in (beneficial, harmful))
     if not (len(beneficial) and len(harmful)):
         return None
     twice = np.searchsorted(harmful, beneficial, "left").sum() + np.searchsorted(harmful, beneficial, "right").sum()

@@ -44,6 +44,8 @@ def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
     yield from (*group.answers.notes, *group.notes)
     if (since := group.probation.since) and not group.has_withdrawn_rows:
         yield f"A gate was withdrawn at {minute(since)}, so only later consults count."
+    if ahead := int(group.is_dated_ahead.sum()):
+        yield f"{ahead:,} rows are dated in the future, so they cannot show that recent harm has ended."
     if withdrawals := group.probation.withdrawals:
         yield f"The bar is {2**withdrawals} times the usual one, since it doubles with each withdrawal."
     if group.assumed_models:
