@@ -226,7 +226,8 @@ async def test_commands_on_the_local_log_never_read_the_archive(archive, process
         assert ran.code == 0, ran.out + ran.err
 
     write_config(tmp_path, oracle.url, log=archive.log)
-    rows = (f"t{n},other,{'other' if n % 20 == 10 else 'billing'}\n" for n in range(40))
+    answers = ["other,billing"] * 40 + ["billing,billing"] * 20 + ["other,other"] * 2
+    rows = (f"t{n},{own_and_truth}\n" for n, own_and_truth in enumerate(answers))
     (tmp_path / "rows.csv").write_text("input,own_answer,truth\n" + "".join(rows))
     await run("backfill", "rows.csv", "--decision", "queue", "--grader", "team", "--rate", "1000")
     first, *_ = read_log(tmp_path / "consults", "consult")
