@@ -17,6 +17,8 @@ import time
 import weakref
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -128,15 +130,8 @@ class AsyncClient:
             raise _Failed("sidecar_unsendable", f"the request cannot be written as JSON: {error!r}") from None
         received = bytearray()
         try:
-            async with (
-                asyncio.timeout(self._timeout),
-                self._session().post(
-                    self._url + path,
-                    data=data,
-                    headers=_given(**{**self._headers, **(headers or {})}),
-                    allow_redirects=False,
-                ) as response,
-            ):
+            sent = _given(**{**self._headers, **(headers or {})})
+            async with asyncio.timeout(self._timeout), await self._send(path, data, sent) as response:
                 while len(received) <= _LARGEST_REPLY and (chunk := await response.content.readany()):
                     received += chunk
             if response.status == expected:
@@ -149,11 +144,24 @@ class AsyncClient:
             raise _Failed("sidecar_malformed", type(error).__name__) from None
         raise _Failed("sidecar_rejected", f"HTTP {response.status}: {bytes(received[:300])!r}")
 
+    async def _send(self, path: str, data: bytes, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        """The sidecar may close a pooled connection just as a request leaves on it. That one is sent again."""
+        post = partial(self._session().post, self._url + path, data=data, headers=headers, allow_redirects=False)
+        connection = {"is_reused": False}
+        try:
+            return await post(trace_request_ctx=connection)
+        except aiohttp.ClientConnectionError:
+            if not connection["is_reused"]:
+                raise
+            return await post(trace_request_ctx=connection)
+
     def _session(self) -> aiohttp.ClientSession:
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
             self._sessions = {other: session for other, session in self._sessions.items() if not other.is_closed()}
+            (tracing := aiohttp.TraceConfig()).on_connection_reuseconn.append(_note_reuse)
             self._sessions[loop] = aiohttp.ClientSession(
+                trace_configs=[tracing],
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None),
@@ -169,6 +177,10 @@ class AsyncClient:
         if now - self._warned_at.get(kind, -math.inf) >= _WARN_EVERY_S:
             self._warned_at[kind] = now
             _logger.warning("%s (%s): %s; not repeated for %d s", consequence, reason, detail, _WARN_EVERY_S)
+
+
+async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, params: object) -> None:
+    context.trace_request_ctx["is_reused"] = True
 
 
 class Client:

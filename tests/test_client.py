@@ -177,3 +177,12 @@ ask()
 """
     ran = await processes.run_beside("-c", script, command=[sys.executable])
     assert (ran.out.split(), ran.err) == (["applied"] * 3, "")
+
+
+@pytest.mark.parametrize(("second", "reason"), [(replies(200, APPLIED), "applied"), (resets, "sidecar_unreachable")])
+async def test_pooled_connection_that_closes_unanswered_gets_one_resend(second, reason, connect, oracle):
+    script = [replies(200, APPLIED), resets, second]
+    oracle.behave = lambda request: script[len(oracle.seen) - 1](request)
+    call = connect(oracle.url)
+    reasons = [(await call("decide", "queue", "hi", own_answer=OWN)).reason for _ in range(2)]
+    assert (reasons, len(oracle.seen)) == (["applied", reason], 3)
