@@ -136,9 +136,7 @@ def logs_below(sources: Iterable[str]) -> list[str]:
             logs.append(_ONE_DAY.sub("", source))
         elif Path(source).is_dir():
             found = (below.rpartition("/") for below in find_relative(Path(source)))
-            parents = [
-                Path(source, folder) for folder in {folder for folder, _, name in found if _OWN_NAME.match(name)}
-            ]
+            parents = map(Path(source).joinpath, {folder for folder, _, name in found if _OWN_NAME.match(name)})
             logs += [source, *sorted(str(each) for each in parents if not _ONE_DAY.search(str(each)))]
         elif is_own(Path(source)) and Path(source).exists():
             logs.append(str(Path(source).parent))

@@ -186,6 +186,5 @@ class Upkeep:
 
 
 def _backlog(contents: Contents) -> tuple[int, float | None]:
-    return len(contents.unarchived), min(
-        (contents.sealed[name].sealed_at for name in contents.unarchived), default=None
-    )
+    sealed_at = [contents.sealed[name].sealed_at for name in contents.unarchived]
+    return len(sealed_at), min(sealed_at, default=None)

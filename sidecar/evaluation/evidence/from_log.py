@@ -32,7 +32,6 @@ def _key_hash(text: str) -> str:
 
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
-CREATE TABLE answered AS
 SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
        hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AS applied,
        {_key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")} AS keys,
@@ -122,15 +121,17 @@ def read_log(
         else:
             kinds.append(kind)
 
-    database.execute(_ROWS)
     grouped = partition([kind.id for kind in kinds], [kind.has_own_answer for kind in kinds], read_options)
     ordered = sorted(grouped.items(), key=lambda entry: [name or "" for name in entry[0][0]])
+    # Storing the rows pays only if they are read for several groups.
+    stored_as = "TABLE" if len(ordered) > 1 else "VIEW"
+    database.execute(f"CREATE {stored_as} answered AS {_ROWS}")
     extras = _extras(log, wanted)
     loaded = [
         _load(log, id, has_own, [kinds[place] for place in places], failed, extras, read_options)
         for (id, has_own), places in ordered
     ]
-    database.execute("DROP TABLE answered")
+    database.execute(f"DROP {stored_as} answered")
     return loaded
 
 

@@ -166,6 +166,8 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             summary.notes += log.notes
             loaded = read_log(log, period, selection, query.wanted, query.read_options, summary)
             logged = [build_group(rows, query.read_options) for rows in loaded]
+            # Its columns would be kept beside the groups' own for as long as the source is open.
+            del loaded
             groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
         for group in groups:
             group.id = group.id._replace(model=group.id.model or query.model)
