@@ -78,9 +78,9 @@ class Deadline(msgspec.Struct, frozen=True):
         owed_s -= 0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)
         return TimeBudget(now, ends_at, owed_s, has_fallback)
 
-    def worth_starting_until(self, oracle_s: float, now: float) -> float:
-        """Once a consult has queued away half of its time, a call would only add to the queue's cause."""
-        return (now + self.time_budget(oracle_s, now).ends_at) / 2
+    def is_clearly_past(self, now: float) -> bool:
+        """By more than timers and scheduling explain, so that the caller may have stopped waiting."""
+        return now > self.ends_at + max((self.ends_at - self.arrived_at) * _NOISE_SHARE, _NOISE_S)
 
 
 def drain_s(longest_deadline_s: float) -> float:

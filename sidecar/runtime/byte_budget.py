@@ -102,7 +102,9 @@ class Reservation:
         self.size, self._share = size, share
 
     def release(self) -> None:
-        self._shrink(0)
+        share, self.size, self._share = self._share, 0, 0
+        if share:
+            self._budget.give_back(share)
 
     def _shrink(self, size: int) -> None:
         spare = self._share - self._budget.share_for(size)

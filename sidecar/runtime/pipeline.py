@@ -72,10 +72,12 @@ class Pipeline:
     async def consult(self, request: ConsultRequest) -> Consulted:
         """Returns by the request's deadline, whatever its oracles do."""
         mode = await _mode_for(request)
-        is_shed = not await self._admit(request)
         if skipped := await self._reason_to_skip(request):
             return Consulted(await self._record(request, self._with_own_answers(request, mode, skipped)))
         begun = self._with_own_answers(request, mode, Reason.SHADOW)
+        if not await self._admit(request):
+            shed = await self._record(request, self._shed(request, begun))
+            return Consulted(begun if mode == "shadow" else shed)
 
         async def ask_and_record() -> Consulted:
             legs: list[Leg] = []
@@ -84,7 +86,7 @@ class Pipeline:
             for stage in _stages(request.oracles, mode):
                 # A drop-in request is sent whole, and has no question to settle.
                 questions: Sequence[QuestionToSettle | None] = unsettled or (None,)
-                asking = [self._ask(request, mode, stage, name, q, is_shed) for name in stage.roles for q in questions]
+                asking = [self._ask(request, mode, stage, name, q) for name in stage.roles for q in questions]
                 # Gathering costs a task, which a lone leg does not need.
                 ended = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
                 for leg, _ in ended:
@@ -106,8 +108,24 @@ class Pipeline:
             await asyncio.wait(self.background)
 
     def _admit(self, request: ConsultRequest) -> Awaitable[bool]:
-        first = self.settings.oracles[request.oracles[0]]
-        return self.admission.enter(by=request.deadline.worth_starting_until(first.deadline_s, time.monotonic()))
+        arrival, first = request.arrival, self.settings.oracles[request.oracles[0]]
+        ends_at = min(request.deadline.ends_at, arrival.at + first.deadline_s)
+        return self.admission.enter(arrival.at + arrival.upload_s, ends_at)
+
+    def _shed(self, request: ConsultRequest, begun: Consult) -> Consult:
+        """With no request built and no call begun, since in an overload most consults end here."""
+        legs: list[Leg] = []
+        standing: dict[str, Settlement] = {}
+        for name in request.oracles:
+            oracle, role = self.oracles[name], _role(request.oracles, name)
+            reason, detail = oracle.why_shed()
+            leg = Leg(oracle=name, role=role, reason=reason, detail=detail, requested_model=oracle.settings.model)
+            if call := request.forwarded:
+                legs.append(replace(leg, asked=call.asked, requested_model=call.model))
+            for question in request.questions:
+                standing[question.id] = kept = settling.own_answer_stands(question, name, reason)
+                legs.append(replace(leg, asked=(question.put_to(name),), settlements=(kept,)))
+        return _concluded(begun, legs, standing, None)
 
     async def _reason_to_skip(self, request: ConsultRequest) -> Reason | None:
         decision = request.decision
@@ -124,7 +142,6 @@ class Pipeline:
         stage: _Stage,
         name: str,
         question: QuestionToSettle | None,
-        is_shed: bool,
     ) -> tuple[Leg, Reply | None]:
         """One leg, with its question settled. Never raises."""
         oracle, arrival = self.oracles[name], request.arrival
@@ -140,7 +157,7 @@ class Pipeline:
                 is_fallback=stage.is_fallback,
                 has_fallback=stage.has_fallback,
             )
-            asking = oracle.ask(call, time_budget, shed=is_shed, is_awaited=mode != "shadow")
+            asking = oracle.ask(call, time_budget, is_awaited=mode != "shadow")
             if question and mode:
                 with replies_released():
                     leg, reply = settling.settled((await asking).leg, question, request, mode, self.withdrawals), None
@@ -203,10 +220,14 @@ async def _mode_for(request: ConsultRequest) -> Mode | None:
     return "enforce" if draw("enforce", decision.name, case) < decision.enforce_share else "shadow"
 
 
+def _role(oracles: tuple[str, ...], name: str) -> Role:
+    return "first" if name == oracles[0] else "fallback"
+
+
 @lru_cache(maxsize=1024)
 def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
     """One oracle after another; but in shadow all at once, so that each is measured on every case."""
-    roles: dict[str, Role] = {name: "fallback" if place else "first" for place, name in enumerate(oracles)}
+    roles = {name: _role(oracles, name) for name in oracles}
     if mode == "shadow":
         return [_Stage(roles)]
     return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]

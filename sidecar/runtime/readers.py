@@ -25,8 +25,10 @@ class Recorder:
 
     async def __call__(self, consult: Consult) -> None:
         size = len(consult.input) + len(consult.criteria or b"")
-        size += sum(len(settled.own_answer) for settled in consult.settlements)
-        size += sum(len(leg.asked) for leg in consult.legs) * _RECORD_BYTES_A_QUESTION
+        for settled in consult.settlements:
+            size += len(settled.own_answer)
+        for leg in consult.legs:
+            size += len(leg.asked) * _RECORD_BYTES_A_QUESTION
         await self.log.record(await by_size(size, self._line, consult))
 
     def _line(self, consult: Consult) -> bytes:

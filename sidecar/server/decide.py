@@ -26,6 +26,7 @@ from sidecar.server.rejection import named, rejecting
 logger = logging.getLogger(__name__)
 
 _FIELDS = ("input", "own_answer", "key", "own_version", "criteria", "tags")
+_KNOWN = frozenset(_FIELDS)
 _MOST_WARNINGS = 50
 
 
@@ -36,7 +37,7 @@ class UnknownFields:
         self._seen: set[tuple[str, str]] = set()
 
     def warn_once(self, decision: str, fields: Mapping[str, bytes]) -> None:
-        if len(self._seen) >= _MOST_WARNINGS:
+        if fields.keys() <= _KNOWN or len(self._seen) >= _MOST_WARNINGS:
             return
         unknown = {(decision, printable(name, 40)) for name in islice(fields, 20) if name not in _FIELDS}
         if new := unknown - self._seen:

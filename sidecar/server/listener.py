@@ -8,6 +8,8 @@ import math
 import os
 import resource
 import socket
+import struct
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -78,11 +80,15 @@ SMALL_READ = 4096
 #: What a request's head and the first reads of its body ordinarily come to.
 USUAL_UNRESERVED = 4 * SMALL_READ
 _LARGE_READ = 2**16
+#: Linux's `struct tcp_info`, as far as `tcpi_last_data_recv`: the milliseconds since data last arrived.
+_TCP_INFO = struct.Struct("52xI")
+#: The kernel counts those in ticks of up to this length.
+_KERNEL_TICK_S = 0.01
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, listener: "Listener", http: asyncio.Protocol) -> None:
-        self.listener, self._http = listener, http
+    def __init__(self, listener: "Listener", http: asyncio.Protocol, accepted: socket.socket) -> None:
+        self.listener, self._http, self._socket = listener, http, accepted
         self._transport: asyncio.Transport | None = None
         self._unread_timer: asyncio.TimerHandle | None = None
         self._body: StreamReader | None = None
@@ -106,6 +112,16 @@ class Connection(asyncio.BufferedProtocol):
     @property
     def is_sending(self) -> bool:
         return self._transport is not None and has_unread_bytes(self._transport)
+
+    def quiet_for_s(self) -> float:
+        """For at least this long no data has arrived. Only Linux tells."""
+        if sys.platform != "linux":
+            return 0.0
+        try:
+            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        except OSError:
+            return 0.0
+        return max(float(_TCP_INFO.unpack(info)[0]) / 1000 - _KERNEL_TICK_S, 0.0)
 
     def abort(self) -> None:
         if transport := self._transport:
@@ -265,7 +281,7 @@ class Listener:
 
     async def _open(self, accepted: socket.socket) -> None:
         try:
-            await self._loop.connect_accepted_socket(lambda: Connection(self, self.http()), accepted)
+            await self._loop.connect_accepted_socket(lambda: Connection(self, self.http(), accepted), accepted)
         except OSError:
             accepted.close()
 
@@ -297,8 +313,14 @@ class Listener:
 
 def connection_of(request: web.BaseRequest) -> Connection | None:
     """None once the caller has gone."""
-    protocol = request.transport and request.transport.get_protocol()
+    protocol = (transport := request.transport) and transport.get_protocol()
     return protocol if isinstance(protocol, Connection) else None
+
+
+def waited_unseen_s(request: web.BaseRequest) -> float:
+    """How long a request has already spent in the accept queue, the socket's buffer and the event loop's queue."""
+    connection = connection_of(request)
+    return connection.quiet_for_s() if connection else 0.0
 
 
 def must_close_after(request: web.BaseRequest) -> bool:

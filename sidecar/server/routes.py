@@ -23,7 +23,7 @@ from sidecar.runtime.request import Arrival, ConsultRequest
 from sidecar.server.decide import DecideAdapter, UnknownFields
 from sidecar.server.drop_in import DropInAdapter
 from sidecar.server.headers import JSON, callers_deadline_s, read_arrival
-from sidecar.server.listener import SMALL_READ, must_close_after
+from sidecar.server.listener import SMALL_READ, must_close_after, waited_unseen_s
 from sidecar.server.receiving import receive
 from sidecar.server.rejection import named, rejecting
 from sidecar.server.service import Service
@@ -53,14 +53,15 @@ class Routes:
     async def _consult(
         self, adapter_for: Callable[[web.BaseRequest, Settings], Adapter], request: web.BaseRequest
     ) -> web.StreamResponse:
-        ts, at, pipeline = time.time(), time.monotonic(), self._service.pipeline
+        age_s, seen_at, pipeline = waited_unseen_s(request), time.monotonic(), self._service.pipeline
+        ts, at = time.time() - age_s, seen_at - age_s
         self._service.access.check(request.headers)
         adapter = adapter_for(request, settings := pipeline.settings)
         deadline = Deadline(at, adapter.deadline_s, callers_deadline_s(request.headers))
 
         with RequestMemory(self._service.byte_budgets, until=deadline.ends_at) as memory:
             body = await receive(request, settings.max_body_bytes, memory, deadline)
-            upload_s = 0.0 if memory.body.has_waited else time.monotonic() - at
+            upload_s = 0.0 if memory.body.has_waited else time.monotonic() - seen_at
             arrival = read_arrival(request.headers, ts, deadline, upload_s, settings.token, adapter.key_header)
             to_consult = await by_size(len(body), adapter.read, body, arrival)
             # The pin may have made a second copy.

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.bench import callers
 from tests.bench.rig import THE_REST, Rig, decide_body, proxy_body, ticket
+from tests.bench.starved import starved
 from tests.bench.waiting import TRAFFIC, what_the_application_waits
 from tests.support.harness import free_port
 from tests.support.monitoring import get_json
@@ -138,6 +139,7 @@ def main():
         "cost": cost,
         "overshoot": overshoot,
         "overload": overload,
+        "starved": starved,
         "large": large_bodies,
     }
     parser = argparse.ArgumentParser(description=__doc__)
@@ -148,7 +150,7 @@ def main():
     parser.add_argument("--litellm", metavar="VENV", help="a virtual environment with LiteLLM in it")
     given = parser.parse_args()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
     for name, part in parts.items():
         if given.only in (None, name):
             with tempfile.TemporaryDirectory() as directory, Processes(Path(directory)) as processes:

@@ -10,7 +10,6 @@ from collections import Counter
 import pytest
 
 from sidecar.core.deadline import Deadline
-from sidecar.runtime import admission
 from sidecar.runtime.offload import by_size
 from tests.support.harness import SYSTEMONE, eventually, write_config
 from tests.support.oracle import hangs, replies
@@ -108,18 +107,6 @@ async def test_two_thousand_callers_are_answered_or_shed_and_leave_the_breaker_c
     assert reasons.keys() <= {"applied", "shed", "timeout"}, reasons
     assert reasons["applied"] > 0, reasons
     assert reasons["shed"] > reasons["timeout"], reasons
-
-
-async def test_admission_queue_sheds_the_late_and_still_lets_the_newest_through():
-    entrance, order = admission.AdmissionQueue(), []
-
-    async def enter(name, patience_s):
-        in_time = await entrance.enter(by=time.monotonic() + patience_s)
-        order.append((name, in_time))
-
-    await asyncio.gather(*(enter("late", -1) for _ in range(10 * admission.PER_TURN)), enter("newest", 60))
-    assert order.index(("newest", True)) == admission.PER_TURN
-    assert order.count(("late", False)) == 9 * admission.PER_TURN
 
 
 async def test_caller_who_asks_for_raw_scores_gets_them(start, oracle):

@@ -34,6 +34,7 @@ from sidecar.runtime.oracles.transport import Call, Failure, Headers, Reply, Tra
 logger = logging.getLogger(__name__)
 
 _LONGEST_DETAIL = 300
+_BREAKER_IS_OPEN = "the breaker is open after repeated failures"
 
 CallCounter = Callable[[str, CallKind], None]
 
@@ -106,10 +107,16 @@ class Oracle:
             is_stateful=settings.protocol.is_stateful(settings.template or {}),
         )
 
-    async def ask(
-        self, call: Call, time_budget: TimeBudget, *, shed: bool = False, is_awaited: bool = True
-    ) -> Exchange:
-        """A consult's call. Returns in time and never raises. `shed` says that the sidecar has no time for one.
+    def why_shed(self) -> tuple[Reason, str]:
+        """How a leg ends when the sidecar has no time for its call. The oracle's own trouble is named first."""
+        if self.settings.key_fault:
+            return Reason.UNCONFIGURED, self.settings.key_fault
+        if self.state.breaker.state != "closed":
+            return Reason.CIRCUIT_OPEN, _BREAKER_IS_OPEN
+        return Reason.SHED, "the sidecar is short of CPU"
+
+    async def ask(self, call: Call, time_budget: TimeBudget, *, is_awaited: bool = True) -> Exchange:
+        """A consult's call. Returns in time and never raises.
 
         Only a call that someone is waiting for is hedged.
         """
@@ -117,11 +124,10 @@ class Oracle:
         if settings.key_fault:
             return self._not_called(call, Reason.UNCONFIGURED, settings.key_fault)
         if (ticket := state.breaker.admit()) is None:
-            return self._not_called(call, Reason.CIRCUIT_OPEN, "the breaker is open after repeated failures")
-        if shed or state.asking >= settings.max_in_flight:
+            return self._not_called(call, Reason.CIRCUIT_OPEN, _BREAKER_IS_OPEN)
+        if state.asking >= settings.max_in_flight:
             state.breaker.report(ticket, None)
-            cause = "the sidecar is short of CPU" if shed else "more calls are under way than max_in_flight allows"
-            return self._not_called(call, Reason.SHED, cause)
+            return self._not_called(call, Reason.SHED, "more calls are under way than max_in_flight allows")
 
         healthy = None
         state.asking += 1
