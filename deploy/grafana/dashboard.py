@@ -186,6 +186,13 @@ def traffic() -> list[Any]:
             (rate("fallbacks_total", PAIR, "oracle"), "{{oracle}}"),
             span=6,
         ),
+        graph(
+            "Calls by kind",
+            "Every request sent to the oracle, by why it was sent. The vendor may bill each.",
+            "reqps",
+            (rate("calls_total", ORACLE, "oracle, kind") + " > 0", "{{oracle}} {{kind}}"),
+            span=24,
+        ).stacking(stacked),
     ]
 
 

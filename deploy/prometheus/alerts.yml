@@ -79,6 +79,8 @@ groups:
       # These outlast a watcher's pod, and two watchers count as one.
       - record: gate:oracle_sidecar_watch_blind:max
         expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_blind)
+      - record: gate:oracle_sidecar_watch_applied_while_withdrawn:max
+        expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_applied_while_withdrawn)
       - record: gate:oracle_sidecar_watch_pending:max
         expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_pending)
       - record: gate:oracle_sidecar_watch_graded:max
@@ -271,8 +273,10 @@ groups:
             {{ if printf `max(oracle_sidecar_watch_unstored{%s}) == 1
             unless min(oracle_sidecar_gate_withdrawn{job="oracle-sidecar", %s}) == 1` $gate $gate | query -}}
             does harm and MAY STILL BE APPLIED, because its withdrawal is not stored.
+            {{- else if printf "max(oracle_sidecar_watch_applied_while_withdrawn{%s}) > 0" $gate | query -}}
+            was withdrawn, but some replica STILL APPLIED it afterwards.
             {{- else -}}
-            was withdrawn, so it overrides nothing.
+            was withdrawn.
             {{- end }}
             {{ with printf "max(oracle_sidecar_gate_harm_began_timestamp_seconds{%s}) > 0" $gate | query -}}
             It broke {{ printf "max(oracle_sidecar_gate_harm_broken{%s})" $gate | query | first | value }} answers
@@ -282,6 +286,23 @@ groups:
             The withdrawal's file cannot be read, so the counts are not known.
             {{- end }}
           runbook: docs/runbook.md#oraclegatewithdrawn
+
+      - alert: OracleGateStillApplied
+        # The watcher goes by the overrides' own times, and leaves replicas 90 s, so an archive's delay adds none.
+        # While the withdrawal is not stored, OracleGateWithdrawn says so. Overrides from that time may take half an
+        # hour to arrive, and stay in the window for as long again.
+        expr: |
+          gate:oracle_sidecar_watch_applied_while_withdrawn:max
+            - min_over_time(gate:oracle_sidecar_watch_applied_while_withdrawn:max[30m]) > 0
+          unless on (namespace, oracle, decision) max_over_time(oracle_sidecar_watch_unstored[1h]) == 1
+        keep_firing_for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: >-
+            Some replica still applies the withdrawn gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}):
+            {{ $value | printf "%.0f" }} more overrides in half an hour.
+          runbook: docs/runbook.md#oraclegatestillapplied
 
       - alert: OracleGateBlind
         # Outcomes come days late. So: none three days after the first override, or none for three days and 20 more cases.
@@ -351,6 +372,26 @@ groups:
         annotations:
           summary: Sidecars applied overrides over half an hour ago that the watcher has not read, so harm may go unseen.
           runbook: docs/runbook.md#oraclewatcherbehind
+
+      - alert: OracleWatcherSegmentsRefused
+        expr: max by (namespace) (oracle_sidecar_watch_refused_segments) > 0
+        for: 15m
+        keep_firing_for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "The watcher cannot read {{ $value }} archived segments, and judges gates without them."
+          runbook: docs/runbook.md#oraclewatchersegmentsrefused
+
+      - alert: OracleClockSkew
+        expr: max by (namespace) (oracle_sidecar_watch_clock_skew_seconds) > 0
+        for: 5m
+        keep_firing_for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Clocks differ by at least {{ $value | humanizeDuration }}, so outcomes may be matched wrongly."
+          runbook: docs/runbook.md#oracleclockskew
 
       - alert: OracleOutcomesStopped
         # Three days, so that graders may take a weekend off.

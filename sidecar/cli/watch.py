@@ -37,7 +37,7 @@ def run(
         config: The configuration file. Default: sidecar.toml.
         once: Make one pass, and exit with 0 if all gates hold, 1 if one is withdrawn, or 3 if one is blind.
         json: With --once or --harmed, print JSON.
-        listen: host:port for /metrics. Port 0 takes a free one.
+        listen: host:port for /metrics. Port 0 takes a free one, and the host [::] serves IPv4 and IPv6.
         every: Seconds between passes. Default: 1, or 10 with an archive.
         no_withdraw: Only report and alert.
         state: A directory for the index that makes later passes quick. Default: `watch` in the log's directory.
@@ -93,6 +93,8 @@ def _pass_once(watcher: Watcher, json: bool) -> Exit:
         if not done.gates:
             say('No gate is in force: no decision has both mode = "enforce" and a gate.')
     say(*(f"sidecar: {error}" for error in done.errors), stderr=True)
+    if done.clock_skew:
+        say(f"sidecar: {done.clock_skew}", stderr=True)
     if done.newest_record is None:
         say(f"There is no record in {', '.join(watcher.sources)}.", stderr=True)
     if done.torn_lines:

@@ -91,6 +91,8 @@ class Reinstatement(msgspec.Struct, frozen=True, kw_only=True):
     v: int = VERSION
     ts: _Time
     reason: str
+    #: Overrides that were in the log already, though a clock that was ahead gave them a later time. By consult id.
+    excludes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 class WithdrawalStatus(NamedTuple):

@@ -3,13 +3,15 @@
 import base64
 import hashlib
 import io
+import math
 import os
 import shutil
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -17,6 +19,10 @@ from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.store import disk
 
 _S3 = "s3://"
+#: A store may be used by this many threads at once.
+REQUESTS_AT_ONCE = 16
+#: Many objects may be refused whatever the credentials, so refused reads bring a new client only this often.
+_RENEW_EVERY_S = 30
 
 #: An open file is streamed from its start.
 Content = bytes | io.BufferedReader
@@ -28,6 +34,10 @@ class Unreachable(BadInput):
 
 class AccessDenied(BadInput):
     """The store answered that these credentials may not do this. It is no outage, and waiting will not mend it."""
+
+
+class InColdStorage(BadInput):
+    """No credentials can read this object until it is restored."""
 
 
 class StoredObject(NamedTuple):
@@ -149,6 +159,43 @@ class DirectoryStore:
             raise BadInput(f"{error.filename or self.directory}: {error.strerror}") from None
 
 
+class _Connection:
+    """A client for all threads. Making one is slow, takes over 10 MB, and may ask another service for credentials."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._client: Any = None
+        self._renewed_at = -math.inf
+
+    @property
+    def client(self) -> Any:
+        with self._lock:
+            self._client = self._client or _new_client()
+            return self._client
+
+    def renew(self, at_most_every_s: float) -> None:
+        """The credentials may be at fault, and a client never looks for others."""
+        with self._lock:
+            if time.monotonic() - self._renewed_at >= at_most_every_s:
+                self._client, self._renewed_at = None, time.monotonic()
+
+
+def _new_client() -> Any:
+    import boto3
+    from botocore.config import Config
+
+    config = Config(
+        connect_timeout=5,
+        read_timeout=10,
+        retries={"mode": "standard", "max_attempts": 2},
+        max_pool_connections=REQUESTS_AT_ONCE,
+        # Many S3-compatible stores reject the checksums that boto3 adds by default, or store them as content.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client("s3", config=config)
+
+
 @dataclass(frozen=True)
 class BucketStore:
     """An s3://bucket/prefix address. Endpoint, region and credentials come from the usual AWS settings."""
@@ -156,6 +203,7 @@ class BucketStore:
     is_local: ClassVar[bool] = False
 
     address: str
+    _connection: _Connection = field(default_factory=_Connection, init=False, repr=False, compare=False)
 
     def listing(self, after: str = "") -> Iterator[StoredObject]:
         prefix = self._key("")
@@ -167,11 +215,11 @@ class BucketStore:
                     yield StoredObject(each["Key"].removeprefix(prefix), each["LastModified"], each["Size"])
 
     def read(self, path: str) -> bytes:
-        with self._errors():
+        with self._errors(_RENEW_EVERY_S):
             return bytes(self._body(path).read())
 
     def fetch(self, path: str, into: Path) -> Path:
-        with self._errors(), into.open("wb") as copy:
+        with self._errors(_RENEW_EVERY_S), into.open("wb") as copy:
             shutil.copyfileobj(self._body(path), copy)
         return into
 
@@ -197,24 +245,12 @@ class BucketStore:
     def _body(self, path: str) -> Any:
         return self._client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"]
 
-    @cached_property
+    @property
     def _client(self) -> Any:
-        """Making one is slow, and may ask another service for credentials."""
-        import boto3
-        from botocore.config import Config
-
-        config = Config(
-            connect_timeout=5,
-            read_timeout=10,
-            retries={"mode": "standard", "max_attempts": 2},
-            # Many S3-compatible stores reject the checksums that boto3 adds by default, or store them as content.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        return boto3.Session().client("s3", config=config)
+        return self._connection.client
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, renew_every_s: float = 0) -> Iterator[None]:
         require_s3()
         from botocore import exceptions
 
@@ -223,9 +259,10 @@ class BucketStore:
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise Unreachable(f"{self.address}: {error}") from None
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            # The credentials may be at fault, and a client never looks for others.
-            self.__dict__.pop("_client", None)
             code = error.response.get("Error", {}).get("Code") if isinstance(error, exceptions.ClientError) else None
+            if code == "InvalidObjectState":
+                raise InColdStorage(f"{self.address}: {error}") from None
+            self._connection.renew(renew_every_s)
             raise (AccessDenied if code == "AccessDenied" else BadInput)(f"{self.address}: {error}") from None
 
 

@@ -47,7 +47,19 @@ def test_a_withdrawal_pages_once_for_the_fleet_and_its_watcher_and_resolves(inci
 
 def test_a_withdrawal_that_is_stored_late_does_not_page_again(incident):
     sidecars(incident, withdrawn=between(START + 9))
-    watcher(incident, gate_withdrawn=between(START), watch_unstored=between(START, START + 8))
+    watcher(
+        incident,
+        gate_withdrawn=between(START),
+        watch_unstored=between(START, START + 8),
+        # What replicas applied meanwhile comes through the archive.
+        watch_applied_while_withdrawn=lambda minute: min(max(minute - START - 20, 0), 7),
+    )
+    incident.expect("OracleGateWithdrawn", by=START)
+
+
+def test_overrides_after_a_withdrawal_that_have_stopped_do_not_page_when_a_watcher_starts(incident):
+    sidecars(incident, withdrawn=between(0))
+    watcher(incident, between(START), gate_withdrawn=between(0), watch_applied_while_withdrawn=lambda _: 40)
     incident.expect("OracleGateWithdrawn", by=START)
 
 

@@ -29,11 +29,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, decision: queue, namespace: a }
             exp_annotations:
-              summary: "The gate of queue (oracle jev) was withdrawn, so it overrides nothing. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
+              summary: "The gate of queue (oracle jev) was withdrawn. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
               runbook: docs/runbook.md#oraclegatewithdrawn
           - exp_labels: { severity: page, oracle: jev, decision: queue, namespace: b }
             exp_annotations:
-              summary: "The gate of queue (oracle jev) was withdrawn, so it overrides nothing. The withdrawal's file cannot be read, so the counts are not known."
+              summary: "The gate of queue (oracle jev) was withdrawn. The withdrawal's file cannot be read, so the counts are not known."
               runbook: docs/runbook.md#oraclegatewithdrawn
       - { eval_time: 29m, alertname: OracleGateWithdrawn }
 
@@ -65,14 +65,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, decision: queue }
             exp_annotations:
-              summary: "The gate of queue (oracle jev) was withdrawn, so it overrides nothing. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
+              summary: "The gate of queue (oracle jev) was withdrawn. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
               runbook: docs/runbook.md#oraclegatewithdrawn
       - eval_time: 14m
         alertname: OracleGateWithdrawn
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, decision: queue }
             exp_annotations:
-              summary: "The gate of queue (oracle jev) was withdrawn, so it overrides nothing. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
+              summary: "The gate of queue (oracle jev) was withdrawn. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
               runbook: docs/runbook.md#oraclegatewithdrawn
 
   - name: the override rate leaves its band
@@ -142,3 +142,55 @@ tests:
             exp_annotations:
               summary: "Sidecars applied overrides over half an hour ago that the watcher has not read, so harm may go unseen."
               runbook: docs/runbook.md#oraclewatcherbehind
+
+  - name: an old replica goes on applying a withdrawn gate, until it is replaced
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_gate_withdrawn{job="oracle-sidecar-watch", oracle="jev", decision="queue"}'
+        values: 0x1 1x70
+      - series: 'oracle_sidecar_watch_unstored{oracle="jev", decision="queue"}'
+        values: 0x70
+      - series: 'oracle_sidecar_watch_applied_while_withdrawn{oracle="jev", decision="queue"}'
+        values: 0x9 4x4 9x55
+    alert_rule_test:
+      - { eval_time: 9m, alertname: OracleGateStillApplied }
+      - eval_time: 16m
+        alertname: OracleGateStillApplied
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, decision: queue }
+            exp_annotations:
+              summary: "Some replica still applies the withdrawn gate of queue (oracle jev): 9 more overrides in half an hour."
+              runbook: docs/runbook.md#oraclegatestillapplied
+      - eval_time: 16m
+        alertname: OracleGateWithdrawn
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, decision: queue }
+            exp_annotations:
+              summary: "The gate of queue (oracle jev) was withdrawn, but some replica STILL APPLIED it afterwards. The withdrawal's file cannot be read, so the counts are not known."
+              runbook: docs/runbook.md#oraclegatewithdrawn
+      - { eval_time: 55m, alertname: OracleGateStillApplied }
+
+  - name: archived segments go to cold storage, and a replica's clock is an hour ahead
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_watch_refused_segments'
+        values: 0x4 200x30
+      - series: 'oracle_sidecar_watch_clock_skew_seconds'
+        values: 0x4 3600x30
+    alert_rule_test:
+      - { eval_time: 15m, alertname: OracleWatcherSegmentsRefused }
+      - eval_time: 21m
+        alertname: OracleWatcherSegmentsRefused
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "The watcher cannot read 200 archived segments, and judges gates without them."
+              runbook: docs/runbook.md#oraclewatchersegmentsrefused
+      - { eval_time: 4m, alertname: OracleClockSkew }
+      - eval_time: 11m
+        alertname: OracleClockSkew
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: "Clocks differ by at least 1h 0m 0s, so outcomes may be matched wrongly."
+              runbook: docs/runbook.md#oracleclockskew

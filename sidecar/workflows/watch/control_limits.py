@@ -1,13 +1,12 @@
 """Whether a gate still fires about as often as when it was measured. This needs no outcome, and is only a hint."""
 
-import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from sidecar.core.gate import Gate
 from sidecar.core.intervals import Z_99, wilson
-from sidecar.workflows.watch.index import Index
+from sidecar.workflows.watch.index import Index, among
 
 _BLOCKS, _LEAST_BLOCK = 3, 1000
 
@@ -49,11 +48,11 @@ def traffic_needed(gates: Iterable[Gate]) -> int:
 
 def override_rate(index: Index, gates: Collection[int], measured: tuple[int, int] | None, since: float) -> Rate | None:
     limits = ControlLimits.around(*measured) if measured else None
-    of_gates, given = "gate IN (SELECT value FROM json_each(?))", json.dumps(list(gates))
+    of_gates = f"gate IN {among(gates)}"
     query = f"SELECT ts, fired FROM traffic WHERE {of_gates} ORDER BY ts DESC LIMIT ?"
-    newest = index.execute(query, [given, _BLOCKS * limits.block if limits else 1]).fetchall()
+    newest = index.execute(query, [_BLOCKS * limits.block if limits else 1]).fetchall()
     if newest:
-        index.execute(f"DELETE FROM traffic WHERE {of_gates} AND ts < ?", [given, newest[-1][0]])
+        index.execute(f"DELETE FROM traffic WHERE {of_gates} AND ts < ?", [newest[-1][0]])
     if limits is None:
         return None
     rates = limits.rates([fired for ts, fired in newest if ts >= since])
@@ -62,7 +61,6 @@ def override_rate(index: Index, gates: Collection[int], measured: tuple[int, int
 
 def applied_by_others(index: Index, gates: Collection[int], others: Collection[int]) -> int:
     """Since the last consult under these gates. Replicas may have another configuration than the watcher's."""
-    of_gates = "FROM traffic WHERE gate IN (SELECT value FROM json_each(?))"
-    (last,) = index.execute(f"SELECT coalesce(max(ts), 0) {of_gates}", [json.dumps(list(gates))]).fetchone()
-    query = f"SELECT count(*) {of_gates} AND fired AND ts > ?"
-    return int(index.execute(query, [json.dumps(list(others)), last]).fetchone()[0])
+    (last,) = index.execute(f"SELECT coalesce(max(ts), 0) FROM traffic WHERE gate IN {among(gates)}").fetchone()
+    query = f"SELECT count(*) FROM traffic WHERE gate IN {among(others)} AND fired AND ts > ?"
+    return int(index.execute(query, [last]).fetchone()[0])

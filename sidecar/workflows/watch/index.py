@@ -1,6 +1,6 @@
 """The watcher's index: what it needs of the log, in SQLite, so that a pass costs what is new.
 
-Each pass is one transaction, with the cursor in it, and every table is a set. So neither a kill, nor a second watcher,
+Each batch is one transaction, with the cursor in it, and every table is a set. So neither a kill, nor a second watcher,
 nor the order and number of times in which records come can change what it holds.
 """
 
@@ -8,7 +8,7 @@ import hashlib
 import logging
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 #: In the file's name. Another layout is another file, which is built from the log again.
 LAYOUT = 2
+#: The oldest that the watcher is tested on, as in Debian 11 and Rocky Linux 9.
+OLDEST_SQLITE = (3, 34)
 #: For this long, an outcome waits for its consult, and a key for a `correct` about it.
 _WAITING_S = 30 * 86400
 _OTHER_WATCHER_S = 600
@@ -38,12 +40,18 @@ CREATE TABLE IF NOT EXISTS numbered (number INTEGER PRIMARY KEY, kind TEXT, valu
 -- Lines that could not be read, with a message for those that are more than torn.
 CREATE TABLE IF NOT EXISTS unread (line BLOB PRIMARY KEY, error TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS downloaded (address, path, size, PRIMARY KEY (address, path, size)) WITHOUT ROWID;
+-- Archived segments that could not be read. From `refused_from` on, the rest is judged without them.
+CREATE TABLE IF NOT EXISTS failed (
+    turn INTEGER PRIMARY KEY AUTOINCREMENT, address, path, written, size, error, refused_from, UNIQUE (address, path)
+);
 
 CREATE TABLE IF NOT EXISTS overrides (
     row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, ts REAL,
     gate INT, key BLOB, input BLOB, answers INT, draw REAL
 );
 CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL;
+-- Overrides from a clock that was ahead, and a time by which they had really been applied.
+CREATE TABLE IF NOT EXISTS postdated (id TEXT PRIMARY KEY, stored REAL) WITHOUT ROWID;
 -- `said` is the number of an outcome value.
 CREATE TABLE IF NOT EXISTS outcomes (
     consult_id TEXT, id TEXT, ts REAL, said INT, PRIMARY KEY (consult_id, id)
@@ -63,7 +71,7 @@ CREATE INDEX IF NOT EXISTS effects_by_time ON effects (watched, ts);
 DROP TABLE IF EXISTS judged;
 DROP TABLE IF EXISTS hours;
 
--- What this pass has read.
+-- What this batch has read.
 CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
 CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
 CREATE TEMP TABLE new_keys (key BLOB);
@@ -131,14 +139,17 @@ class Damaged(Exception):
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Index]:
-    """For one pass, which is kept only if the block ends well."""
+def opened(path: Path, cache_mb: int) -> Iterator[Index]:
+    """For one batch, which is kept only if the block ends well."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        floor = ".".join(map(str, OLDEST_SQLITE))
+        raise BadInput(f"the watcher needs SQLite {floor} or later, and this Python has {sqlite3.sqlite_version}")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():
             os.close(os.open(path, os.O_CREAT, 0o600))
         with closing(sqlite3.connect(path, timeout=_OTHER_WATCHER_S, isolation_level=None)) as database:
-            database.executescript(f"PRAGMA cache_size = -150000; BEGIN IMMEDIATE; {_SCHEMA}")
+            database.executescript(f"PRAGMA cache_size = -{cache_mb * 1000}; BEGIN IMMEDIATE; {_SCHEMA}")
             yield Index(database)
             database.execute("COMMIT")
     except (OSError, sqlite3.OperationalError) as error:
@@ -147,6 +158,11 @@ def opened(path: Path) -> Iterator[Index]:
         logger.warning("the index %s is damaged (%s), so it is built from the log again", path, error)
         path.unlink(missing_ok=True)
         raise Damaged from None
+
+
+def among(numbers: Iterable[int]) -> str:
+    """A list for `IN`. Before 3.38, SQLite may be built without `json_each`."""
+    return f"({','.join(f'{number:d}' for number in numbers)})"
 
 
 def hashed(text: str) -> bytes:

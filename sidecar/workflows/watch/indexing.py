@@ -15,6 +15,7 @@ from sidecar.core.case import Case, draw
 from sidecar.core.reasons import Reason
 from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
 from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, hashed
+from sidecar.workflows.watch.skew import ClockSkew, note_skew
 
 _ROWS_AT_ONCE = 50_000
 #: The gate fitted, and had its chance to fire.
@@ -22,6 +23,7 @@ _GATED = frozenset(map(str, (Reason.AGREED, Reason.BELOW_THRESHOLD, Reason.APPLI
 _OUTCOME_START = b'{"v":1,"type":"outcome"'
 _INSERTS = {
     "overrides": "INSERT OR IGNORE INTO overrides (id, ts, gate, key, input, answers, draw)",
+    "postdated": "INSERT OR IGNORE INTO postdated",
     "outcomes": "INSERT INTO new_outcomes",
     "keyed": "INSERT OR IGNORE INTO keyed_outcomes",
     "unread": "INSERT OR IGNORE INTO unread",
@@ -38,6 +40,11 @@ _MERGE = (
        WHERE EXISTS (SELECT 1 FROM keyed_outcomes) AND EXISTS (SELECT 1 FROM keyed_outcomes o WHERE o.key = s.key)""",
     "INSERT OR IGNORE INTO touched SELECT row FROM overrides WHERE key IN (SELECT key FROM new_keys)",
 )
+#: The clock of the replica that took it was behind, or that of the one that was consulted was ahead.
+_OUTCOME_BEFORE_ITS_CONSULT = """
+SELECT v.ts - o.ts, o.ts, v.id FROM touched CROSS JOIN overrides v USING (row) JOIN outcomes o ON o.consult_id = v.id
+WHERE o.ts < v.ts - ? ORDER BY o.ts DESC LIMIT 1
+"""
 
 
 def _subset(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
@@ -56,16 +63,21 @@ _head, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Hea
 
 
 class Indexer:
-    def __init__(self, index: Index, traffic_kept: int) -> None:
+    def __init__(self, index: Index, traffic_kept: int, now: float) -> None:
         """Of the consults on which a gate could fire, only the newest `traffic_kept` are of use."""
         self._index, self._traffic_kept = index, traffic_kept
         self._newest: float = index.note("newest record") or 0.0
+        if self._newest > now + records.CLOCK_SKEW_S:
+            # An earlier release believed any record's time.
+            self._newest = now
         self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
         self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
 
-    def add(self, block: bytes, source: object) -> None:
+    def add(self, block: bytes, source: object, stored: float) -> None:
+        """Its records were all written by the time `stored`, whatever they say."""
+        newest, overrides, first = 0.0, self._rows["overrides"], len(self._rows["overrides"])
         for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
             try:
                 record = _outcome(line) if line.startswith(_OUTCOME_START) else _head(line)
@@ -78,11 +90,16 @@ class Indexer:
                     self._add_consult(record, ts, line)
                 elif record.type == "outcome":
                     self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
-                if ts > self._newest:
-                    self._newest = ts
+                if ts > newest:
+                    newest = ts
             except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
                 if line.strip():
                     self._rows["unread"].append((hashed(repr(line)), None))
+        if newest > (latest := stored + records.CLOCK_SKEW_S):
+            note_skew(self._index, ClockSkew(newest - stored, stored, f"{source} has a record from the future"))
+            self._rows["postdated"] += [(id, stored) for id, ts, *_ in overrides[first:] if ts > latest]
+            newest = stored
+        self._newest = max(self._newest, newest)
         if sum(map(len, (*self._rows.values(), *self._traffic.values()))) > _ROWS_AT_ONCE + self._kept:
             self._insert()
 
@@ -93,6 +110,8 @@ class Indexer:
             self._index.insert("INSERT OR IGNORE INTO traffic", rows)
         for statement in _MERGE:
             self._index.execute(statement, {"last": self._last_row})
+        for seconds, at, id in self._index.execute(_OUTCOME_BEFORE_ITS_CONSULT, [records.CLOCK_SKEW_S]).fetchall():
+            note_skew(self._index, ClockSkew(seconds, at, f"consult {id} has an outcome from before it"))
         self._index.set_note("newest record", self._newest)
 
     @property

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,17 +12,21 @@ from sidecar.core.effect import Effect, effect_of, truth_of, worst_of
 from sidecar.core.gate import Gate, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
 from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
+from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.withdrawal import GateName
-from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed
+from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
 
 _ROWS_AT_ONCE = 20_000
 
+#: Its time, its id, and the number of its value.
+_Outcome = tuple[float, str, int]
+
 _OVERRIDES = """
 SELECT v.row, v.ts, v.gate, v.key, v.input, v.answers, v.draw, j.effect, j.row NOT NULL,
-       EXISTS (SELECT 1 FROM keyed_outcomes k WHERE k.key = v.key), o.ts, o.id, o.said
+       EXISTS (SELECT 1 FROM keyed_outcomes k WHERE k.key = v.key), v.id, o.ts, o.id, o.said
 FROM {overrides} LEFT JOIN effects j ON j.row = v.row AND j.watched = :watched
 LEFT JOIN outcomes o ON o.consult_id = v.id
-WHERE v.gate IN (SELECT value FROM json_each(:gates)) AND v.ts >= :since ORDER BY {order}
+WHERE v.gate IN {gates} AND v.ts >= :since ORDER BY {order}
 """
 
 
@@ -50,6 +54,8 @@ class Watched(NamedTuple):
     since: float
     unnamed_since: float
     outcome_rules: OutcomeRules
+    #: Nor do these, by consult id.
+    excluded: tuple[str, ...]
 
 
 def logged_gates(index: Index, name: GateName, gate: Gate) -> dict[int, LoggedGate]:
@@ -88,17 +94,35 @@ def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) 
     overrides, order = (
         ("overrides v", "v.row") if from_scratch else ("touched t CROSS JOIN overrides v USING (row)", "t.row")
     )
-    given = {"gates": json.dumps(list(gates)), "since": watched.since, "watched": number}
-    for _, joined in groupby(index.execute(_OVERRIDES.format(overrides=overrides, order=order), given), itemgetter(0)):
+    query, excluded = _OVERRIDES.format(overrides=overrides, order=order, gates=among(gates)), set(watched.excluded)
+    for _, joined in groupby(index.execute(query, {"since": watched.since, "watched": number}), itemgetter(0)):
         outcomes = list(joined)
-        row, ts, logged, key, input, answers, draw, before, was_judged, has_keyed = outcomes[0][:10]
-        if ts < watched.unnamed_since and isinstance(gates[logged].id, Unnamed):
+        row, ts, logged, key, input, answers, draw, before, was_judged, has_keyed, id = outcomes[0][:11]
+        if id in excluded or (ts < watched.unnamed_since and isinstance(gates[logged].id, Unnamed)):
             continue
-        by_id = [each[10:] for each in outcomes if each[10] is not None]
+        by_id = [each[11:] for each in outcomes if each[11] is not None]
         effect = joiner.effect(answers, by_id, key if has_keyed else None, ts)
         if effect != before or not was_judged:
             under = guards(answers, draw < watched.review_share)
             yield row, number, ts, key, input, None if effect is None else int(effect), under
+
+
+class Override(NamedTuple):
+    key: bytes | None
+    input: bytes | None
+    effect: int | None
+    ts: float
+    guards: int
+
+
+def settled_after(index: Index, watched: Watched, after: float) -> Iterator[Override]:
+    """The overrides after a time, oldest first. One has no effect here if an earlier record could better it."""
+    joiner = _Joiner(index, watched)
+    query = """SELECT key, input, effect, ts, guards, row, EXISTS (SELECT 1 FROM keyed_outcomes k WHERE k.key = j.key)
+               FROM effects j WHERE watched = ? AND ts > ? ORDER BY ts, row"""
+    for key, input, effect, ts, guards, row, has_keyed in index.execute(query, [index.number(watched), after]):
+        is_in_doubt = has_keyed and effect not in (None, Effect.BENEFICIAL) and not joiner.is_settled(row)
+        yield Override(key, input, None if is_in_doubt else effect, ts, guards)
 
 
 class _Joiner:
@@ -112,18 +136,32 @@ class _Joiner:
         # Overrides repeat a few patterns of answers and outcomes.
         self._effect = lru_cache(2**16)(self._standing_effect)
 
-    def effect(
-        self, answers: int, by_id: Iterable[tuple[float, str, int]], key: bytes | None, ts: float
-    ) -> Effect | None:
-        found = [(*each, True) for each in by_id]
-        if key:
-            found += [(*each, False) for each in self._keyed(key, ts)]
+    def effect(self, answers: int, by_id: Iterable[_Outcome], key: bytes | None, ts: float) -> Effect | None:
+        return self._effect_of(answers, by_id, self._keyed(key, ts) if key else ())
+
+    def _effect_of(self, answers: int, by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> Effect | None:
+        found = [(*each, True) for each in by_id] + [(*each, False) for each in keyed]
         pattern, batches = [], dict[float, int]()
         for given, _, value, is_by_id in sorted(found):
             pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
         return self._effect(answers, tuple(pattern))
 
-    def _keyed(self, key: bytes, consulted: float) -> Iterator[tuple[float, str, int]]:
+    def is_settled(self, row: int) -> bool:
+        """Whether its outcome would stand against older records. Only those under its key can bear on it."""
+        query = "SELECT id, ts, key, answers FROM overrides WHERE row = ?"
+        id, ts, key, answers = self._index.execute(query, [row]).fetchone()
+        by_id = self._index.execute("SELECT ts, id, said FROM outcomes WHERE consult_id = ?", [id]).fetchall()
+        if self.effect(answers, by_id, None, ts) is not None:
+            return True
+        # An older truth would outrank a `correct`, or add a vote. An older consult could make a truth ambiguous.
+        truths = [outcome for outcome in self._keyed(key, ts) if self._value(outcome[2]).truth != "null"]
+        is_plain = all(
+            at >= ts and (self._value(said).decision or self._value(said).question) for at, _, said in truths
+        )
+        only_truths = self._effect_of(answers, by_id, truths)
+        return is_plain and only_truths is not None and self._watched.outcome_rules.conflicts == "latest"
+
+    def _keyed(self, key: bytes, consulted: float) -> Iterator[_Outcome]:
         for outcome in self._index.execute("SELECT ts, id, said FROM keyed_outcomes WHERE key = ?", [key]).fetchall():
             value: OutcomeValue = self._value(outcome[2])
             if value.decision not in (None, self._gate.decision):
@@ -131,7 +169,7 @@ class _Joiner:
             if value.truth != "null":
                 is_about_it = value.oracle in (None, self._gate.oracle) and not self._is_ambiguous(value, key)
             else:
-                is_about_it = self._last_emitted(value, key, outcome[0]) == consulted
+                is_about_it = self._emitted_at(value, key, outcome[0]) == consulted
             if is_about_it:
                 yield outcome
 
@@ -143,10 +181,14 @@ class _Joiner:
         askings = (self._asking(asked) for (asked,) in found)
         return len({each.question for each in askings if each.oracle == value.oracle} - {None}) > 1
 
-    def _last_emitted(self, value: OutcomeValue, key: bytes, before: float) -> float | None:
-        """A keyed `correct` is about one emitted answer: that of the application's last consult before it."""
-        query = "SELECT ts, asked FROM sightings WHERE key = ? AND ts <= ? ORDER BY ts DESC"
-        for ts, asked in self._index.execute(query, [key, before]):
+    def _emitted_at(self, value: OutcomeValue, key: bytes, given: float) -> float | None:
+        """A keyed `correct` is about one emitted answer: that of the application's last consult before it.
+
+        With none before it, it came through a replica whose clock is behind, and is about the first just after.
+        """
+        before = "SELECT ts, asked FROM sightings WHERE key = ?1 AND ts <= ?2 ORDER BY ts DESC"
+        after = f"SELECT ts, asked FROM sightings WHERE key = ?1 AND ts > ?2 AND ts <= ?2 + {CLOCK_SKEW_S} ORDER BY ts"
+        for ts, asked in chain.from_iterable(self._index.execute(query, [key, given]) for query in (before, after)):
             asking: Asking = self._asking(asked)
             if asking.emits and (
                 asking.decision == value.decision if value.decision else asking.oracle == value.oracle

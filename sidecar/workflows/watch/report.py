@@ -9,6 +9,7 @@ from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
 from sidecar.core.outcome import OutcomeRules
 from sidecar.core.withdrawal import GateName, Withdrawal, minute
+from sidecar.workflows.watch.skew import ClockSkew
 
 State = Literal["holding", "withdrawn", "blind"]
 
@@ -38,9 +39,11 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET
     #: False while replicas may go on applying a gate whose guard has fired.
     is_stored: bool
-    #: Overrides that it applied over a minute after its withdrawal, and the latest that other gates applied.
+    #: Overrides that it applied well after its withdrawal, and the latest that other gates applied.
     applied_while_withdrawn: int
     applied_by_other_gates: int
+    #: Only if some of the log could not be read. The figures are of the rest.
+    is_partly_read: Literal[True] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def name(self) -> GateName:
@@ -73,19 +76,25 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def _verdict(self) -> str:
         if not (withdrawal := self.withdrawal):
-            return "BLIND, since no override has an outcome" if self.state == "blind" else "holding"
+            verdict = "BLIND, since no override has an outcome" if self.state == "blind" else "holding"
+            return "NOT KNOWN, since part of the log is unread" if self.is_partly_read is True else verdict
         if not self.is_stored:
             return f"HARMFUL, and no withdrawal is known to be stored: {withdrawal.harm}"
         return f"WITHDRAWN at {minute(withdrawal.ts)}: {withdrawal.harm or 'its file cannot be read'}"
 
 
-class Pass(msgspec.Struct, frozen=True, kw_only=True):
+class Pass(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gates: list[GateReport]
     #: What could not be read or stored. The figures are of the rest.
     errors: list[str]
     torn_lines: int
     #: In Unix seconds.
     newest_record: float | None
+    #: The errors that name archived segments which stay unreadable, as in cold storage, and the number of segments.
+    refusals: list[str] = []
+    refused_segments: int = 0
+    #: Within the last day. It is no error.
+    clock_skew: ClockSkew | None = None
 
     @property
     def exit(self) -> Exit:

@@ -2,11 +2,13 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http.server import ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -15,8 +17,10 @@ from sidecar.config.reloading import Reloader
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput
 from sidecar.core.guard import BAR
+from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.withdrawal import GateName
 from sidecar.server.gauges import gauge, withdrawal_gauges
+from sidecar.server.listener import bind
 from sidecar.server.metrics import PREFIX
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.watcher import Watcher
@@ -32,13 +36,27 @@ class WatchGauges(Collector):
     #: When the last pass began that read and stored everything. Until there is one, when the watcher started.
     whole_pass_at: float
     last: Pass | None = None
+    #: Gates whose guard has fired in the pass that is under way.
+    early: dict[GateName, GateReport] = field(default_factory=dict)
 
     def collect(self) -> Iterator[Metric]:
-        last, gates = self.last, self.last.gates if self.last else []
+        last, early = self.last, list(self.early.values())
+        # By labels, since a reload may have replaced the gate of the last pass.
+        gates = list({gate.name[:2]: gate for gate in (*(last.gates if last else ()), *early)}.values())
         for name, help, value in (
-            ("watch_last_pass_timestamp_seconds", "When the last pass with no error began.", self.whole_pass_at),
+            (
+                "watch_last_pass_timestamp_seconds",
+                "When the last pass with no error began, refused segments aside.",
+                self.whole_pass_at,
+            ),
             ("watch_newest_record_timestamp_seconds", "The newest record read.", last and last.newest_record),
             ("watch_torn_lines", "Lines of the log that could not be read.", last and last.torn_lines),
+            ("watch_refused_segments", "Archived segments that stay unreadable.", last and last.refused_segments),
+            (
+                "watch_clock_skew_seconds",
+                f"How far records of the last day show clocks to differ, if by over {CLOCK_SKEW_S} s.",
+                last and last.clock_skew and last.clock_skew.seconds,
+            ),
             ("watch_bar", "The evidence at which a gate is withdrawn.", BAR),
         ):
             yield GaugeMetricFamily(PREFIX + name, help, value=value or 0)
@@ -52,6 +70,11 @@ class WatchGauges(Collector):
             ("watch_blind", "1 while no override has an outcome.", [g.state == "blind" for g in gates]),
             ("watch_override_rate", "The share of recent consults that it overrode.", [g.override_rate for g in gates]),
             ("watch_out_of_band", "1 while that is outside its measured band.", [g.out_of_band for g in gates]),
+            (
+                "watch_applied_while_withdrawn",
+                "Overrides that it applied when every replica should have seen its withdrawal.",
+                [g.applied_while_withdrawn for g in gates],
+            ),
             (
                 "watch_unstored",
                 "1 while the guard has fired and no withdrawal is stored.",
@@ -70,35 +93,53 @@ def keep_watching(
     gauges, shown = WatchGauges(time.time()), dict[GateName, tuple[GateReport, float]]()
     ProcessCollector(registry=(registry := CollectorRegistry()))
     registry.register(gauges)
-    try:
-        server, _ = start_http_server(listen.port, listen.host, registry)
-    except OSError as error:
-        raise BadInput(f"cannot listen on {listen}: {error.strerror}") from None
-    logger.info("listening on http://%s", listen._replace(port=server.server_port))
+    logger.info("listening on http://%s", _serve_metrics(listen, registry))
     logger.info("watching %s", ", ".join(watcher.sources))
 
+    def show(gate: GateReport) -> None:
+        last, at = shown.get(gate.name, (None, -math.inf))
+        is_news = not last or (gate.state, gate.is_stored) != (last.state, last.is_stored)
+        if is_news or (gate != last and time.time() - at > _LINE_EVERY_S):
+            say(str(gate))
+            shown[gate.name] = gate, time.time()
+
+    def show_early(gate: GateReport) -> None:
+        gauges.early = {**gauges.early, gate.name: gate}
+        show(gate)
+
+    watcher.on_early_alarm = show_early
     errors: list[str] = []
     reloader = Reloader(loader, loader.load, watcher.settings)
     while True:
-        began, before = time.time(), errors
+        began, before, skew = time.time(), errors, gauges.last and gauges.last.clock_skew
         if reloader.files_have_changed():
             with reloader.attempt():
                 watcher.settings = reloader.new_settings()
         try:
-            gauges.last = watcher.run_pass()
-            errors = gauges.last.errors
+            done = watcher.run_pass()
         except Exception as error:
             errors = [str(error)]
             if not isinstance(error, BadInput) and errors != before:
                 logger.exception("internal error in a pass")
+        else:
+            gauges.last, gauges.early, errors = done, {}, done.errors
+            # Cold storage has an alert of its own, and must not hide a watcher that really stops.
+            if errors == done.refusals and not reloader.error:
+                gauges.whole_pass_at = began
+            if done.clock_skew and done.clock_skew != skew:
+                logger.warning("%s", done.clock_skew)
+            for gate in done.gates:
+                show(gate)
         for message in (message for message in errors if message not in before):
             logger.error("%s", message)
-        if not (errors or reloader.error):
-            gauges.whole_pass_at = began
-        for gate in gauges.last.gates if gauges.last else ():
-            last, at = shown.get(gate.name, (None, -math.inf))
-            is_news = not last or (gate.state, gate.is_stored) != (last.state, last.is_stored)
-            if is_news or (gate != last and began - at > _LINE_EVERY_S):
-                say(str(gate))
-                shown[gate.name] = gate, began
         time.sleep(every_s)
+
+
+def _serve_metrics(listen: Address, registry: CollectorRegistry) -> Address:
+    """On the sockets that a sidecar would take for this address. Gives the address with its port."""
+    for bound in (sockets := bind(listen)):
+        server = ThreadingHTTPServer(listen, MetricsHandler.factory(registry), bind_and_activate=False)
+        server.socket.close()
+        server.socket = bound
+        threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+    return listen._replace(port=sockets[0].getsockname()[1])

@@ -1,17 +1,17 @@
 """A gate's counts and guards, worked out afresh from the effects of its overrides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from sidecar.core.case import representatives
+from sidecar.core.case import are_new, representatives
 from sidecar.core.effect import Effect
-from sidecar.core.guard import Cusum, step
+from sidecar.core.guard import EVEN, Cusum, step
 from sidecar.core.withdrawal import Harm
-from sidecar.workflows.watch.index import Index
-from sidecar.workflows.watch.judging import Guard, Guards
+from sidecar.workflows.watch.index import Index, among
+from sidecar.workflows.watch.judging import Guard, Guards, Watched, settled_after
 
 _ORDER = "ORDER BY j.ts, row"
 _EFFECTS: dict[int | None, Effect | None] = {None: None, **{int(effect): effect for effect in Effect}}
@@ -73,18 +73,37 @@ def tally(index: Index, watched: int) -> Tally:
     overrides = index.execute(query, [watched]).fetchall()
     effects = [row[2] for row in overrides]
     cases = representatives([row[:2] for row in overrides], [each is not None for each in effects], newest=True)
+    counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
+    return Tally(counts, *_run_guards(index, overrides, cases))
 
+
+def certain_harm(index: Index, watched: Watched, after: float) -> Harm | None:
+    """Harm that the whole log is bound to show, when all that is unread was written before `after`.
+
+    A guard that starts late never stands higher than one that started early. So it is enough to take each later
+    override at the best that older records could make of it: without an outcome that they could displace, and without
+    its harm if a repeat follows it, for which they could hold an outcome.
+    """
+    overrides = list(settled_after(index, watched, after))
+    is_last = list(are_new(each[:2] for each in reversed(overrides)))[::-1]
+    places = [place for place, each in enumerate(overrides) if is_last[place] or _step(each.effect, EVEN) < 0]
+    return _run_guards(index, overrides, places)[1]
+
+
+def _run_guards(
+    index: Index, overrides: Sequence[tuple[Any, ...]], cases: Iterable[int]
+) -> tuple[dict[Guard, Cusum], Harm | None]:
+    """Takes rows with the fields of an `Override`, and the places of those that count."""
     guards_of, counted = cache(partial(index.value, Guards)), defaultdict(list)
     for place in cases:
         for guard in guards_of(overrides[place][4]).each:
             counted[guard].append(place)
     guards, harms = {}, []
     for guard, places in counted.items():
-        guards[guard] = Cusum.of(_step(effects[place], guard.max_harm) for place in places)
+        guards[guard] = Cusum.of(_step(overrides[place][2], guard.max_harm) for place in places)
         if alarm := guards[guard].alarm:
             harms.append(_harm(guard, [overrides[place][2:4] for place in places[alarm[0] : alarm[1] + 1]]))
-    counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
-    return Tally(counts, guards, min(harms, key=lambda harm: harm.reached_bar, default=None))
+    return guards, min(harms, key=lambda harm: harm.reached_bar, default=None)
 
 
 def _harm(guard: Guard, run: list[tuple[int | None, float]]) -> Harm:
@@ -104,7 +123,15 @@ def _harm(guard: Guard, run: list[tuple[int | None, float]]) -> Harm:
 
 
 def applied_since(index: Index, watched: int, ts: float) -> int:
-    return int(index.execute("SELECT count(*) FROM effects WHERE watched = ? AND ts > ?", [watched, ts]).fetchone()[0])
+    """A clock that is ahead does not make an override a later one."""
+    query = """SELECT count(*) FROM effects j JOIN overrides USING (row) LEFT JOIN postdated USING (id)
+               WHERE watched = ?1 AND j.ts > ?2 AND coalesce(stored, j.ts) > ?2"""
+    return int(index.execute(query, [watched, ts]).fetchone()[0])
+
+
+def ids_since(index: Index, gates: Iterable[int], ts: float) -> tuple[str, ...]:
+    query = f"SELECT id FROM overrides WHERE gate IN {among(gates)} AND ts >= ? ORDER BY id"
+    return tuple(id for (id,) in index.execute(query, [ts]))
 
 
 def harmed_rows(index: Index, watched: int) -> Iterator[HarmedRow]:

@@ -1,8 +1,10 @@
 """One pass: read what is new, join outcomes, run the guards, and store any withdrawal."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,11 +19,10 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.outcome import DEFAULT_RULES
-from sidecar.core.records import timestamp
-from sidecar.core.withdrawal import Entry, GateName, Reinstatement, Withdrawal, minute
+from sidecar.core.records import CLOCK_SKEW_S, timestamp
+from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
-from sidecar.store.object_store import absolute, is_local, is_missing
-from sidecar.store.segments import logs_below
+from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
@@ -29,11 +30,17 @@ from sidecar.workflows.watch.index import AnswerPair, Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
 from sidecar.workflows.watch.judging import Watched, judge, keep_only, logged_gates
 from sidecar.workflows.watch.report import GateReport, Pass
-from sidecar.workflows.watch.sources import SourceReader
-from sidecar.workflows.watch.tally import applied_since, harmed_rows, tally
+from sidecar.workflows.watch.skew import recent_skew, skew_allowance
+from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
+from sidecar.workflows.watch.tally import applied_since, certain_harm, harmed_rows, ids_since, tally
+
+logger = logging.getLogger(__name__)
 
 #: Time enough for replicas to see a withdrawal, and for clocks to differ.
-_TO_NOTICE_S = 60
+_TO_NOTICE_S = 30 + CLOCK_SKEW_S
+_PROGRESS_EVERY_S = 10
+#: SQLite's cache. A directory is read in one batch, and an archive in many small ones.
+_DIRECTORY_CACHE_MB, _ARCHIVE_CACHE_MB = 150, 24
 
 
 @dataclass
@@ -46,6 +53,8 @@ class Watcher:
     #: Beside what each gate's file says.
     spelling: Spelling = AS_WRITTEN
     clock: Callable[[], float] = time.time
+    #: Is told of a gate whose guard fires while a pass has more to read.
+    on_early_alarm: Callable[[GateReport], object] = lambda _: None
 
     def __post_init__(self) -> None:
         log = self.settings.log
@@ -54,7 +63,10 @@ class Watcher:
         self._configured = [*[str(log.directory)] * has_directory, *filter(None, [log.archive])]
         self.sources = list(dict.fromkeys(self.named_sources)) or self._configured
         self.store = WithdrawalStore()
-        self._reader = SourceReader()
+        self._readers = [
+            DirectoryReader(source) if is_local(source) else ArchiveReader(open_store(source), log.segment_age_s)
+            for source in self.sources
+        ]
         self.harmed: list[dict[str, Any]] = []
 
     def run_pass(self, harmed_of: str | None = None) -> Pass:
@@ -71,54 +83,95 @@ class Watcher:
         statuses = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
         if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
             raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
+        now, postdated = self._postdated(withdrawn)
         for name in withdrawn:
             entry = Entry(name, statuses[name].number, "reinstated")
-            self.store.add(entry, Reinstatement(ts=self._now, reason=reason))
+            self.store.add(entry, Reinstatement(ts=now, reason=reason, excludes=postdated.get(name) or UNSET))
         if failures := self.store.replicate():
             raise BadInput(f"the reinstatement was not stored everywhere: {failures[0]}")
         return withdrawn
 
+    def _postdated(self, names: Sequence[GateName]) -> tuple[datetime, dict[GateName, tuple[str, ...]]]:
+        """The time, and the overrides in the log that are dated later. Those would undo a reinstatement."""
+        found: dict[GateName, tuple[str, ...]] = {}
+        try:
+            errors = (
+                Watcher(self.settings, self.sources, self.state, False, self.spelling, self.clock).run_pass().errors
+            )
+            with self._opened() as index:
+                now = self._now
+                found = {n: ids_since(index, logged_gates(index, n, self._gate(n)), now.timestamp()) for n in names}
+        except BadInput as error:
+            errors, now = [str(error)], self._now
+        if errors:
+            logger.warning("overrides that are dated in the future may still count: %s", errors[0])
+        return now, found
+
     def _run_pass(self, harmed_of: str | None) -> Pass:
         unreached = self._read_withdrawals()
         errors = [*unreached, *self.store.faults.values(), *self._reinstatements_to_come()]
-        with indexes.opened(self._index_path) as index:
-            indexer = Indexer(index, traffic_needed(map(self._gate, self.settings.gates_in_force)))
-            for source in self.sources:
-                try:
-                    self._reader.read(source, index, indexer, self.clock())
-                except BadInput as error:
-                    errors.append(str(error))
-            indexer.finish()
-            watched = list(map(self._watched, self.settings.gates_in_force))
-            keep_only(index, watched)
-            gates = [self._guard(index, each) for each in watched]
-            # Before the index is saved, so that a full disk there holds up no withdrawal.
-            if self.withdraws:
-                self.store.mark_as_watched()
-                errors += self.store.replicate()
-            self.harmed = [row for each in watched if each.name.decision == harmed_of for row in _harmed(index, each)]
-            index.forget_what_waited_too_long(self.clock())
-            unread, newest = (
-                [error for (error,) in index.execute("SELECT error FROM unread")],
-                index.note("newest record"),
-            )
+        watched, said_at = list(map(self._watched, self.settings.gates_in_force)), time.monotonic()
+        while True:
+            with self._opened() as index:
+                progress = self._read_batch(index, watched)
+                if not (left := sum(each.left for each in progress)):
+                    self.harmed = [r for w in watched if w.name.decision == harmed_of for r in _harmed(index, w)]
+                    return self._conclude(index, watched, progress, errors, is_reached=not unreached)
+                for each in watched:
+                    if not self.store.known.status(each.name).withdrawal and _certain_harm(index, each, progress):
+                        report = self._guard(index, each, progress)
+                        self._store_withdrawals()
+                        self.on_early_alarm(self._as_stored(report, is_reached=not unreached))
+            if time.monotonic() - said_at > _PROGRESS_EVERY_S:
+                logger.info("%d archived segments are still to be read", left)
+                said_at = time.monotonic()
+
+    def _opened(self) -> AbstractContextManager[Index]:
+        is_all_local = all(map(is_local, self.sources))
+        return indexes.opened(self._index_path, _DIRECTORY_CACHE_MB if is_all_local else _ARCHIVE_CACHE_MB)
+
+    def _read_batch(self, index: Index, watched: list[Watched]) -> list[Progress]:
+        indexer = Indexer(index, traffic_needed(map(self._gate, self.settings.gates_in_force)), self.clock())
+        progress = [reader.read(index, indexer, self.clock) for reader in self._readers]
+        indexer.finish()
+        keep_only(index, watched)
+        for each in watched:
+            judge(index, each, self._gate(each.name))
+        return progress
+
+    def _conclude(
+        self, index: Index, watched: list[Watched], progress: list[Progress], errors: list[str], *, is_reached: bool
+    ) -> Pass:
+        gates = [self._guard(index, each, progress) for each in watched]
+        refusals = [each.refusal for each in progress if each.refusal]
+        errors = [*errors, *(error for each in progress for error in each.errors), *refusals]
+        # Before the index is saved, so that a full disk there holds up no withdrawal.
+        errors += self._store_withdrawals()
+        index.forget_what_waited_too_long(self.clock())
+        unread = [error for (error,) in index.execute("SELECT error FROM unread")]
         return Pass(
-            gates=[
-                replace(gate, is_stored=not gate.withdrawal or (not unreached and self._is_stored(gate)))
-                for gate in gates
-            ],
+            gates=[self._as_stored(gate, is_reached=is_reached) for gate in gates],
             errors=list(dict.fromkeys([*errors, *filter(None, unread)])),
             torn_lines=unread.count(None),
-            newest_record=newest or None,
+            newest_record=index.note("newest record") or None,
+            refusals=refusals,
+            refused_segments=sum(each.refused for each in progress),
+            clock_skew=recent_skew(index, self.clock()),
         )
 
-    def _guard(self, index: Index, watched: Watched) -> GateReport:
+    def _store_withdrawals(self) -> list[str]:
+        if not self.withdraws:
+            return []
+        self.store.mark_as_watched()
+        return self.store.replicate()
+
+    def _guard(self, index: Index, watched: Watched, progress: list[Progress]) -> GateReport:
         name, number = watched.name, index.number(watched)
         gate, (withdrawal, place, _) = self._gate(name), self.store.known.status(name)
-        judge(index, watched, gate)
         found = tally(index, number)
+        harm = _certain_harm(index, watched, progress) if any(each.unread_until for each in progress) else found.harm
         too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
-        if (harm := found.harm) and not (withdrawal and withdrawal.harm):
+        if harm and not (withdrawal and withdrawal.harm):
             ts = withdrawal.ts if withdrawal else self._now if self.withdraws else harm.reached_bar
             withdrawal = Withdrawal(ts=ts, harm=harm, models=gate.models, fingerprint=gate.fingerprint)
             if self.withdraws:
@@ -142,13 +195,14 @@ class Watcher:
             is_stored=True,
             applied_while_withdrawn=too_late,
             applied_by_other_gates=applied_by_others(index, own, others),
+            is_partly_read=any(each.unread_until or each.errors or each.refused for each in progress) or UNSET,
         )
 
     def _reinstatements_to_come(self) -> Iterator[str]:
         for name in self.settings.gates_in_force:
             if (
                 found := self.store.known.status(name).reinstatement
-            ) and found.ts.timestamp() > self.clock() + _TO_NOTICE_S:
+            ) and found.ts.timestamp() > self.clock() + CLOCK_SKEW_S:
                 yield f"{name.decision} is not guarded until {minute(found.ts)}, the time on its reinstatement"
 
     def _gate(self, name: GateName) -> Gate:
@@ -167,25 +221,25 @@ class Watcher:
             since,
             replaced.timestamp() if replaced else 0,
             gate.terms.outcome_rules,
+            (reinstatement and reinstatement.excludes) or (),
         )
 
     def _read_withdrawals(self) -> list[str]:
         """A replica's directory may have appeared since last time. Says why any may be out of reach."""
         places = [place for place in self._configured if not is_local(place) or Path(place).is_dir()]
         unreached: list[str] = []
-        for source in self.sources:
-            try:
-                places += logs_below([source])
-                unreached += segments.unseen_below(Path(source)) if Path(source).is_dir() else ()
-            except BadInput as error:
-                unreached.append(str(error))
+        for reader in self._readers:
+            reader.begin_pass()
+            places += reader.logs
+            unreached += reader.unreached
         self.store.move_to(places)
         self.store.read_all()
         return unreached if places or not self.withdraws else ["no source is a log that could hold a withdrawal"]
 
-    def _is_stored(self, gate: GateReport) -> bool:
+    def _as_stored(self, gate: GateReport, *, is_reached: bool) -> GateReport:
         withdrawal, number, _ = self.store.known.status(gate.name)
-        return bool(withdrawal) and self.store.is_stored(Entry(gate.name, number, "withdrawn"))
+        is_stored = is_reached and bool(withdrawal) and self.store.is_stored(Entry(gate.name, number, "withdrawn"))
+        return replace(gate, is_stored=not gate.withdrawal or is_stored)
 
     @property
     def _index_path(self) -> Path:
@@ -203,6 +257,12 @@ class Watcher:
     @property
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self.clock(), UTC)
+
+
+def _certain_harm(index: Index, watched: Watched, progress: list[Progress]) -> Harm | None:
+    """While segments are unread, only harm that they cannot explain away withdraws a gate."""
+    unread_until = max((each.unread_until for each in progress if each.unread_until), default=math.inf)
+    return certain_harm(index, watched, after=unread_until + skew_allowance(index))
 
 
 def _harmed(index: Index, watched: Watched) -> Iterator[dict[str, Any]]:
