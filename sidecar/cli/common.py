@@ -50,11 +50,11 @@ def log_sources(named: tuple[str, ...], config: Path | None) -> tuple[str, ...]:
     return named or (str(log_settings(config).directory),)
 
 
-def configured_log(config: Path | None) -> tuple[str, ...]:
-    """Its directory, if there is a configuration. One that nobody named may well be for something else."""
+def configured_log(config: Path | None) -> LogSettings | None:
+    """None if the configuration cannot be read: one that nobody named may well be for something else."""
     with suppress(*() if config else (BadInput,)):
-        return (str(log_settings(config).directory),)
-    return ()
+        return log_settings(config)
+    return None
 
 
 def log_settings(config: Path | None, directory: Path | None = None) -> LogSettings:
@@ -67,8 +67,7 @@ def log_settings(config: Path | None, directory: Path | None = None) -> LogSetti
 def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
     """Durably, and whole or not at all, since a running sidecar may be watching the file."""
     try:
-        # Renaming over a link or a device, such as /dev/stdout, would replace it.
-        if path.is_symlink() or (path.exists() and not path.is_file()):
+        if not disk.is_replaceable(path):
             disk.write_in_place(path, content, is_private=private)
             return
         disk.make_directories(path.parent)

@@ -87,7 +87,7 @@ def run(
     query = Query(
         files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until), read_options
     )
-    query = replace(query, other_logs=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
+    query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
     query = replace(query, wanted=Wanted(by, listing=rows_out is not None))
     with open_source(log_sources(sources, config), query) as source:
         if write_gate and source.groups:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from sidecar.config.settings import DecisionSettings, OracleSettings
+from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
@@ -50,8 +50,8 @@ class Query:
     read_options: ReadOptions = field(default_factory=ReadOptions)
     #: False for a comparison, which needs neither an own answer nor a score.
     is_for_a_gate: bool = True
-    #: Logs that may hold withdrawals and plans, beside the sources themselves.
-    other_logs: tuple[str, ...] = ()
+    #: It may hold withdrawals and plans beside those of the sources, and may require that they be read.
+    configured_log: LogSettings | None = None
     #: Keep the rows from before a withdrawal, to look into it. They never ship.
     with_withdrawn: bool = False
     #: Take the outcomes as they are, even if a review chose which there are.
@@ -183,9 +183,12 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             if left_out := sum(len(group) for group in groups if not group.has_own_answers):
                 summary.counts["no_own_answer"] += left_out
             groups = [group for group in groups if group.has_own_answers]
-        places = [*logs_below(logs), *query.other_logs]
+        configured = query.configured_log
+        places = [*logs_below(logs), *([str(configured.directory)] if configured else [])]
         if query.is_for_a_gate:
-            withdrawals = WithdrawalStore.read_from(places).known
+            withdrawals = WithdrawalStore.read_from(
+                places, configured.why_withdrawals_required if configured else None
+            ).known
             groups = [_on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]
         plans = [] if query.without_plan else PlanStore(places).read()
         groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]

@@ -157,7 +157,9 @@ def _has_gate_to_guard(request: ReviewRequest) -> bool:
         or not (decision.mode == "enforce" and decision.review_share and oracle in decision.gates)
     ):
         return False
-    withdrawals = WithdrawalStore.read_from(logs_below(request.sources)).known
+    withdrawals = WithdrawalStore.read_from(
+        logs_below(request.sources), request.settings.log.why_withdrawals_required
+    ).known
     return not withdrawals.status(decision.gate_name(oracle)).withdrawal
 
 
