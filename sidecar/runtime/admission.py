@@ -54,6 +54,10 @@ class AdmissionQueue:
         #: The queue's pace, as two sums that fade: the time that it had waiters, and how many it admitted.
         self._busy_s, self._admitted = 0.0, 1.0
 
+    @property
+    def is_overloaded(self) -> bool:
+        return self._clock() < self._overloaded_until
+
     async def enter(self, arrived_at: float, ends_at: float) -> bool:
         """Wait for a turn to start a call that must end by then. False if the consult is shed."""
         now, time_s, starts_by = self._clock(), ends_at - arrived_at, (arrived_at + ends_at) / 2

@@ -68,6 +68,8 @@ class Pipeline:
     withdrawals: WithdrawalCache = field(default_factory=WithdrawalCache)
     admission: AdmissionQueue = field(default_factory=AdmissionQueue)
     background: set[asyncio.Task[Any]] = field(default_factory=set)
+    #: How long the last reply waited for its readers.
+    _reading_s: float = field(default=0.0, init=False)
 
     async def consult(self, request: ConsultRequest) -> Consulted:
         """Returns by the request's deadline, whatever its oracles do."""
@@ -160,7 +162,10 @@ class Pipeline:
             asking = oracle.ask(call, time_budget, is_awaited=mode != "shadow")
             if question and mode:
                 with replies_released():
-                    leg, reply = settling.settled((await asking).leg, question, request, mode, self.withdrawals), None
+                    leg, reply = (await asking).leg, None
+                if mode == "enforce" and self._would_reply_late(request):
+                    leg = settling.too_late(leg)
+                leg = settling.settled(leg, question, request, mode, self.withdrawals)
             else:
                 leg, reply = (exchange := await asking).leg, exchange.reply
         except Exception as error:
@@ -169,6 +174,11 @@ class Pipeline:
             detail = f"a bug in the sidecar ({type(error).__name__})"
             leg, reply = Leg(oracle=name, reason=Reason.INTERNAL, detail=detail, settlements=kept), None
         return replace(leg, role=stage.roles[name]), reply
+
+    def _would_reply_late(self, request: ConsultRequest) -> bool:
+        """In an overload, writing the record first takes a good part of a deadline."""
+        lag_s = self._reading_s if self.admission.is_overloaded else 0.0
+        return request.deadline.is_clearly_past(time.monotonic() + lag_s)
 
     def _with_own_answers(self, request: ConsultRequest, mode: Mode | None, reason: Reason) -> Consult:
         """The consult as it stands while no oracle has had a say."""
@@ -205,7 +215,8 @@ class Pipeline:
         for reader in self.readers:
             if (reading := reader(consult)) is not None:
                 await reading
-                consult = replace(consult, overhead_s=max(time.monotonic() - arrival.read_at - waited_s, 0.0))
+                self._reading_s = (read_at := time.monotonic()) - now
+                consult = replace(consult, overhead_s=max(read_at - arrival.read_at - waited_s, 0.0))
         return consult
 
 

@@ -1,7 +1,5 @@
 """Settling a question: whether an oracle's answer replaces the own answer, and which leg has the last word."""
 
-import time
-
 import orjson
 from msgspec.structs import replace
 
@@ -21,13 +19,17 @@ def own_answer_stands(question: QuestionToSettle, oracle: str, reason: Reason) -
     return Settlement(question.id, oracle, reason, own_answer=own, emitted=own, gate=question.gates.get(oracle))
 
 
+def too_late(leg: Leg) -> Leg:
+    """The caller has probably gone on with its own answer, and an override that never happened must not be graded."""
+    if leg.reason is not Reason.ANSWERED:
+        return leg
+    return replace(leg, reason=Reason.SHED, answers=(), detail="the sidecar could not pass the answer on in time")
+
+
 def settled(
     leg: Leg, question: QuestionToSettle, request: ConsultRequest, mode: Mode, withdrawals: WithdrawalCache
 ) -> Leg:
     """The leg that asked this question, with what its gate made of the answer."""
-    if leg.reason is Reason.ANSWERED and mode == "enforce" and request.deadline.is_clearly_past(time.monotonic()):
-        # The caller has probably gone on with its own answer, and an override that never happened must not be graded.
-        leg = replace(leg, reason=Reason.SHED, answers=(), detail="the sidecar got to the reply after the deadline")
     if leg.reason is not Reason.ANSWERED or (answer := leg.answer) is None:
         return replace(leg, settlements=(own_answer_stands(question, leg.oracle, leg.reason),))
     own, misfit, why_withdrawn = question.own_answer, None, None

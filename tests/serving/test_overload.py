@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sidecar.runtime import admission, settling
+from sidecar.runtime import admission, pipeline
 from sidecar.runtime.oracles.oracle import build_oracles, live_transports
 from sidecar.runtime.pipeline import Pipeline
 from sidecar.runtime.request import Arrival
@@ -99,9 +99,9 @@ async def consult_aged(settings, age_s):
     request = read_decide(settings.decisions["queue"], BODY, Arrival(at=time.monotonic() - age_s))
     recorded = []
     async with live_transports() as transports:
-        pipeline = Pipeline(settings, build_oracles(settings, transports), [recorded.append])
-        told = (await pipeline.consult(request)).consult
-        await pipeline.drain()
+        told = (
+            await Pipeline(settings, build_oracles(settings, transports), [recorded.append]).consult(request)
+        ).consult
     return told, recorded
 
 
@@ -126,13 +126,37 @@ async def test_overload_does_not_hide_a_failed_precondition(oracle, tmp_path):
 @pytest.mark.parametrize(("past_s", "reason"), [(-0.001, "applied"), (0.05, "applied"), (1, "shed")])
 async def test_answer_is_not_applied_clearly_after_the_deadline(past_s, reason, start, oracle, monkeypatch):
     sidecar = await start(jev={"breaker": {"failures": 1}, "deadline_ms": 5000})
-    paused_until = SimpleNamespace(monotonic=lambda: time.monotonic() + 5 + past_s)
-    monkeypatch.setattr(settling, "time", paused_until)
+    clock = SimpleNamespace(monotonic=time.monotonic)
+    monkeypatch.setattr(pipeline, "time", clock)
+
+    async def answers_as_the_sidecar_pauses(request):
+        clock.monotonic = lambda: time.monotonic() + 5 + past_s
+        return await oracle.answers(request)
+
+    oracle.behave = answers_as_the_sidecar_pauses
     response = await sidecar.decide()
     (record,) = sidecar.records()
     assert (response.reason, record["reason"]) == (reason, reason)
     assert response.json["answer"] == record["emitted"]["answer"] == ("billing" if reason == "applied" else "other")
     assert await sidecar.metric("breaker_state") == 0
+
+
+@pytest.mark.parametrize(("first_age_s", "reason"), [(0, "applied"), (60, "shed")], ids=["one stall", "an overload"])
+async def test_in_an_overload_an_answer_must_leave_time_for_its_record(
+    first_age_s, reason, oracle, tmp_path, monkeypatch
+):
+    settings, now = load(tmp_path, oracle.url), time.monotonic()
+    monkeypatch.setattr(pipeline, "time", clock := SimpleNamespace(monotonic=lambda: now))
+
+    async def slow_record(_):
+        clock.monotonic = lambda: now + 6
+
+    async with live_transports() as transports:
+        queue = admission.AdmissionQueue(lambda: now)
+        serving = Pipeline(settings, build_oracles(settings, transports), [slow_record], admission=queue)
+        await serving.consult(read_decide(settings.decisions["queue"], BODY, Arrival(at=now - first_age_s)))
+        second = await serving.consult(read_decide(settings.decisions["queue"], BODY, Arrival(at=now + 6)))
+    assert (second.consult.reason, second.consult.legs[0].attempts) == (reason, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how long a request has waited")
