@@ -10,7 +10,7 @@ TYPESCRIPT := clients/typescript
 IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 VENV_IF_UNUSABLE := $(shell $(BIN)/python $(IS_NEW_ENOUGH) || echo venv)
 
-.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-guard simulate-review memory soak bench bench-grade generate constraints
+.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-guard simulate-review memory soak bench bench-grade bench-watch generate constraints
 
 demo: .venv/.demo
 	$(BIN)/sidecar demo
@@ -102,6 +102,9 @@ bench: .venv/.dev
 bench-grade: .venv/.dev
 	$(BIN)/python -m tests.bench.grading $(ARGS)
 
+bench-watch: .venv/.dev
+	$(BIN)/python -m tests.bench.watching $(ARGS)
+
 generate: .venv/.dev
 	$(BIN)/python deploy/generate.py
 
@@ -123,6 +126,9 @@ venv:
 
 build/python%/bin/python:
 	$(FROM_CONDA_FORGE) --prefix "$(CURDIR)/build/python$*" python=$*
+
+build/old-sqlite/lib/libsqlite3.so.0:
+	$(FROM_CONDA_FORGE) --prefix "$(CURDIR)/build/old-sqlite" sqlite=3.34.0
 
 build/buildah/bin/buildah:
 	$(FROM_CONDA_FORGE) --prefix "$(CURDIR)/build/buildah" buildah netavark

@@ -350,6 +350,16 @@ groups:
           summary: "{{ $value }} sidecars cannot read withdrawals, and may miss a new one."
           runbook: docs/runbook.md#oraclewithdrawalsunreadable
 
+      - alert: OracleWithdrawalsDenied
+        expr: count by (namespace) (oracle_sidecar_withdrawals_denied == 1)
+        for: 5m
+        keep_firing_for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "{{ $value }} sidecars apply gates but may not read withdrawals, so a watcher could not stop them."
+          runbook: docs/runbook.md#oraclewithdrawalsdenied
+
       - alert: OracleWatcherStopped
         # Whether it is down, gone, stuck or failing. One that has vanished is missed for a week.
         expr: time() - max by (namespace) (max_over_time(oracle_sidecar_watch_last_pass_timestamp_seconds[7d])) > 600

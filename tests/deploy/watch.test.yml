@@ -194,3 +194,23 @@ tests:
             exp_annotations:
               summary: "Clocks differ by at least 1h 0m 0s, so outcomes may be matched wrongly."
               runbook: docs/runbook.md#oracleclockskew
+
+  - name: sidecars that apply gates without access to withdrawals raise one ticket, until they have it
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_withdrawals_denied{job="oracle-sidecar", instance="1", namespace="a"}'
+        values: 1x10 0x20
+      - series: 'oracle_sidecar_withdrawals_denied{job="oracle-sidecar", instance="2", namespace="a"}'
+        values: 1x10 0x20
+      - series: 'oracle_sidecar_withdrawals_denied{job="oracle-sidecar", instance="3", namespace="b"}'
+        values: 0x31
+    alert_rule_test:
+      - { eval_time: 4m, alertname: OracleWithdrawalsDenied }
+      - eval_time: 6m
+        alertname: OracleWithdrawalsDenied
+        exp_alerts:
+          - exp_labels: { severity: ticket, namespace: a }
+            exp_annotations:
+              summary: 2 sidecars apply gates but may not read withdrawals, so a watcher could not stop them.
+              runbook: docs/runbook.md#oraclewithdrawalsdenied
+      - { eval_time: 20m, alertname: OracleWithdrawalsDenied }

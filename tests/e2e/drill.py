@@ -182,7 +182,7 @@ def test_harmful_gate_is_withdrawn_everywhere_and_pages_once(processes):
         minute = harm["began"][:16].replace("T", " ")
         assert minute in first_minutes
         assert alert["annotations"]["summary"] == (
-            "The gate of language (oracle langid) was withdrawn, so it overrides nothing. "
+            "The gate of language (oracle langid) was withdrawn. "
             f"It broke {harm['broken']} answers and fixed 0 from {minute} UTC."
         )
         assert paged_at - began_at <= MOST_SECONDS_TO_PAGE
