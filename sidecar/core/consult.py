@@ -12,8 +12,8 @@ from sidecar.core.reasons import Reason
 
 Route = Literal["decide", "proxy"]
 Role = Literal["first", "fallback"]
-#: Why a request went to a vendor. The last two reach no model: they list the models, or keep a connection open.
-CallKind = Literal["first", "retry", "resend", "hedge", "probe", "listing", "keepalive"]
+#: Why a request went to a vendor. The last three reach no model, and have no record.
+CallKind = Literal["first", "retry", "resend", "hedge", "probe", "listing", "keepalive", "token_count"]
 
 
 def new_id(now: float) -> str:

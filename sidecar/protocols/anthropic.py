@@ -17,6 +17,7 @@ _TOOL = "answer"
 class Anthropic(Chat):
     name = "anthropic"
     endpoint = "messages"
+    token_count_endpoint = "messages/count_tokens"
     key_header = "X-Api-Key"
     headers = (("anthropic-version", "2023-06-01"),)
     question_fields = ("messages", "system", "output_config", "tools", "tool_choice")

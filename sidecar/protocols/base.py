@@ -90,6 +90,8 @@ class Protocol(ABC):
     endpoint: ClassVar[str | None] = None
     #: More paths that drop-in callers may post to.
     other_paths: ClassVar[tuple[str, ...]] = ()
+    #: Where the API counts a request's tokens without asking the model, below its version.
+    token_count_endpoint: ClassVar[str | None] = None
     key_header: ClassVar[str] = "Authorization"
     #: For the sidecar's own requests.
     headers: ClassVar[tuple[tuple[str, str], ...]] = ()

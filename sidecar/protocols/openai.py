@@ -61,6 +61,7 @@ class OpenAIChat(Chat):
 class OpenAIResponses(Chat):
     name = "openai-responses"
     endpoint = "responses"
+    token_count_endpoint = "responses/input_tokens"
     question_fields = ("input", "instructions", "text", "prompt", "tools", "tool_choice")
     format_path = ("text", "format")
     logprobs_field = "include"

@@ -210,6 +210,9 @@ class Pipeline:
         return task
 
     async def _record(self, request: ConsultRequest, consult: Consult, waited_s: float = 0.0) -> Consult:
+        if request.forwarded and request.forwarded.is_token_count:
+            # It asks nothing, and a record with no answer would be graded as a failed call.
+            return consult
         arrival, now = request.arrival, time.monotonic()
         consult = replace(consult, elapsed_s=now - arrival.at, overhead_s=max(now - arrival.read_at - waited_s, 0.0))
         for reader in self.readers:

@@ -59,6 +59,8 @@ class DropInAdapter:
         self._path, self._query = _vendor_path(oracle, request.method, tail), request.rel_url.raw_query_string
         if not (self._query.isascii() and self._query.isprintable()):
             raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
+        counting = oracle.protocol.token_count_endpoint
+        self._is_token_count = bool(counting and self._method == "POST" and tail.endswith(counting))
         self.deadline_s, self.key_header = oracle.deadline_s, oracle.api_key_header
 
     def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
@@ -66,7 +68,10 @@ class DropInAdapter:
         if self._method == "POST":
             own_answers, version = headers.own_answers(sent), headers.name_in(sent, "Sidecar-Question-Version")
             read = read_drop_in(self._oracle, body, sent.get("Content-Type", ""), own_answers, version)
-            _warn_once(self._oracle, read)
+            if self._is_token_count:
+                read = VendorRequest(read.body, read.model, read.input)
+            else:
+                _warn_once(self._oracle, read)
         call = Call(
             method=self._method,
             path=self._path,
@@ -80,6 +85,7 @@ class DropInAdapter:
             opaque=read.opaque,
             is_stateful=read.is_stateful,
             is_callers_own=True,
+            is_token_count=self._is_token_count,
         )
         return ConsultRequest(
             arrival=arrival,
@@ -185,7 +191,7 @@ def _vendor_path(oracle: OracleSettings, method: str, tail: str) -> str:
     if f"/{tail}" == oracle.path or (not protocol.endpoint and (not tail or oracle.endpoint().endswith(f"/{bare}"))):
         allowed, path = "POST", oracle.path
     else:
-        if bare == protocol.endpoint or tail in protocol.other_paths:
+        if bare in (protocol.endpoint, protocol.token_count_endpoint) or tail in protocol.other_paths:
             allowed = "POST"
         elif oracle.models_path and _MODEL_PATH.fullmatch(bare):
             allowed = "GET"

@@ -375,3 +375,30 @@ async def test_model_that_the_pin_does_not_replace_is_warned_of_once(gpt, caplog
         await client.responses.create(**RESPONSE | {"model": model})
     warnings = [each for each in caplog.messages if "add it to replaces" in each]
     assert ["'jev'" in each for each in warnings] == [True] + [False] * 19
+
+
+async def test_token_count_is_forwarded_with_the_pin_and_is_no_consult(claude, oracle):
+    oracle.behave = replies(200, {"input_tokens": 9})
+    sidecar, client = await claude(replaces=["alias"])
+    assert (await client.messages.count_tokens(model="alias", messages=MESSAGES["messages"])).input_tokens == 9
+    (seen,) = oracle.seen
+    assert (seen.path, seen.json) == ("/v1/messages/count_tokens", {"model": PIN, "messages": MESSAGES["messages"]})
+    assert await sidecar.metric("calls_total") == await sidecar.metric("calls_total", kind="token_count") == 1
+    assert (await sidecar.metric("consults_total"), sidecar.records()) == (0, [])
+
+
+async def test_token_count_neither_raises_nor_clears_a_fault(judge, oracle):
+    sidecar = await judge("anthropic", breaker={"failures": 2})
+    retired = replies(404, {"error": {"message": f"model: {PIN}"}})
+
+    async def count(behave):
+        oracle.behave = behave
+        await sidecar.proxy(MESSAGES, path="/jev/v1/messages/count_tokens")
+        return (await sidecar.request("GET", "/status")).json["oracles"]["jev"]
+
+    healthy = await count(replies(200, {"input_tokens": 9}))
+    for failure in (retired, replies(401, {}), replies(500, {}), replies(500, {})):
+        assert await count(failure) == healthy
+    oracle.behave = retired
+    await sidecar.decide()
+    assert (await count(replies(200, {"input_tokens": 9})))["pin_retired"]

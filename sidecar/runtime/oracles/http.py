@@ -74,7 +74,7 @@ class HttpTransport:
         settings = self._settings
         passed = call.headers if settings.holds_key else (*call.headers, *call.credentials)
         headers = [header for header in passed if header[0].lower() not in self._own_headers]
-        body: bytes | AsyncIterator[memoryview] | None = call.body if call.is_question else None
+        body: bytes | AsyncIterator[memoryview] | None = call.body if call.method == "POST" else None
         if len(call.body) > LARGE:
             body = _in_pieces(call.body)
             headers.append(("Content-Length", str(len(call.body))))

@@ -164,6 +164,9 @@ class Oracle:
             return Attempt(None, Reading(failure.reason, str(failure), failure.quote), is_stale=is_stale(failure))
         call.on_held_up()
         reply, reading = await by_size(len(reply.body), self._read, call, reply)
+        if call.is_token_count:
+            # It has a rate limit of its own.
+            return Attempt(reply, reading, is_stale=is_stale(reply))
         if reading.reason is Reason.ANSWERED:
             if self.settings.retries:
                 self._limits(call).note_answer()
@@ -174,6 +177,8 @@ class Oracle:
 
     def _for_a_consult(self, is_awaited: bool, attempts: Attempts) -> Coroutine[Any, Any, Attempt]:
         settings, state, call = self.settings, self.state, attempts.call
+        if call.is_token_count:
+            return attempts.once("token_count")
         if settings.retries:
             limits, usual_s = self._limits(call), state.latencies.median_s
             calling = attempts.with_retries(settings.retries, limits, usual_s, is_rationed=settings.rations_retries)
@@ -239,7 +244,7 @@ class Oracle:
         return reply, read_reply(self.settings, call, reply)
 
     def _note_warnings(self, call: Call, reply: Reply | None, reading: Reading) -> None:
-        if reply is None or reading.reason is not Reason.ANSWERED:
+        if reply is None or reading.reason is not Reason.ANSWERED or call.is_token_count:
             return
         if not call.is_question:
             self.state.health.notice(

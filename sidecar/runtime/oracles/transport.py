@@ -31,6 +31,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     #: A drop-in caller wrote the body, and may have asked for a reply that the sidecar cannot read.
     is_callers_own: bool = False
     is_probe: bool = False
+    is_token_count: bool = False
     #: It changes something at the vendor, such as a stored conversation, so a hedge would do that twice.
     is_stateful: bool = False
     on_new_connection: bool = False
@@ -39,8 +40,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_question(self) -> bool:
-        """Listing the models says nothing about whether the oracle can answer."""
-        return self.method == "POST"
+        """Listing the models or counting tokens says nothing about whether the oracle can answer."""
+        return self.method == "POST" and not self.is_token_count
 
 
 class Reply(msgspec.Struct, frozen=True):
