@@ -125,12 +125,13 @@ async def peak_mb(loads, processes, stack, seconds, deadline_ms=None):
     print(f"\n{', '.join(loads)}: {peak:.0f} MB; {dict(endings)}; small consults {dict(small)}")
     assert await sidecar.metric("last_internal_error_timestamp_seconds") == 0
     assert await sidecar.metric("log_lost_records_total") == 0
-    return peak
+    return peak, small
 
 
 @pytest.mark.parametrize("load", LOADS)
 async def test_each_kind_of_large_request(load, processes, stack):
-    assert await peak_mb({load: LOADS[load]}, processes, stack, 3) < MOST_MB
+    peak, _ = await peak_mb({load: LOADS[load]}, processes, stack, 3)
+    assert peak < MOST_MB
 
 
 @pytest.mark.parametrize(
@@ -138,4 +139,5 @@ async def test_each_kind_of_large_request(load, processes, stack):
 )
 async def test_all_kinds_of_load(loads, seconds, deadline_ms, processes, stack):
     """The mix runs short of CPU before it runs short of memory, so it takes the backlog to test `max_buffered_mb`."""
-    assert await peak_mb(loads, processes, stack, seconds, deadline_ms) < MOST_MB
+    peak, _ = await peak_mb(loads, processes, stack, seconds, deadline_ms)
+    assert peak < MOST_MB

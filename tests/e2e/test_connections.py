@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import resource
 import socket
 import sys
@@ -45,10 +44,11 @@ def _many_descriptors():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-async def test_large_bodies_neither_exhaust_memory_nor_crowd_out_small_consults(processes, stack, capsys):
+async def test_large_bodies_neither_exhaust_memory_nor_crowd_out_small_consults(processes, stack):
     loads = {name: LOADS[name] for name in ("small objects", "2 MB of text", "shadows")}
-    assert await peak_mb(loads, processes, stack, 3) < MOST_MB
-    assert re.search(r"small consults \{'applied': \d+\}", capsys.readouterr().out)
+    peak, small = await peak_mb(loads, processes, stack, 3)
+    assert peak < MOST_MB
+    assert small.keys() == {"applied"}
 
 
 async def test_new_callers_are_accepted_while_others_keep_the_sidecar_busy(processes, oracle, stack, tmp_path):
