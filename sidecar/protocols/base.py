@@ -73,6 +73,8 @@ class Unwrapped(NamedTuple):
     words: str = ""
     #: It has not failed, and may not be finished. That is no answer, but a drop-in caller may know how to go on.
     is_unfinished: bool = False
+    #: The part of the reply that says why it may hold no answer, in the shape of a vendor's error.
+    error: Any = None
 
     @classmethod
     def of(cls, reply: Any) -> "Unwrapped":

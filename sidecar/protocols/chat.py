@@ -25,6 +25,7 @@ from sidecar.protocols.base import (
     prose,
     request_body,
 )
+from sidecar.protocols.errors import stated
 from sidecar.protocols.messages import Ending, Message, MessageReader
 from sidecar.protocols.paths import PathReader
 from sidecar.protocols.spellings import word
@@ -110,6 +111,10 @@ class Chat(Protocol):
     def write_message(self, message: Message | None, model: str) -> Any:
         """The inverse. With no message, the reply carries a sentinel."""
 
+    def read_error(self, reply: Any) -> Any:
+        """What a reply with status 200 says went wrong. One of the wrong shape may raise one of WRONG_SHAPE."""
+        return stated(reply.get("error"))
+
     def scalars(self, question: Question) -> tuple[Scalar, ...]:
         has: dict[Scalar, bool] = {
             "top_probability": self._has_logprobs,
@@ -162,12 +167,16 @@ class Chat(Protocol):
         message = Message()
         with suppress(*WRONG_SHAPE):
             message = self.read_message(reply)
+        with suppress(*WRONG_SHAPE):
+            if error := self.read_error(reply):
+                message = message._replace(error=error)
         words = message.arguments or message.text
         return Unwrapped.of(reply)._replace(
             content=message,
             has_answers=bool(words) and message.ending is not Ending.FAILED,
             words=words or message.reasoning,
             is_unfinished=message.ending is Ending.UNFINISHED,
+            error=message.failure,
         )
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:

@@ -225,6 +225,11 @@ def reports_error(reply: Any) -> bool:
     return isinstance(reply, dict) and any(_values(reply, ("error", "errors", "detail")))
 
 
+def stated(error: Any) -> Any:
+    """None for the blank error, such as `{"code": 0, "message": ""}`, that some servers send with every reply."""
+    return error if (any(error.values()) if isinstance(error, dict) else error) else None
+
+
 def classify(error: VendorError, first: Sequence[ErrorPattern] = ()) -> Reason:
     return next((p.reason for p in (*first, *_PATTERNS) if p.matches(error)), Reason.UPSTREAM_ERROR)
 

@@ -23,12 +23,27 @@ from sidecar.protocols.tokens import Token, as_listed, tokens_from
 _LONGEST_ANSWER = 200
 
 # Servers that speak a maker's protocol often pass on their own engine's word, or give none.
-_WHOLE = re.compile(
-    r"|stop(ped|_sequence|_token|_word)?|eos(_token)?|eot|end(_turn|_of_(text|turn|sequence))?"
-    r"|completed?|finish(ed)?|done|normal|success|tool_(calls?|use)|function_call"
+# Each word of a normal stop must be known, since `unexpected_end` and `stopped_by_user` are not one.
+_STOP = (
+    r"(stop(ped)?|eo[stg]|end(ed)?|endoftext|completed?|finish(ed)?|done|normal(ly)?|success(ful)?"
+    r"|tool_(calls?|use)|function_call)"
 )
-_CUT = re.compile(r"(model_|max_)?length|max_(output_)?tokens|model_context_window_exceeded|incomplete")
+_FILLER = (
+    r"(seq|sequences?|tokens?|words?|str|strings?|text|turn|message|generation|criteria|condition|id|im"
+    r"|of|on|at|by|natural|reached|found|hit|met|match(ed)?|detected|encountered|generated)"
+)
+_WHOLE = re.compile(rf"|({_FILLER}_)*{_STOP}(_({_STOP}|{_FILLER}))*")
+_OUT_OF_CONTEXT = re.compile(r"model_length|(model_)?context_(window|length)_exceeded")
+_CUT = re.compile(rf"((max_)?length|max_(output_)?tokens)(_reached)?|incomplete|{_OUT_OF_CONTEXT.pattern}")
+_FILTERED = re.compile(r"content_filter|safety|sensitive|guardrail|prohibited|blocklist|recitation")
 _FAILED = re.compile(r"error|abort|fail|cancel|interrupt|timeout|insufficient")
+_LONGEST_STOP_REASON = 100
+
+
+def _plain(stop_reason: str) -> str:
+    """In lower snake case, without the name of its enum: `FinishReason.EndTurn` is `end_turn`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]", stop_reason[:_LONGEST_STOP_REASON])
+    return re.sub(r"^(finish|stop)_reason_", "", "_".join(words).lower()) or stop_reason
 
 
 class Ending(Enum):
@@ -41,7 +56,7 @@ class Ending(Enum):
 
     @classmethod
     def of(cls, stop_reason: str) -> "Ending":
-        if _WHOLE.fullmatch(said := stop_reason.lower()):
+        if _WHOLE.fullmatch(said := _plain(stop_reason)):
             return cls.WHOLE
         return cls.CUT if _CUT.fullmatch(said) else cls.FAILED if _FAILED.search(said) else cls.UNFINISHED
 
@@ -58,10 +73,18 @@ class Message(NamedTuple):
     stop_reason: str = ""
     #: The model marked it as a remark on the way to its answer.
     is_commentary: bool = False
+    #: A gateway whose provider fails midway gives the text so far, with this beside it.
+    error: Any = None
 
     @property
     def ending(self) -> Ending:
-        return Ending.of(self.stop_reason)
+        return Ending.FAILED if self.error else Ending.of(self.stop_reason)
+
+    @property
+    def failure(self) -> Any:
+        """The error that explains a missing answer, if the message has one."""
+        is_out_of_context = _OUT_OF_CONTEXT.fullmatch(_plain(self.stop_reason))
+        return self.error or ({"code": "context_window_exceeded"} if is_out_of_context else None)
 
     @property
     def is_cut(self) -> bool:
@@ -77,7 +100,7 @@ class MessageReader:
     sends_schema: bool
 
     def answer(self, message: Message, question: Question) -> OracleAnswer:
-        if message.is_refusal:
+        if message.is_refusal or _FILTERED.search(_plain(message.stop_reason)):
             raise Refused
         if message.ending in (Ending.FAILED, Ending.UNFINISHED):
             # Only a plain word is kept, since a detail is logged even where inputs are hidden.

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from sidecar.protocols.base import Incoming, prose
 from sidecar.protocols.chat import Chat, Wording
-from sidecar.protocols.messages import Message
+from sidecar.protocols.errors import stated
+from sidecar.protocols.messages import Ending, Message
 
 #: The Responses API refuses a lower `max_output_tokens`.
 _MIN_OUTPUT_TOKENS = 16
@@ -38,17 +39,21 @@ class OpenAIChat(Chat):
         content = said.get("content") or ""
         # Mistral's reasoning models give a list of parts.
         parts = [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
-        stop_reason = prose(choice.get("finish_reason"))
-        # A gateway whose provider fails midway gives the text so far, with an error beside it.
-        has_failed = choice.get("error") or (reply.get("error") and not stop_reason)
+        stop_reason, native = prose(choice.get("finish_reason")), prose(choice.get("native_finish_reason"))
+        # A gateway may write `stop` for any word of its provider's that it does not know.
+        if Ending.of(native) is Ending.FAILED:
+            stop_reason = native
         return Message(
             text="".join(parts),
             arguments=prose(calls[0].get("function", calls[0]).get("arguments", calls[0])) if calls else None,
             tokens=(choice.get("logprobs") or {}).get("content"),
             reasoning=prose(said.get("reasoning_content") or said.get("reasoning")),
             is_refusal=bool(said.get("refusal")) or choice.get("finish_reason") == "content_filter",
-            stop_reason="error" if has_failed else stop_reason,
+            stop_reason=stop_reason,
         )
+
+    def read_error(self, reply: Any) -> Any:
+        return stated(reply["choices"][0].get("error")) or super().read_error(reply)
 
     def write_message(self, message: Message | None, model: str) -> Any:
         choices = []
@@ -90,7 +95,7 @@ class OpenAIResponses(Chat):
         parts = last.get("content", [])
         texts = [part for part in parts if part["type"] == "output_text"]
         is_filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
-        status = prose(reply.get("status") or ("error" if reply.get("error") else last.get("status")))
+        status = prose(reply.get("status") or last.get("status"))
         if status == "incomplete":
             status = prose((reply.get("incomplete_details") or {}).get("reason")) or status
         thoughts = [part for item in output if item["type"] == "reasoning" for part in item.get("content") or ()]

@@ -257,8 +257,37 @@ def ending_with(protocol, word):
     [
         (
             "openai-chat",
-            ["stop", "STOP", "eos", "eos_token", "end_turn", "stop_sequence", "COMPLETE", "length", "", None],
-            ["error", "abort", "network_error", "insufficient_system_resource", "repetition", "something new", 7],
+            [
+                "stop",
+                "STOP",
+                "eos",
+                "eos_token",
+                "end_turn",
+                "stop_sequence",
+                "COMPLETE",
+                "length",
+                "",
+                None,
+                "FINISH_REASON_STOP",
+                "eos_reached",
+                "stop_str",
+                "FinishReason.EndTurn",
+                "<|im_end|>",
+            ],
+            [
+                "error",
+                "abort",
+                "network_error",
+                "insufficient_system_resource",
+                "repetition",
+                "something new",
+                7,
+                "FINISH_REASON_ERROR",
+                "stop_aborted",
+                "unexpected_end",
+                "not_finished",
+                "stopped_by_user",
+            ],
         ),
         ("openai-responses", ["completed", None], ["failed", "cancelled", "in_progress", "queued"]),
         ("anthropic", ["tool_use", "end_turn", None], ["schema_enforcement_failed", "pause_turn", "server_timeout"]),
@@ -271,12 +300,52 @@ async def test_only_a_reply_known_to_be_whole_is_an_answer(protocol, whole, not_
         assert (await sidecar.decide()).reason == ("applied" if word in whole else "malformed"), word
 
 
-async def test_text_beside_an_error_is_no_answer(judge, oracle):
-    sidecar, reply, error = await judge("openai-chat"), ending_with("openai-chat", None), {"error": {"code": 429}}
-    oracle.behave = replies(200, reply | error)
-    assert (await sidecar.decide()).reason == "rate_limited"
-    oracle.behave = replies(200, reply | {"choices": [reply["choices"][0] | error]})
-    assert (await sidecar.decide()).reason == "malformed"
+@pytest.mark.parametrize("protocol", CHATS)
+async def test_text_beside_an_error_is_no_answer(protocol, judge, oracle):
+    sidecar = await judge(protocol)
+    for word in (None, "completed"):
+        for error, reason in [({"code": 502}, "upstream_error"), ({"code": 0, "message": ""}, "applied")]:
+            oracle.behave = replies(200, ending_with(protocol, word) | {"error": error})
+            assert (await sidecar.decide()).reason == reason
+
+
+def choice_with(text="billing", word="stop", **more):
+    reply = completion(text, [token("billing", 0.99)], word)
+    return reply | {"choices": [reply["choices"][0] | more]}
+
+
+async def test_providers_failure_counts_though_the_gateway_says_stop(judge, oracle):
+    sidecar = await judge("openai-chat")
+    for native, reason in [("abort", "malformed"), ("STOP", "applied"), ("something new", "applied")]:
+        oracle.behave = replies(200, choice_with(native_finish_reason=native))
+        assert (await sidecar.decide()).reason == reason
+
+
+async def test_one_callers_input_or_rate_limit_does_not_open_the_breaker(judge, oracle):
+    sidecar = await judge("openai-chat", api_key_env=None, breaker={"failures": 1})
+    too_long = [
+        "Input validation error: `inputs` must have less than 512 tokens. Given: 900",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096. Given: 9000",
+        "litellm.ContextWindowExceededError: see the logs",
+        "Too many input tokens. Max input tokens: 8192",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "Please reduce the length of the messages or completion.",
+        "prompt token count of 138000 exceeds the limit of 128000",
+        "The size of tensor a (900) must match the size of tensor b (512) at non-singleton dimension 1",
+    ]
+    for status, reply, reason in [
+        (200, choice_with("", "error", error={"message": "The maximum context length is 8192 tokens"}), "bad_request"),
+        (200, choice_with("", "model_context_window_exceeded"), "bad_request"),
+        (200, choice_with("", "sensitive"), "refused"),
+        (200, choice_with(error={"code": 429}), "rate_limited"),
+        (200, choice_with() | {"error": {"code": 429}}, "rate_limited"),
+        (200, {"choices": [{"error": {"code": 429}}]}, "rate_limited"),
+        *((500, {"error": message}, "bad_request") for message in too_long),
+    ]:
+        oracle.behave = replies(status, reply)
+        assert (await sidecar.decide(headers={"Authorization": "Bearer one"})).reason == reason, reply
+        oracle.behave = None
+        assert (await sidecar.decide(headers={"Authorization": "Bearer another"})).reason == "applied"
 
 
 @pytest.mark.parametrize(("word", "status"), [("schema_enforcement_failed", 424), ("pause_turn", 200)])

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import msgspec
+import orjson
 
 from sidecar.config.settings import OracleSettings
 from sidecar.core import jsontext, outline
@@ -40,7 +41,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
     if reply.status // 100 != 2:
-        return _read_error(settings, call, reply)
+        return _read_error(settings, call, reply, reply.body)
     protocol = settings.protocol
     if outline.is_dense(reply.body):
         if call.opaque or not call.is_question:
@@ -72,8 +73,11 @@ def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
             reason = Reason.ANSWERED
         elif Reason.REFUSED in answers:
             reason, detail = Reason.REFUSED, "the oracle declined the question"
+        elif opened.error:
+            failure = _read_error(settings, call, reply, orjson.dumps({"error": opened.error}))
+            return msgspec.structs.replace(failure, usage=opened.usage)
         elif errors.reports_error(parsed):
-            return _read_error(settings, call, reply)
+            return _read_error(settings, call, reply, reply.body)
     said = None if reason is Reason.ANSWERED else detail
     quote = opened.words[:_LONGEST_QUOTE] or _start_of(reply.body) if reason is Reason.MALFORMED else None
     return Reading(reason, said, quote, tuple(answers), _model(opened.model), opened.usage, parsed)
@@ -96,9 +100,9 @@ def _read_batch(call: Call, opened: Unwrapped) -> Reading:
     return Reading(reason, said, answers=answers, model=_model(opened.model), usage=opened.usage)
 
 
-def _read_error(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
+def _read_error(settings: OracleSettings, call: Call, reply: Reply, body: bytes) -> Reading:
     sent = Sent(call.body, call.input, call.model)
-    error = errors.VendorError.read(reply.status if reply.status >= 300 else 200, reply.headers, reply.body, sent)
+    error = errors.VendorError.read(reply.status if reply.status >= 300 else 200, reply.headers, body, sent)
     reason = errors.classify(error, settings.errors)
     if reason is Reason.PIN_RETIRED and not (call.is_question and settings.is_pin(call.model)):
         # The caller named a model of its own choosing, so the mistake is the caller's.
