@@ -34,8 +34,8 @@ class Anthropic(Chat):
             fields["tool_choice"] = {"type": "tool", "name": _TOOL}
         return fields
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        incoming = self.conversation(members, "messages", ("system", "output_config"))
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
+        incoming = self.conversation(members, own_answer, "messages", ("system", "output_config"))
         with suppress(*WRONG_SHAPE):
             # The caller has begun the reply, so the last message is not the input, and the answer is not whole.
             if jsontext.members(jsontext.items(members["messages"])[-1])["role"] == b'"assistant"':

@@ -127,8 +127,11 @@ class Protocol(ABC):
         """The request body for one question about a raw JSON input."""
 
     @abstractmethod
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        """Never raises for a wrong shape: saying what is wrong with a request is the oracle's job."""
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
+        """Never raises for a wrong shape: saying what is wrong with a request is the oracle's job.
+
+        `own_answer` is the caller's to ONLY_QUESTION, which may show where in a reply the oracle's will be.
+        """
 
     def is_stateful(self, members: Mapping[str, object]) -> bool:
         return any(members.get(name) not in (None, b"null") for name in self.stateful_fields)

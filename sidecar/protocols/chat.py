@@ -130,7 +130,7 @@ class Chat(Protocol):
     def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
         return request_body(model, self._edited(self._request(question, input)))
 
-    def conversation(self, members: Mapping[str, bytes], field: str, more: Sequence[str]) -> Incoming:
+    def conversation(self, members: Mapping[str, bytes], own_answer: Any, field: str, more: Sequence[str]) -> Incoming:
         """For `read_request`: the last message in `field` is the input, and the rest, with `more`, is the question."""
         messages = members.get(field, b"null")
         try:
@@ -140,7 +140,7 @@ class Chat(Protocol):
             return Incoming(messages, {}, opaque=True)
         fields = {name: jsontext.parse(members.get(name, b"null")) for name in (*more, "tools", "tool_choice")}
         unread = self._unread_outputs(fields)
-        where, options = (unread and schemas.only_closed_field(unread[0])) or (None, ())
+        where, options = (unread and schemas.answer_field(unread[0], own_answer)) or (None, ())
         parts = [*map(jsontext.parse, before), *(fields[name] for name in more)]
         # Released fingerprints leave the tools out, and those matter only where a tool call is read.
         if "tools" in members and (self._is_json or (where and where.is_in_tool_call)):

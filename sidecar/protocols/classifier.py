@@ -64,7 +64,7 @@ class Classifier(Protocol):
             body["parameters"] = parameters
         return orjson.dumps(body)
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         input = members.get("inputs", b"null")
         if input.startswith(b"[") or _RAW_SCORES.search(members.get("parameters", b"")):
             return Incoming(input, {}, opaque=True)

@@ -77,7 +77,7 @@ class JsonApi(Protocol):
 
         return orjson.dumps(fill(self.options.template))
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         return Incoming(jsontext.join(members), {ONLY_QUESTION: OPEN_QUESTION})
 
     def open_reply(self, reply: Any) -> Unwrapped:

@@ -30,8 +30,8 @@ class OpenAIChat(Chat):
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         return fields
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        return self.conversation(members, "messages", ("response_format",))
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
+        return self.conversation(members, own_answer, "messages", ("response_format",))
 
     def read_message(self, reply: Any) -> Message:
         choice = reply["choices"][0]
@@ -83,8 +83,8 @@ class OpenAIResponses(Chat):
             }
         return fields
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
-        incoming = self.conversation(members, "input", ("instructions", "text", "prompt"))
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
+        incoming = self.conversation(members, own_answer, "input", ("instructions", "text", "prompt"))
         is_whole = all(members.get(name, b"null") in (b"null", b"false") for name in _SERVER_STATE_FIELDS)
         return incoming if is_whole else Incoming(incoming.input, {}, opaque=True)
 

@@ -37,7 +37,7 @@ class OpenAIDecisions(Protocol):
             wire["instructions"] += "".join(f"\n{side}: {prose(text)}" for side, text in question.criteria.items())
         return request_body(model, {"input": orjson.Fragment(jsontext.as_text(input)), "questions": [wire]})
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         return Incoming(members.get("input", b"null"), *_read_questions(members.get("questions", b"[]")))
 
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:

@@ -1,15 +1,21 @@
 """Where the answer stands in the JSON that a drop-in caller asks for, as frameworks do with a schema or a tool."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sidecar.core.question import AnswerField, Option
+from sidecar.core.question import AnswerField, Option, same_answer
 from sidecar.protocols.base import WRONG_SHAPE
 
 # Every record lists the options.
 _MOST_OPTIONS, _LONGEST_OPTION = 1000, 200
+_REMARK = re.compile(
+    r"reason|why|expla|rational|justif|thought|think|analys|evidence|quote|critique|feedback|comment|note|summary"
+    r"|step|confiden|probab|certain",
+    re.IGNORECASE,
+)
 
 
 class Output(NamedTuple):
@@ -46,16 +52,30 @@ def outputs(text_format: Any, tools: Any, tool_choice: Any) -> list[Output]:
     return found
 
 
-def only_closed_field(output: Output) -> tuple[AnswerField, tuple[Option, ...]] | None:
-    """The one enum or boolean among the top-level fields, with its options. A reason, say, may be beside it."""
+def answer_field(output: Output, own_answer: Any) -> tuple[AnswerField, tuple[Option, ...]] | None:
+    """The one enum or boolean among the top-level fields, with its options, if that is sure to be the answer.
+
+    The caller's own answer shows whether it is. Without one, no field beside it may look like an answer.
+    """
     with suppress(*WRONG_SHAPE):
         fields = ((name, _values(part, output.schema)) for name, part in output.properties.items())
         ((name, values),) = islice((field for field in fields if field[1]), 2)
         options = tuple(dict.fromkeys(value for value in values if value is not None))
         are_plain = all(isinstance(each, str | int) and len(str(each)) <= _LONGEST_OPTION for each in options)
-        if output.is_required and are_plain and len(options) <= _MOST_OPTIONS:
+        if own_answer is None:
+            others = (field for field in output.properties.items() if field[0] != name)
+            is_sure = all(_is_remark(*field, output.schema) for field in others)
+        else:
+            is_sure = any(same_answer(own_answer, option) for option in options)
+        if is_sure and output.is_required and are_plain and len(options) <= _MOST_OPTIONS:
             return AnswerField(name, output.is_tool_call), options
     return None
+
+
+def _is_remark(name: str, part: Any, root: Any) -> bool:
+    """A reason, a score or a constant."""
+    part = _resolved(part, root)
+    return bool(_REMARK.search(name) or _listed(part, root) or part.get("type") == "number")
 
 
 def _values(part: Any, root: Any) -> list[Any]:

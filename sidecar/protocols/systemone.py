@@ -31,7 +31,7 @@ class SystemOne(Protocol):
             wire["criteria"] = question.criteria
         return request_body(model, {"state": orjson.Fragment(input), "questions": {id: wire}})
 
-    def read_request(self, members: Mapping[str, bytes]) -> Incoming:
+    def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         return Incoming(members.get("state", b"null"), *_read_questions(members.get("questions", b"{}")))
 
     def open_reply(self, reply: Any) -> Unwrapped:

@@ -22,6 +22,7 @@ from sidecar.runtime.request import Arrival, ConsultRequest, QuestionToSettle
 from sidecar.server.headers import JSON
 from sidecar.server.receiving import MOST_QUESTION_VALUES, are_too_many_values, parsed_size
 from sidecar.server.rejection import named, rejecting
+from sidecar.server.warn_once import WarnOnce
 
 logger = logging.getLogger(__name__)
 
@@ -34,15 +35,14 @@ class UnknownFields:
     """A misspelt `own_version` is accepted, as any unknown field is, but not in silence."""
 
     def __init__(self) -> None:
-        self._seen: set[tuple[str, str]] = set()
+        self._warnings = WarnOnce(_MOST_WARNINGS)
 
     def warn_once(self, decision: str, fields: Mapping[str, bytes]) -> None:
-        if fields.keys() <= _KNOWN or len(self._seen) >= _MOST_WARNINGS:
+        if fields.keys() <= _KNOWN:
             return
-        unknown = {(decision, printable(name, 40)) for name in islice(fields, 20) if name not in _FIELDS}
-        if new := unknown - self._seen:
-            self._seen |= new
-            names, known = ", ".join(sorted(name for _, name in new)), ", ".join(_FIELDS)
+        unknown = sorted(printable(name, 40) for name in islice(fields, 20) if name not in _KNOWN)
+        if new := [name for name in unknown if self._warnings.is_due((decision, name))]:
+            names, known = ", ".join(new), ", ".join(_FIELDS)
             logger.warning("decision %s ignores the unknown field %s; the fields are %s", decision, names, known)
 
 

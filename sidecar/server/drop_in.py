@@ -15,13 +15,14 @@ from sidecar.core import jsontext
 from sidecar.core.consult import Asked, Consult
 from sidecar.core.text import printable
 from sidecar.protocols import multipart, notices
-from sidecar.protocols.base import Incoming, Protocol
+from sidecar.protocols.base import ONLY_QUESTION, Incoming, Protocol
 from sidecar.runtime.oracles.transport import Call, Headers
 from sidecar.runtime.pipeline import Consulted
 from sidecar.runtime.request import Arrival, ConsultRequest
 from sidecar.server import headers
 from sidecar.server.receiving import are_too_many_values, parsed_size
 from sidecar.server.rejection import Rejected, RejectionCause, named, rejecting
+from sidecar.server.warn_once import WarnOnce
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _MOST_UNPINNED_WARNINGS = 20
 _NO_RETRY = ("x-should-retry", "false")
 
 #: What each oracle has been warned of. A reload makes new protocols, so a fault that it did not mend is told again.
-_warned: WeakKeyDictionary[Protocol, set[tuple[str, str | None]]] = WeakKeyDictionary()
+_warned: WeakKeyDictionary[Protocol, tuple[WarnOnce, WarnOnce]] = WeakKeyDictionary()
 
 
 class VendorRequest(NamedTuple):
@@ -122,7 +123,7 @@ def read_drop_in(
             if members.get(name) == b"true":
                 raise ValueError(f"{what} is not supported, since the deadline and the record cover a whole reply")
         understood, attachments = multipart.by_content(members, protocol.attachment_fields, parts)
-        incoming, size = _read_questions(protocol, understood)
+        incoming, size = _read_questions(protocol, understood, own_answers.get(ONLY_QUESTION, b"null"))
 
     model = oracle.pin
     if protocol.model_field:
@@ -155,17 +156,14 @@ def _warn_once(oracle: OracleSettings, request: VendorRequest) -> None:
     """Of calls that work, and yet escape the pin or cannot be graded."""
     if oracle.is_pin(request.model) and not request.needs_read:
         return
-    warned = _warned.setdefault(oracle.protocol, set())
-    if request.needs_read and ("read", None) not in warned:
-        warned.add(("read", None))
+    unread, unpinned = _warned.setdefault(oracle.protocol, (WarnOnce(1), WarnOnce(_MOST_UNPINNED_WARNINGS)))
+    if request.needs_read and unread.is_due("read"):
         logger.warning(
             "oracle %s: a call asks for JSON or offers tools, and no one enum or boolean field is sure to hold its "
             'answer; to grade such calls, set read = { answer = "FIELD" } (docs/frameworks.md)',
             oracle.name,
         )
-    is_new = ("replaces", request.model) not in warned and len(warned) < _MOST_UNPINNED_WARNINGS
-    if is_new and not oracle.is_pin(request.model):
-        warned.add(("replaces", request.model))
+    if not oracle.is_pin(request.model) and unpinned.is_due(request.model):
         logger.warning(
             "oracle %s: a call for model %r is not pinned; if that is an alias of %s, add it to replaces",
             oracle.name,
@@ -174,13 +172,18 @@ def _warn_once(oracle: OracleSettings, request: VendorRequest) -> None:
         )
 
 
-def _read_questions(protocol: Protocol, members: Mapping[str, bytes]) -> tuple[Incoming, int]:
+def _read_questions(protocol: Protocol, members: Mapping[str, bytes], own_answer: bytes) -> tuple[Incoming, int]:
     wording = [members[name] for name in protocol.question_fields if name in members]
     if are_too_many_values(*wording):
         # The oracle may still make sense of it, but the consult cannot be graded.
         rest = {name: raw for name, raw in members.items() if name not in protocol.question_fields}
         return Incoming(protocol.read_request(rest).input, {}, opaque=True), 0
-    incoming = protocol.read_request(members)
+    try:
+        own = jsontext.parse(own_answer)
+    except ValueError:
+        # Such as a number beyond a float's range, which is logged as it came and equals no option.
+        own = own_answer
+    incoming = protocol.read_request(members, own)
     return incoming, parsed_size(incoming.questions.values(), *wording)
 
 

@@ -32,11 +32,12 @@ def caller(start, oracle):
     async def connect(protocol="openai-chat", path="chat/completions", **keys):
         sidecar = await start(jev={"protocol": protocol, **keys}, queue={"gates": None})
 
-        async def ask(fields, reply):
+        async def ask(fields, reply, own_answer=None):
             """The question as it is logged. The caller gets the reply, whatever was read from it."""
             oracle.behave = replies(200, reply)
             request = {"model": PIN, "messages": [SYSTEM, {"role": "user", "content": "hi"}], **fields}
-            assert (await sidecar.proxy(request, path=f"/jev/v1/{path}")).json == reply
+            headers = {"Sidecar-Own-Answer": json.dumps({"answer": own_answer})}
+            assert (await sidecar.proxy(request, headers, path=f"/jev/v1/{path}")).json == reply
             (question,) = sidecar.records()[-1]["legs"][0]["questions"]
             return question
 
@@ -64,6 +65,17 @@ async def test_only_enum_or_boolean_field_is_read_with_its_options(caller, caplo
         ):
             assert json.dumps([logged["oracle_answer"], logged["options"]]) == json.dumps([options[-1], options])
     assert "read = " not in caplog.text
+
+
+@pytest.mark.parametrize("beside", ["queue", "reason"])
+async def test_own_answer_shows_whether_the_field_is_the_answer(beside, caller, caplog):
+    ask, fields = await caller(), as_tool(schema(**{beside: {"type": "string"}}, urgent={"type": "boolean"}))
+    reply = tool_call({beside: "billing", "urgent": True})
+    assert (await ask(fields, reply, False))["oracle_answer"] is True
+    assert "read = " not in caplog.text
+    for own_answer in ("other", 1, ["other"]):
+        assert (await ask(fields, reply, own_answer))["oracle_answer"] is None
+    assert caplog.text.count("set read = ") == 1
 
 
 async def test_field_is_scored_by_its_own_tokens(caller):
@@ -104,6 +116,8 @@ async def test_call_of_another_tool_is_not_the_answer(caller):
         as_tool(schema(queue={"anyOf": [QUEUE, {"type": "string"}]})),
         as_tool(schema(queue={"$ref": "#/$defs/Loop"}, other={"$ref": "#/nowhere"})),
         as_tool(schema(queue={"enum": [["a"], {"b": 1}]})),
+        as_tool(schema(queue={"type": "string"}, urgent={"type": "boolean"})),
+        as_text(schema(ticket=schema(queue=QUEUE), urgent={"type": "boolean"})),
         as_text(7),
         {"response_format": {"type": "json_object"}},
     ],
