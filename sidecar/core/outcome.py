@@ -32,6 +32,13 @@ def names_the_oracle(grader: str, names: Iterable[str | None]) -> bool:
     return fold(grader).rpartition("/")[2] in {fold(name).rpartition("/")[2] for name in names if name}
 
 
+def ambiguity_note(count: int) -> str:
+    return (
+        f"{count:,} keyed `correct` outcomes came just before their key's next consult, and grade the one before. If a "
+        "replica's clock is behind, they meant the next, and harm may be hidden: send `consult_id` instead."
+    )
+
+
 def read_raw_name(field: str, text: bytes) -> str | None:
     """The same from raw JSON, which is not parsed if even the longest escapes could not make it a name."""
     return read_name(field, jsontext.parse(text) if len(text) <= 12 * MAX_NAME + 2 else text)

@@ -175,6 +175,11 @@ def probe_line(leg: Leg, now: float) -> bytes:
     return _line(ProbeRecord(type="probe", id=id, ts=ts, reason=leg.reason, oracle=leg.oracle, legs=(_leg(leg),)))
 
 
+def latest_credible_time(now: float) -> float:
+    """A record with a later time is dated ahead."""
+    return now + CLOCK_SKEW_S
+
+
 def outcome_lines(outcomes: Iterable[Outcome], now: float) -> bytes:
     """They share a time, and their ids rise, so that the later of two in one batch counts as the latest."""
     batch, ts, lines = new_id(now)[:-6], timestamp(now), io.BytesIO()

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL = ".partial"
+#: Changes that are closer together than this may leave a directory with one modification time.
+TIME_GRAIN_S = 2.0
 #: A directory that may be written but not read, and file systems that cannot sync one, such as some network shares.
 _CANNOT_BE_SYNCED = (errno.EACCES, errno.EINVAL, errno.ENOTSUP)
 

@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 from sidecar.store import disk, segments
 
-# Changes that are closer together than this may leave a directory with one modification time.
-_TIME_GRAIN_S = 2.0
 # A sealed segment does not change, but a user may touch one, and some file systems keep no times for directories.
 _REREAD_EVERY_S = 30.0
 
@@ -57,7 +55,7 @@ class Inventory:
             if now - self._reread_at >= _REREAD_EVERY_S:
                 self._list(Contents(), set())
                 self._listed_at = self._reread_at = now
-            elif self._listed_at - self._changed_at < _TIME_GRAIN_S:
+            elif self._listed_at - self._changed_at < disk.TIME_GRAIN_S:
                 self._list(self._contents, self._names)
                 self._listed_at = now
             return self._contents

@@ -21,15 +21,17 @@ from sidecar.store import disk
 _S3 = "s3://"
 #: A store may be used by this many threads at once.
 REQUESTS_AT_ONCE = 16
-#: Many objects may be refused whatever the credentials, so refused reads bring a new client only this often.
+#: While requests fail, credentials are looked up again this often.
 _RENEW_EVERY_S = 30
+#: Temporary ones come from another service, differ every time, and refresh themselves before they expire.
+_RENEW_TEMPORARY_EVERY_S = 600
 
 #: An open file is streamed from its start.
 Content = bytes | io.BufferedReader
 
 
 class Unreachable(BadInput):
-    """The store did not answer, so asking for another object is no use either."""
+    """The store did not answer this request."""
 
 
 class AccessDenied(BadInput):
@@ -165,23 +167,42 @@ class _Connection:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._client: Any = None
-        self._renewed_at = -math.inf
+        self._loader: Any = None
+        #: What the client was made with. None if its credentials refresh themselves.
+        self._settings: object = None
+        self._next_look = -math.inf
+        #: The credentials may be at fault, and a client never looks for others.
+        self.has_failed = False
 
     @property
     def client(self) -> Any:
         with self._lock:
-            self._client = self._client or _new_client()
+            if self._client is None:
+                self._look_up()
+            elif self.has_failed and time.monotonic() >= self._next_look:
+                self._next_look = time.monotonic() + (_RENEW_EVERY_S if self._settings else _RENEW_TEMPORARY_EVERY_S)
+                self._look_up()
             return self._client
 
-    def renew(self, at_most_every_s: float) -> None:
-        """The credentials may be at fault, and a client never looks for others."""
-        with self._lock:
-            if time.monotonic() - self._renewed_at >= at_most_every_s:
-                self._client, self._renewed_at = None, time.monotonic()
+    def _look_up(self) -> None:
+        """Keeps the client if a new one would be the same."""
+        import boto3
+        import botocore.session
+        from botocore.credentials import RefreshableCredentials
+
+        session = boto3.Session(botocore_session=(core := botocore.session.get_session()))
+        # It caches the service's description, which is most of a client's time and memory.
+        self._loader = self._loader or core.get_component("data_loader")
+        core.register_component("data_loader", self._loader)
+        found, settings = session.get_credentials(), None
+        if not isinstance(found, RefreshableCredentials):
+            settings = found and found.get_frozen_credentials(), core.get_scoped_config()
+        if settings is None or settings != self._settings:
+            self._client, self._settings = _new_client(session), settings
+        self.has_failed = False
 
 
-def _new_client() -> Any:
-    import boto3
+def _new_client(session: Any) -> Any:
     from botocore.config import Config
 
     config = Config(
@@ -193,7 +214,7 @@ def _new_client() -> Any:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session().client("s3", config=config)
+    return session.client("s3", config=config)
 
 
 @dataclass(frozen=True)
@@ -215,11 +236,11 @@ class BucketStore:
                     yield StoredObject(each["Key"].removeprefix(prefix), each["LastModified"], each["Size"])
 
     def read(self, path: str) -> bytes:
-        with self._errors(_RENEW_EVERY_S):
+        with self._errors():
             return bytes(self._body(path).read())
 
     def fetch(self, path: str, into: Path) -> Path:
-        with self._errors(_RENEW_EVERY_S), into.open("wb") as copy:
+        with self._errors(), into.open("wb") as copy:
             shutil.copyfileobj(self._body(path), copy)
         return into
 
@@ -250,7 +271,7 @@ class BucketStore:
         return self._connection.client
 
     @contextmanager
-    def _errors(self, renew_every_s: float = 0) -> Iterator[None]:
+    def _errors(self) -> Iterator[None]:
         require_s3()
         from botocore import exceptions
 
@@ -262,7 +283,7 @@ class BucketStore:
             code = error.response.get("Error", {}).get("Code") if isinstance(error, exceptions.ClientError) else None
             if code == "InvalidObjectState":
                 raise InColdStorage(f"{self.address}: {error}") from None
-            self._connection.renew(renew_every_s)
+            self._connection.has_failed = True
             raise (AccessDenied if code == "AccessDenied" else BadInput)(f"{self.address}: {error}") from None
 
 

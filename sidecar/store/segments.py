@@ -24,7 +24,7 @@ import msgspec
 
 from sidecar.core.encodings import zstd
 from sidecar.core.errors import BadInput
-from sidecar.store.object_store import ObjectStore, StoredObject, is_local, open_store
+from sidecar.store.object_store import REQUESTS_AT_ONCE, ObjectStore, StoredObject, is_local, open_store
 
 OPEN = ".jsonl"
 SEALED = ".jsonl.zst"
@@ -34,8 +34,6 @@ WATCH_FOLDER = "watch"
 #: What reading damaged compressed data raises.
 DAMAGE = (EOFError, zstd.ZstdError, gzip.BadGzipFile, zlib.error)
 _BLOCK_BYTES = 2**18
-# Within the ten connections that an S3 client keeps open.
-_DOWNLOADS_AT_ONCE = 8
 _OWN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{12}\.jsonl")
 _RECEIPT = ".archived"
 _ONE_DAY = re.compile(r"/date=[\d-]*/?\Z")
@@ -167,7 +165,7 @@ def _fetch_all(store: ObjectStore, into: Path) -> list[Path]:
     into.mkdir(mode=0o700)
     paths = [stored.path for stored in listed_in(store)]
     copies = (into / f"{number:06d}-{Path(path).name}" for number, path in enumerate(paths))
-    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         # The first failure cancels those that have not begun.
         return list(pool.map(store.fetch, paths, copies))
 

@@ -38,6 +38,20 @@ def test_keyed_correct_stays_with_a_consult_that_precedes_it(enforced):
     assert enforced.report().broken == 0
 
 
+@pytest.mark.parametrize(("before", "gap", "is_named"), [(1, 3, True), (1, CLOCK_SKEW_S + 1, False), (0, 3, False)])
+def test_grade_and_watch_name_a_keyed_correct_that_may_mean_the_next_consult(before, gap, is_named, enforced, cli):
+    for _ in range(before):
+        enforced.consult(key="T-1", said="a", reason="agreed")
+    enforced.now += 100
+    enforced.outcome(key="T-1", decision="queue", correct=False)
+    enforced.now += gap - 1
+    enforced.consult(key="T-1")
+    enforced.overrides("B")
+    note = "1 keyed `correct` outcomes came just before"
+    assert (note in str(enforced.report())) is is_named
+    assert (note in " ".join(cli("grade", "--json").json["read"]["notes"])) is is_named
+
+
 @AHEAD
 def test_reinstatement_is_not_undone_by_records_that_were_there_and_the_guard_goes_on(ahead, enforced, tmp_path):
     overrides_ahead(enforced, ENOUGH_HARM, ahead)

@@ -4,7 +4,7 @@ import random
 import re
 import urllib.request
 
-import boto3
+import botocore.session
 import pytest
 from msgspec.structs import replace
 
@@ -35,6 +35,13 @@ def fleet(tmp_path, bucket):
 def one_at_a_time(monkeypatch):
     """The log is judged after every segment."""
     monkeypatch.setattr(sources, "BATCH_S", -1)
+
+
+@pytest.fixture
+def clients(monkeypatch):
+    made, create = [], botocore.session.Session.create_client
+    monkeypatch.setattr(botocore.session.Session, "create_client", lambda *a, **k: made.append(1) or create(*a, **k))
+    return made
 
 
 def downloads_at_first_alarm(fleet, **options):
@@ -177,21 +184,21 @@ def test_segment_that_fails_for_now_leaves_the_gate_neither_fine_nor_withdrawn(f
     assert cli("watch", "--once").code == 0
 
 
-def test_segment_that_fails_for_good_holds_up_a_withdrawal_for_ten_minutes(fleet):
+@pytest.mark.parametrize("failure", [None, (400, "KMS.DisabledException")], ids=["no reply", "an error"])
+def test_segment_that_fails_for_good_holds_up_a_withdrawal_for_ten_minutes(failure, fleet, monkeypatch):
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda _: None)
     fleet.segments(1, ENOUGH_HARM)
-    fleet.bucket.failing = dict.fromkeys(fleet.segments(1), (400, "KMS.DisabledException"))
-    watcher = fleet.watcher()
-    assert watcher.run_pass().exit == Exit.BAD_INPUT
+    fleet.bucket.failing = dict.fromkeys(fleet.segments(1), failure)
+    first = (watcher := fleet.watcher()).run_pass()
+    assert (first.exit, first.gates[0].broken) == (Exit.BAD_INPUT, 14)
     fleet.now += 600
     assert watcher.run_pass().exit == Exit.NO
 
 
 @pytest.mark.parametrize("refusal", [COLD, DENIED], ids=["cold", "denied"])
-def test_refused_segments_are_named_once_and_cost_little(refusal, fleet, monkeypatch):
+def test_refused_segments_are_named_once_and_cost_little(refusal, fleet, clients):
     fleet.bucket.failing = dict.fromkeys(fleet.segments(40), refusal)
     fleet.segments(1)
-    sessions, session = [], boto3.Session
-    monkeypatch.setattr(boto3, "Session", lambda: sessions.append(1) or session())
     first = (watcher := fleet.watcher()).run_pass()
     assert (first.exit, first.refused_segments, len(first.errors)) == (Exit.BAD_INPUT, 40, 1)
     assert re.search(f"leave out 40 segments, from date=.*{refusal[1]}", first.errors[0])
@@ -199,8 +206,49 @@ def test_refused_segments_are_named_once_and_cost_little(refusal, fleet, monkeyp
     fleet.bucket.downloads.clear()
     later = watcher.run_pass()
     assert (later.exit, later.errors, fleet.bucket.downloads.total()) == (Exit.NO, first.errors, 3)
-    # One for the withdrawals, one for the segments, and one in case the credentials were at fault.
-    assert len(sessions) == (2 if refusal == COLD else 3)
+    # One for the withdrawals, and one for the segments.
+    assert len(clients) == 2
+
+
+def test_repeated_denials_make_no_new_client_until_the_credentials_change(fleet, clients, monkeypatch):
+    monkeypatch.setattr(object_store, "_RENEW_EVERY_S", 0)
+    fleet.bucket.reader, (key,) = "rotated-test-key", fleet.segments(1)
+    store = object_store.open_store("s3://logs")
+    for _ in range(10):
+        with pytest.raises(object_store.AccessDenied):
+            store.read(key)
+    assert len(clients) == 1
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", fleet.bucket.reader)
+    assert store.read(key)
+    assert len(clients) == 2
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "with a kept index"])
+def test_corrections_that_are_denied_for_one_pass_cost_no_gate(is_running, fleet):
+    watcher = fleet.watcher(keeps_running=is_running)
+    if not is_running:
+        watcher.run_pass()
+    corrected_through_another_replica(fleet)
+    fleet.bucket.failing = dict.fromkeys(fleet.bucket.objects.keys() - {"app/withdrawals/watched"}, DENIED)
+    fleet.seal()
+    assert watcher.run_pass().exit == Exit.BAD_INPUT
+    fleet.bucket.failing = {}
+    assert (watcher.run_pass().exit, fleet.bucket.withdrawals) == (Exit.YES, [])
+
+
+def test_denials_that_keep_coming_hold_up_a_withdrawal_for_ten_minutes_in_all(fleet):
+    fleet.segments(1, ENOUGH_HARM)
+    watcher, exits = fleet.watcher(keeps_running=True), []
+    for _ in range(3):
+        fleet.bucket.failing |= dict.fromkeys(fleet.segments(1), DENIED)
+        exits.append(watcher.run_pass().exit)
+    assert exits == [Exit.BAD_INPUT, Exit.BAD_INPUT, Exit.NO]
+
+
+def test_old_denials_hold_up_no_withdrawal(fleet):
+    fleet.segments(1, ENOUGH_HARM)
+    fleet.bucket.failing = dict.fromkeys(fleet.segments(1, then_s=7200), DENIED)
+    assert fleet.watcher(keeps_running=True).run_pass().exit == Exit.NO
 
 
 def test_each_refused_segment_has_its_turn_to_be_tried_again(fleet):

@@ -18,7 +18,7 @@ from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules
 from sidecar.core.plan import Plan
-from sidecar.core.records import CLOCK_SKEW_S
+from sidecar.core.records import latest_credible_time
 from sidecar.core.withdrawal import Probation
 from sidecar.evaluation.evidence.extras import Spending, Values
 from sidecar.evaluation.tables.shape import Condition
@@ -229,7 +229,7 @@ class Group(Columns):
     @cached_property
     def is_dated_ahead(self) -> Flags:
         """A clock was wrong, so such a row may be of any age."""
-        return self.times > latest_credible_time(self.read_at)
+        return self.times > int(latest_credible_time(self.read_at) * 1e6)
 
     @property
     def rows_on_probation(self) -> Ints:
@@ -289,11 +289,6 @@ def key_hash(key: str) -> int:
 
 def input_hash(digest: str) -> int:
     return int(digest.removeprefix("sha256:")[:16], 16)
-
-
-def latest_credible_time(now: float) -> int:
-    """In microseconds, as rows' times are."""
-    return int((now + CLOCK_SKEW_S) * 1e6)
 
 
 def moment(micros: int) -> datetime:

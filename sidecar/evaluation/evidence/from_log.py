@@ -10,10 +10,11 @@ import numpy as np
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.measurement import MeasurementKey
+from sidecar.core.records import latest_credible_time
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import Example, Hashes, Ints, JoinKeys, Period, latest_credible_time
+from sidecar.evaluation.evidence.cases import Example, Hashes, Ints, JoinKeys, Period
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.log_join import RAW_ROW, JoinedLog, raw_row
@@ -138,7 +139,7 @@ def read_log(
 def _dated_ahead(log: JoinedLog) -> list[str]:
     query = """SELECT count(DISTINCT id), arg_max(id, ts), strftime(max(ts), '%Y-%m-%d %H:%M') FROM flat
                WHERE ts > make_timestamp(?::BIGINT)"""
-    [(count, id, latest)] = log.database.execute(query, [latest_credible_time(time.time())]).fetchall()
+    [(count, id, latest)] = log.database.execute(query, [int(latest_credible_time(time.time()) * 1e6)]).fetchall()
     if not count:
         return []
     return [

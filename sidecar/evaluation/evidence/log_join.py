@@ -19,7 +19,7 @@ from sidecar.core import jsontext, records
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
+from sidecar.core.outcome import Candidate, OutcomeRules, ambiguity_note, standing_outcome
 from sidecar.core.records import ConsultRecord, OutcomeRecord
 from sidecar.evaluation.evidence.bundles import bundled
 from sidecar.evaluation.evidence.extras import INPUT_START
@@ -141,16 +141,17 @@ CREATE TABLE emitting AS
 CREATE VIEW emitting_by_name AS
     SELECT id, ts, key, true AS by_decision, decision AS name FROM emitting
     UNION SELECT id, ts, key, false, oracle FROM emitting;
-INSERT INTO candidates
-    SELECT c.row, o.row, false
+CREATE TABLE keyed_corrects AS
+    SELECT o.row, next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND AS is_soon,
+           coalesce(last.id, if(is_soon, next.id, NULL)) AS consult,
+           last.id IS NOT NULL AND is_soon AS is_ambiguous
     FROM (SELECT *, decision IS NOT NULL AS by_decision, coalesce(decision, oracle) AS name FROM keyed) o
     ASOF LEFT JOIN emitting_by_name last
         ON last.key = o.key AND last.by_decision = o.by_decision AND last.name = o.name AND o.ts >= last.ts
     ASOF LEFT JOIN emitting_by_name next
         ON next.key = o.key AND next.by_decision = o.by_decision AND next.name = o.name AND o.ts < next.ts
-    JOIN emitting c
-        ON c.id = coalesce(last.id, if(next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND, next.id, NULL))
     WHERE o.truth IS NULL;
+INSERT INTO candidates SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult;
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
@@ -204,7 +205,7 @@ class JoinedLog:
     def __init__(self, database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.database, self._scratch = database, scratch
         self.torn = self.duplicates = 0
-        #: What there is to say about outcomes that disagree.
+        #: What there is to say about outcomes that disagree, or may be about another consult.
         self.notes: list[str] = []
 
     def count(self, query: str, *parameters: object) -> int:
@@ -226,6 +227,8 @@ class JoinedLog:
         self.database.execute(_CHOOSE)
         disputed = self.database.execute("SELECT DISTINCT name FROM standing WHERE is_disputed").fetchall()
         self.notes += report_disputes((name for (name,) in disputed), read_options)
+        if ambiguous := self.count("keyed_corrects WHERE is_ambiguous"):
+            self.notes.append(ambiguity_note(ambiguous))
 
     def candidates_of(self, rows: Sequence[int]) -> list[dict[str, Candidate]]:
         found: dict[int, dict[str, Candidate]] = {row: {} for row in rows}

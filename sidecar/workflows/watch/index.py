@@ -126,6 +126,10 @@ class Index:
         found = self.execute("SELECT number, value FROM numbered WHERE kind = ?", [_stored_name(kind)])
         return {number: msgspec.json.decode(text, type=kind) for number, text in found}
 
+    @property
+    def has_had_a_pass(self) -> bool:
+        return self.note("forgot at") is not None
+
     def forget_what_waited_too_long(self, now: float) -> None:
         """Once a day, since it reads every table whole."""
         if (last := self.note("forgot at")) is None or now - last > 86400:

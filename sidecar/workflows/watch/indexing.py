@@ -67,7 +67,7 @@ class Indexer:
         """Of the consults on which a gate could fire, only the newest `traffic_kept` are of use."""
         self._index, self._traffic_kept = index, traffic_kept
         self._newest: float = index.note("newest record") or 0.0
-        if self._newest > now + records.CLOCK_SKEW_S:
+        if self._newest > records.latest_credible_time(now):
             # An earlier release believed any record's time.
             self._newest = now
         self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
@@ -95,7 +95,7 @@ class Indexer:
             except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
                 if line.strip():
                     self._rows["unread"].append((hashed(repr(line)), None))
-        if newest > (latest := stored + records.CLOCK_SKEW_S):
+        if newest > (latest := records.latest_credible_time(stored)):
             note_skew(self._index, ClockSkew(newest - stored, stored, f"{source} has a record from the future"))
             self._rows["postdated"] += [(id, stored) for id, ts, *_ in overrides[first:] if ts > latest]
             newest = stored

@@ -28,6 +28,13 @@ FROM {overrides} LEFT JOIN effects j ON j.row = v.row AND j.watched = :watched
 LEFT JOIN outcomes o ON o.consult_id = v.id
 WHERE v.gate IN {gates} AND v.ts >= :since ORDER BY {order}
 """
+_AMBIGUOUS = f"""
+SELECT count(*) FROM keyed_outcomes o WHERE said = ?
+AND EXISTS (SELECT 1 FROM sightings s
+            WHERE s.key = o.key AND s.ts > o.ts AND s.ts <= o.ts + {CLOCK_SKEW_S} AND +asked IN {{askings}})
+AND EXISTS (SELECT 1 FROM sightings s WHERE s.key = o.key AND s.ts <= o.ts AND +asked IN {{askings}})
+AND EXISTS (SELECT 1 FROM overrides v CROSS JOIN effects USING (row) WHERE v.key = o.key AND watched = ?)
+"""
 
 
 class Guard(NamedTuple):
@@ -125,6 +132,24 @@ def settled_after(index: Index, watched: Watched, after: float) -> Iterator[Over
         yield Override(key, input, None if is_in_doubt else effect, ts, guards)
 
 
+def ambiguous_outcomes(index: Index, watched: Watched) -> int:
+    """Keyed `correct`s under an override's key that a slow clock may have put before the consult that they meant."""
+    count = 0
+    for (said,) in index.execute("SELECT DISTINCT said FROM keyed_outcomes").fetchall():
+        value: OutcomeValue = index.value(OutcomeValue, said)
+        is_admitted = value.decision in (None, watched.name.decision) and watched.outcome_rules.admits(value.grader)
+        if value.truth == "null" and is_admitted:
+            askings = among(number for number, asking in index.all_of(Asking).items() if _may_grade(value, asking))
+            count += index.execute(_AMBIGUOUS.format(askings=askings), [said, index.number(watched)]).fetchone()[0]
+    return count
+
+
+def _may_grade(correct: OutcomeValue, asking: Asking) -> bool:
+    return asking.emits and (
+        asking.decision == correct.decision if correct.decision else asking.oracle == correct.oracle
+    )
+
+
 class _Joiner:
     """Finds the outcomes that are about one override, as `evidence.log_join` does in SQL for a whole log."""
 
@@ -189,10 +214,7 @@ class _Joiner:
         before = "SELECT ts, asked FROM sightings WHERE key = ?1 AND ts <= ?2 ORDER BY ts DESC"
         after = f"SELECT ts, asked FROM sightings WHERE key = ?1 AND ts > ?2 AND ts <= ?2 + {CLOCK_SKEW_S} ORDER BY ts"
         for ts, asked in chain.from_iterable(self._index.execute(query, [key, given]) for query in (before, after)):
-            asking: Asking = self._asking(asked)
-            if asking.emits and (
-                asking.decision == value.decision if value.decision else asking.oracle == value.oracle
-            ):
+            if _may_grade(value, self._asking(asked)):
                 return float(ts)
         return None
 

@@ -7,7 +7,7 @@ import msgspec
 
 from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
-from sidecar.core.outcome import OutcomeRules
+from sidecar.core.outcome import OutcomeRules, ambiguity_note
 from sidecar.core.withdrawal import GateName, Withdrawal, minute
 from sidecar.workflows.watch.skew import ClockSkew
 
@@ -44,6 +44,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     applied_by_other_gates: int
     #: Only if some of the log could not be read. The figures are of the rest.
     is_partly_read: Literal[True] | msgspec.UnsetType = msgspec.UNSET
+    #: Only if there are any: keyed `correct`s that may have meant their key's next consult.
+    ambiguous_outcomes: int | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def name(self) -> GateName:
@@ -71,6 +73,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
             line += (
                 f" It fires on {self.override_rate:.1%} of consults, outside {self.band[0]:.1%} to {self.band[1]:.1%}."
             )
+        if self.ambiguous_outcomes:
+            line += f" {ambiguity_note(self.ambiguous_outcomes)}"
         return line
 
     @property

@@ -107,7 +107,7 @@ def keep_watching(
         gauges.early = {**gauges.early, gate.name: gate}
         show(gate)
 
-    watcher.on_early_alarm = show_early
+    watcher.on_early_alarm, watcher.keeps_running = show_early, True
     errors: list[str] = []
     reloader = Reloader(loader, loader.load, watcher.settings)
     while True:

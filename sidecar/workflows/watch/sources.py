@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar.core.errors import BadInput
-from sidecar.store import segments
+from sidecar.store import disk, segments
 from sidecar.store.following import START, Cursor, Follower
 from sidecar.store.object_store import (
     REQUESTS_AT_ONCE,
@@ -32,8 +32,6 @@ from sidecar.workflows.watch.indexing import Indexer
 
 #: A directory is walked this often even if no folder's time has moved, as after a file was rewritten in place.
 _WALK_EVERY_S = 60
-#: Two changes this close together may leave a folder with one time.
-_COARSEST_FILE_TIME_S = 2
 
 #: An archive is read for this long before the index is saved, which is all that a kill loses.
 BATCH_S = 2.0
@@ -47,6 +45,8 @@ _LAST_DAYS_S = 2 * 86400
 _LISTING_LASTS_S = 60
 #: A segment that has failed for this long is treated as one that is refused.
 _PASSING_FAULT_S = 600
+#: A denial counts as such a fault if the segment is newer than this, since it may correct the outcomes before it.
+_RECENT_S = 3600
 #: A segment is taken to span this much at the least, in case some replica has another `segment_age_s`, or a slow clock.
 _LEAST_SPAN_S = 86400
 
@@ -91,7 +91,7 @@ class DirectoryReader:
         except BadInput as error:
             self.logs, self.unreached = [], [str(error)]
         changed_at = max((stamp[1] / 1e9 if stamp else math.inf for _, stamp in self._folders), default=math.inf)
-        is_settled = changed_at < self._walked_at - _COARSEST_FILE_TIME_S and not self.unreached
+        is_settled = changed_at < self._walked_at - disk.TIME_GRAIN_S and not self.unreached
         self._trusted_until = time.monotonic() + _WALK_EVERY_S if is_settled else -math.inf
 
     def read(self, index: Index, indexer: Indexer, clock: Callable[[], float]) -> Progress:
@@ -127,7 +127,8 @@ def _stamp(path: str) -> tuple[int, int] | None:
 class ArchiveReader:
     """Its segments never change, so each is downloaded once: several at a time, and the newest first."""
 
-    def __init__(self, archive: ObjectStore, segment_age_s: float) -> None:
+    def __init__(self, archive: ObjectStore, segment_age_s: float, will_retry: Callable[[Index], bool]) -> None:
+        self._will_retry = will_retry
         self._archive, self._address = archive, archive.address
         self._longest_span = max(segment_age_s, _LEAST_SPAN_S)
         self.logs, self.unreached = segments.logs_below([archive.address]), list[str]()
@@ -139,7 +140,7 @@ class ArchiveReader:
         self._listed_at = -math.inf
         #: Newest first.
         self._backlog: list[StoredObject] = []
-        self._probes: set[str] | None = None
+        self._refused_to_retry: set[str] | None = None
         self._failed: set[str] = set()
         self._errors: list[str] = []
         self._is_down = False
@@ -187,27 +188,30 @@ class ArchiveReader:
 
     def _download(self, index: Index, indexer: Indexer, now: float) -> None:
         refused = self._refused(index, now)
-        if self._probes is None:
+        if self._refused_to_retry is None:
             # Of those that are refused, a pass tries the newest, and one other in turn.
             others = sorted(refused[:-1], key=lambda each: each.turn)
-            self._probes = {each.path for each in (*refused[-1:], *others[:1])}
-        skipped = self._failed | ({each.path for each in refused} - self._probes)
+            self._refused_to_retry = {each.path for each in (*refused[-1:], *others[:1])}
+        skipped = self._failed | ({each.path for each in refused} - self._refused_to_retry)
         wanted = (each for each in self._backlog if each.path not in skipped and not self._has(index, each))
+        store_answers = False
         with closing(_fetched(self._archive, wanted, time.monotonic() + BATCH_S)) as downloads:
             for stored, blocks in downloads:
                 try:
                     for block in blocks.result():
                         indexer.add(block, f"{self._address}/{stored.path}", min(stored.written.timestamp(), now))
-                except Unreachable:
-                    raise
                 except BadInput as error:
+                    if isinstance(error, Unreachable) and not store_answers:
+                        # This raises in an outage. Otherwise the fault is the segment's own.
+                        next(self._archive.listing(after=stored.path), None)
+                        store_answers = True
                     self._add_failure(index, stored, error, now)
                     continue
                 index.execute("INSERT INTO downloaded VALUES (?, ?, ?)", [self._address, stored.path, stored.size])
                 self._forget_failure(index, stored.path)
-                if stored.path in self._probes:
+                if stored.path in self._refused_to_retry:
                     # What kept it out may have kept out the others too, so all of them are unread again.
-                    self._probes = set()
+                    self._refused_to_retry = set()
                     for each in refused:
                         if each.path not in self._failed:
                             self._forget_failure(index, each.path)
@@ -221,9 +225,8 @@ class ArchiveReader:
         index.set_note(self._unread_until, self._end_of(unread[0]) if unread else 0)
         if self._is_long and not unread:
             index.set_note(self._whole_listing, now)
-        waiting = {stored.path for stored in unread} | {stored.path for stored in self._backlog} & (
-            self._probes or set()
-        )
+        to_retry = {stored.path for stored in self._backlog} & (self._refused_to_retry or set())
+        waiting = {stored.path for stored in unread} | to_retry
         return len(waiting - self._failed)
 
     def _has(self, index: Index, stored: StoredObject) -> bool:
@@ -234,13 +237,23 @@ class ArchiveReader:
     def _add_failure(self, index: Index, stored: StoredObject, error: BadInput, now: float) -> None:
         self._failed.add(stored.path)
         query = "SELECT refused_from FROM failed WHERE (address, path) = (?, ?)"
-        (since,) = index.execute(query, [self._address, stored.path]).fetchone() or (now + _PASSING_FAULT_S,)
-        if isinstance(error, AccessDenied | InColdStorage):
-            since = 0
-        elif since > now:
+        known = index.execute(query, [self._address, stored.path]).fetchone()
+        since = known[0] if known else self._end_of_grace(index, stored, error, now)
+        if since > now:
             self._errors.append(str(error))
         row = self._address, stored.path, stored.written.timestamp(), stored.size, str(error), since
         index.execute("REPLACE INTO failed VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+
+    def _end_of_grace(self, index: Index, stored: StoredObject, error: BadInput, now: float) -> float:
+        """When the rest may be judged without a segment that has just failed for the first time."""
+        if isinstance(error, InColdStorage):
+            return 0
+        if isinstance(error, AccessDenied) and not (now - self._end_of(stored) < _RECENT_S and self._will_retry(index)):
+            return 0
+        # Segments that fail one after another share one grace, or one replica could put off a withdrawal for ever.
+        query = "SELECT min(refused_from) FROM failed WHERE address = ? AND refused_from > 0 AND abs(written - ?) < ?"
+        (shared,) = index.execute(query, [self._address, stored.written.timestamp(), 2 * _PASSING_FAULT_S]).fetchone()
+        return float(shared or now + _PASSING_FAULT_S)
 
     def _forget_failure(self, index: Index, path: str) -> None:
         index.execute("DELETE FROM failed WHERE (address, path) = (?, ?)", [self._address, path])

@@ -19,7 +19,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.outcome import DEFAULT_RULES
-from sidecar.core.records import CLOCK_SKEW_S, timestamp
+from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time, timestamp
 from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
@@ -28,7 +28,7 @@ from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
 from sidecar.workflows.watch.index import AnswerPair, Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
-from sidecar.workflows.watch.judging import Watched, judge, keep_only, logged_gates
+from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
@@ -55,6 +55,8 @@ class Watcher:
     clock: Callable[[], float] = time.time
     #: Is told of a gate whose guard fires while a pass has more to read.
     on_early_alarm: Callable[[GateReport], object] = lambda _: None
+    #: Further passes will follow.
+    keeps_running: bool = False
 
     def __post_init__(self) -> None:
         log = self.settings.log
@@ -64,7 +66,9 @@ class Watcher:
         self.sources = list(dict.fromkeys(self.named_sources)) or self._configured
         self.store = WithdrawalStore()
         self._readers = [
-            DirectoryReader(source) if is_local(source) else ArchiveReader(open_store(source), log.segment_age_s)
+            DirectoryReader(source)
+            if is_local(source)
+            else ArchiveReader(open_store(source), log.segment_age_s, self._will_retry)
             for source in self.sources
         ]
         self.harmed: list[dict[str, Any]] = []
@@ -125,6 +129,10 @@ class Watcher:
             if time.monotonic() - said_at > _PROGRESS_EVERY_S:
                 logger.info("%d archived segments are still to be read", left)
                 said_at = time.monotonic()
+
+    def _will_retry(self, index: Index) -> bool:
+        """A single pass whose index is thrown away would wait in vain, and at every run."""
+        return self.keeps_running or index.has_had_a_pass
 
     def _opened(self) -> AbstractContextManager[Index]:
         is_all_local = all(map(is_local, self.sources))
@@ -196,13 +204,14 @@ class Watcher:
             applied_while_withdrawn=too_late,
             applied_by_other_gates=applied_by_others(index, own, others),
             is_partly_read=any(each.unread_until or each.errors or each.refused for each in progress) or UNSET,
+            ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
         )
 
     def _reinstatements_to_come(self) -> Iterator[str]:
         for name in self.settings.gates_in_force:
-            if (
-                found := self.store.known.status(name).reinstatement
-            ) and found.ts.timestamp() > self.clock() + CLOCK_SKEW_S:
+            if (found := self.store.known.status(name).reinstatement) and found.ts.timestamp() > latest_credible_time(
+                self.clock()
+            ):
                 yield f"{name.decision} is not guarded until {minute(found.ts)}, the time on its reinstatement"
 
     def _gate(self, name: GateName) -> Gate:
