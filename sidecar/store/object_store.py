@@ -21,8 +21,8 @@ from sidecar.store import disk
 _S3 = "s3://"
 #: A store may be used by this many threads at once.
 REQUESTS_AT_ONCE = 16
-#: While requests fail, credentials are looked up again this often.
-_RENEW_EVERY_S = 30
+#: While requests fail, credentials are looked up again at most this often.
+_RENEW_EVERY_S = 2
 #: Temporary ones come from another service, differ every time, and refresh themselves before they expire.
 _RENEW_TEMPORARY_EVERY_S = 600
 
