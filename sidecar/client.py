@@ -17,7 +17,6 @@ import time
 import weakref
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
-from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlsplit
@@ -146,14 +145,17 @@ class AsyncClient:
 
     async def _send(self, path: str, data: bytes, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
         """The sidecar may close a pooled connection just as a request leaves on it. That one is sent again."""
-        post = partial(self._session().post, self._url + path, data=data, headers=headers, allow_redirects=False)
-        connection = {"is_reused": False}
-        try:
-            return await post(trace_request_ctx=connection)
-        except aiohttp.ClientConnectionError:
-            if not connection["is_reused"]:
-                raise
-            return await post(trace_request_ctx=connection)
+        url, connection = self._url + path, {"is_reused": False}
+        while True:
+            try:
+                return await self._session().post(
+                    url, data=data, headers=headers, allow_redirects=False, trace_request_ctx=connection
+                )
+            except aiohttp.ClientConnectionError:
+                # Each such failure uses up one pooled connection, and a new one gets no second try.
+                if not connection["is_reused"]:
+                    raise
+                connection["is_reused"] = False
 
     def _session(self) -> aiohttp.ClientSession:
         loop = asyncio.get_running_loop()

@@ -186,3 +186,15 @@ async def test_pooled_connection_that_closes_unanswered_gets_one_resend(second, 
     call = connect(oracle.url)
     reasons = [(await call("decide", "queue", "hi", own_answer=OWN)).reason for _ in range(2)]
     assert (reasons, len(oracle.seen)) == (["applied", reason], 3)
+
+
+async def test_resend_gets_past_several_closed_connections(oracle, stack):
+    async def three_at_once(request):
+        await eventually(lambda: len(oracle.seen) == 3)
+        return await replies(200, APPLIED)(request)
+
+    client, oracle.behave = await stack.enter_async_context(AsyncClient(oracle.url)), three_at_once
+    await asyncio.gather(*(client.decide("queue", "hi", own_answer=OWN) for _ in range(3)))
+    pooled = {each.port for each in oracle.seen}
+    oracle.behave = lambda request: (resets if oracle.seen[-1].port in pooled else replies(200, APPLIED))(request)
+    assert (await client.decide("queue", "hi", own_answer=OWN)).reason == "applied"

@@ -86,6 +86,8 @@ def _distribution(question: Question, probabilities: Any) -> dict[str, float]:
 
 
 def as_share(value: Any) -> float:
+    if type(value) is float and 0 <= value < 1:
+        return value
     if type(value) not in (float, int) or not 0 <= value <= 1 + _NOISE:
         raise Unusable("a score is not a number from 0 to 1")
     return float(value) if value < 1 else 1.0

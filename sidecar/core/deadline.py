@@ -80,7 +80,8 @@ class Deadline(msgspec.Struct, frozen=True):
 
     def is_clearly_past(self, now: float) -> bool:
         """By more than timers and scheduling explain, so that the caller may have stopped waiting."""
-        return now > self.ends_at + max((self.ends_at - self.arrived_at) * _NOISE_SHARE, _NOISE_S)
+        ends_at = self.ends_at
+        return now > ends_at + max((ends_at - self.arrived_at) * _NOISE_SHARE, _NOISE_S)
 
 
 def drain_s(longest_deadline_s: float) -> float:

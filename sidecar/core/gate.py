@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
@@ -158,8 +158,7 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def misfit(self, key: MeasurementKey) -> str | None:
         """What differs from what this gate was made for, or None when it fits. It may serve any decision."""
-        ignoring: tuple[KeyPart, ...] = ("decision",) if self.measured else ("decision", "own_version")
-        match self.measured_on.difference(key, aliases=self.models, ignoring=ignoring) if self.models else "model":
+        match _difference(self.measured_on, key, self.models, self.measured) if self.models else "model":
             case None:
                 return None
             case "oracle":
@@ -198,6 +197,16 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """The highest score that does not fire, if there is one."""
         highest = self._bar if self.operator == ">" else math.nextafter(self._bar, -1)
         return min(highest, 1.0) if highest >= 0 else None
+
+
+@lru_cache(maxsize=256)
+def _difference(
+    measured_on: MeasurementKey, key: MeasurementKey, models: tuple[str, ...], measured: bool
+) -> KeyPart | None:
+    """Remembered, since each consult asks, and nearly all have the same key."""
+    return measured_on.difference(
+        key, aliases=models, ignoring=("decision",) if measured else ("decision", "own_version")
+    )
 
 
 def settle(own_answer: object, answer: OracleAnswer, *, option_count: int, mode: Mode, gate: Gate | None) -> Reason:

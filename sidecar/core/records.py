@@ -269,7 +269,7 @@ def _question(asked: Asked, result: OracleAnswer | Reason) -> QuestionRecord:
 
 
 def _raw(text: bytes | None) -> Raw:
-    return NULL if text is None else Raw(jsontext.compact(text))
+    return NULL if text is None else Raw(text if text[:1] == b'"' else jsontext.compact(text))
 
 
 def _line(record: Head) -> bytes:

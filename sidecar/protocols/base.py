@@ -224,6 +224,8 @@ def _usage(usage: Any) -> Usage | None:
     if sent is None and received is None:
         return None
     details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
+    if not details and "cache_read_input_tokens" not in usage and "cache_creation_input_tokens" not in usage:
+        return Usage(_count(sent), _count(received))
     details = details if isinstance(details, dict) else {}
     read = _count(details.get("cached_tokens") or usage.get("cache_read_input_tokens"))
     written = _count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))

@@ -43,15 +43,20 @@ class UnknownEncoding(BadEncoding):
 
 async def read_body(message: HttpMessage, limit: int, reservation: Reservation) -> bytes:
     """The whole body, decompressed, with `reservation` grown to its size. The limit holds before and after."""
-    stream = message.content
-    # Most bodies come whole with their head, and need no waiting for.
-    is_here = stream.is_eof() and (message.content_length or math.inf) <= min(UNRESERVED_BYTES, limit)
-    body = stream.read_nowait() if is_here else await _receive(message, limit, reservation)
-    encoding = message.headers.get("Content-Encoding", "").strip().lower()
-    if body and encoding not in ("", "identity"):
-        body = await _inflated(body, encoding, limit, reservation)
+    if (body := small_body(message, limit)) is None:
+        body = await _receive(message, limit, reservation)
+        encoding = message.headers.get("Content-Encoding", "").strip().lower()
+        if body and encoding not in ("", "identity"):
+            body = await _inflated(body, encoding, limit, reservation)
     await reservation.resize(len(body))
     return body
+
+
+def small_body(message: HttpMessage, limit: int) -> bytes | None:
+    """Most bodies are small, plain, and come whole with their head. None for any other."""
+    stream, size = message.content, message.content_length or math.inf
+    is_here = size <= UNRESERVED_BYTES and size <= limit and stream.is_eof()
+    return stream.read_nowait() if is_here and "Content-Encoding" not in message.headers else None
 
 
 def has_unread_bytes(transport: asyncio.Transport) -> bool:

@@ -2,10 +2,14 @@
 
 import platform
 import time
-from typing import NamedTuple, get_args
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import get_args
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from sidecar import __version__
 from sidecar.config.settings import Settings
@@ -23,22 +27,22 @@ _SCORE_BUCKETS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class _PairSeries(NamedTuple):
-    """The series of one oracle and decision, looked up once and not on every consult."""
+class _Counts(Collector):
+    """A counter that only the event loop touches. The library's own takes a lock, five times for each consult."""
 
-    consults: dict[Reason, Counter]
-    legs: dict[Reason, Counter]
-    fallbacks: Counter
-    score: Histogram
+    def __init__(self, name: str, help: str, labels: Sequence[str]) -> None:
+        self._name, self._help, self._labels = name, help, labels
+        self.values: dict[tuple[str, ...], int] = {}
 
+    def declare(self, *choices: Iterable[str]) -> None:
+        """A series for each combination of these labels' values."""
+        self.values = dict.fromkeys(product(*choices), 0) | self.values
 
-class _OracleSeries(NamedTuple):
-    upstream: Histogram
-    hedges: Counter
-    calls: dict[CallKind, Counter]
-    input_tokens: Counter
-    output_tokens: Counter
-    probes: dict[Reason, Counter]
+    def collect(self) -> Iterator[Metric]:
+        family = CounterMetricFamily(self._name, self._help, labels=self._labels)
+        for labels, value in self.values.items():
+            family.add_metric(list(map(str, labels)), value)
+        yield family
 
 
 class Metrics:
@@ -46,8 +50,9 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, help: str, *labels: str) -> Counter:
-            return Counter(PREFIX + name, help, labels, registry=registry)
+        def counter(name: str, help: str, *labels: str) -> _Counts:
+            registry.register(counts := _Counts(PREFIX + name, help, labels))
+            return counts
 
         def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(PREFIX + name, help, labels, buckets=buckets, registry=registry)
@@ -59,9 +64,9 @@ class Metrics:
         self._hedges = counter("hedges", "Second calls that went out because the first was late.", "oracle")
         self._calls = counter("calls", "Requests sent to the oracle, by why they were sent.", "oracle", "kind")
         self._probes = counter("probes", "Probes, by how they ended.", "oracle", "reason")
-        self.outcomes = counter("outcomes", "Outcomes stored.")
-        rejected = counter("rejected", "Requests that were refused, and are no consult.", "cause")
-        self._rejected = {cause: rejected.labels(cause) for cause in RejectionCause}
+        self.outcomes = Counter(PREFIX + "outcomes", "Outcomes stored.", registry=registry)
+        self._rejected = counter("rejected", "Requests that were refused, and are no consult.", "cause")
+        self._rejected.declare(RejectionCause)
         self._upstream = histogram("upstream_seconds", "Time spent calling the oracle.", _UPSTREAM_BUCKETS, "oracle")
         self._score = histogram("score", "top_probability of each answer.", _SCORE_BUCKETS, "oracle", "decision")
         overhead = histogram("overhead_seconds", "The sidecar's own time on a consult.", _OVERHEAD_BUCKETS, "route")
@@ -71,63 +76,58 @@ class Metrics:
         )
         build = Gauge(PREFIX + "build_info", "Always 1.", ("version", "python"), registry=registry)
         build.labels(__version__, platform.python_version()).set(1)
-        self._pairs: dict[tuple[str, str | None], _PairSeries] = {}
-        self._oracles: dict[str, _OracleSeries] = {}
+        # Looked up once, and not on every consult.
+        self._upstream_of: dict[str, Histogram] = {}
+        self._score_of: dict[tuple[str, str], Histogram] = {}
 
     def declare(self, settings: Settings) -> None:
         """Create every series at 0: one that is born at 1 shows no increase."""
-        for oracle in settings.oracles:
-            self._oracles[oracle] = _OracleSeries(
-                self._upstream.labels(oracle),
-                self._hedges.labels(oracle),
-                {kind: self._calls.labels(oracle, kind) for kind in get_args(CallKind)},
-                self._tokens.labels(oracle, "input"),
-                self._tokens.labels(oracle, "output"),
-                {reason: self._probes.labels(oracle, reason) for reason in Reason},
-            )
-            for decision in (None, *(d.name for d in settings.decisions.values() if oracle in d.oracles)):
-                labels = oracle, decision or ""
-                self._pairs[oracle, decision] = _PairSeries(
-                    {reason: self._consults.labels(*labels, reason) for reason in Reason},
-                    {reason: self._legs.labels(*labels, reason) for reason in Reason},
-                    self._fallbacks.labels(*labels),
-                    self._score.labels(*labels),
-                )
+        oracles = settings.oracles
+        self._hedges.declare(oracles)
+        self._calls.declare(oracles, get_args(CallKind))
+        self._tokens.declare(oracles, ("input", "output"))
+        self._probes.declare(oracles, Reason)
+        for oracle in oracles:
+            decisions = ["", *(each.name for each in settings.decisions.values() if oracle in each.oracles)]
+            self._consults.declare([oracle], decisions, Reason)
+            self._legs.declare([oracle], decisions, Reason)
+            self._fallbacks.declare([oracle], decisions)
+            self._upstream_of[oracle] = self._upstream.labels(oracle)
+            self._score_of |= {(oracle, decision): self._score.labels(oracle, decision) for decision in decisions}
 
     def count_consult(self, consult: Consult) -> None:
-        self._pairs[consult.oracle, consult.decision].consults[consult.reason].inc()
+        decision = consult.decision or ""
+        self._consults.values[consult.oracle, decision, consult.reason] += 1
         self._overhead[consult.route].observe(consult.overhead_s)
         for leg in consult.legs:
-            pair = self._pairs[leg.oracle, consult.decision]
-            pair.legs[leg.reason].inc()
+            self._legs.values[leg.oracle, decision, leg.reason] += 1
             if leg.role == "fallback" and consult.mode != "shadow":
-                pair.fallbacks.inc()
+                self._fallbacks.values[leg.oracle, decision] += 1
             for answer in leg.answers:
                 if isinstance(answer, OracleAnswer) and answer.top_probability is not None:
-                    pair.score.observe(answer.top_probability)
+                    self._score_of[leg.oracle, decision].observe(answer.top_probability)
             if leg.calls:
-                self._oracles[leg.oracle].upstream.observe(leg.elapsed_s)
+                self._upstream_of[leg.oracle].observe(leg.elapsed_s)
             self._count_leg(leg)
 
     def count_call(self, oracle: str, kind: CallKind) -> None:
-        self._oracles[oracle].calls[kind].inc()
+        self._calls.values[oracle, kind] += 1
         if kind == "hedge":
-            self._oracles[oracle].hedges.inc()
+            self._hedges.values[(oracle,)] += 1
 
     def count_probe(self, leg: Leg) -> None:
-        self._oracles[leg.oracle].probes[leg.reason].inc()
+        self._probes.values[leg.oracle, leg.reason] += 1
         self._count_leg(leg)
 
     def count_rejection(self, cause: RejectionCause) -> None:
-        self._rejected[cause].inc()
+        self._rejected.values[(cause,)] += 1
 
     def count_internal_error(self) -> None:
         self._last_internal_error.set(time.time())
 
     def _count_leg(self, leg: Leg) -> None:
         if leg.usage:
-            series = self._oracles[leg.oracle]
-            series.input_tokens.inc(leg.usage.input_tokens)
-            series.output_tokens.inc(leg.usage.output_tokens)
+            self._tokens.values[leg.oracle, "input"] += leg.usage.input_tokens
+            self._tokens.values[leg.oracle, "output"] += leg.usage.output_tokens
         if leg.reason is Reason.INTERNAL:
             self.count_internal_error()

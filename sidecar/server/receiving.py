@@ -9,6 +9,7 @@ from aiohttp.http import HttpProcessingError
 from sidecar.core import outline
 from sidecar.core.deadline import Deadline
 from sidecar.core.question import Question
+from sidecar.protocols.base import remembered
 from sidecar.runtime.bodies import BadEncoding, TooLarge, UnknownEncoding, read_body
 from sidecar.runtime.byte_budget import BudgetFull, RequestMemory
 from sidecar.server.listener import connection_of
@@ -18,6 +19,7 @@ from sidecar.server.rejection import Rejected, RejectionCause
 MOST_QUESTION_VALUES = 50_000
 # Roughly what Python spends on each.
 _BYTES_A_VALUE, _BYTES_A_QUESTION = 200, 1000
+_values_in = remembered(outline.values)
 
 
 async def receive(request: web.BaseRequest, limit: int, memory: RequestMemory, deadline: Deadline) -> bytes:
@@ -49,7 +51,7 @@ async def receive(request: web.BaseRequest, limit: int, memory: RequestMemory, d
 
 def parsed_size(questions: Iterable[Question], *wording: bytes) -> int:
     """The memory that a request's own questions take."""
-    values = sum(map(outline.values, wording))
+    values = sum(map(_values_in, wording))
     return sum(map(len, wording)) + values * _BYTES_A_VALUE + sum(_BYTES_A_QUESTION for _ in questions)
 
 

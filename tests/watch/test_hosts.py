@@ -10,8 +10,7 @@ import urllib.request
 
 import pytest
 
-from sidecar.store import segments
-from sidecar.workflows.watch import sources
+from sidecar.store import disk, segments
 from tests.support.processes import SIDECAR, Processes, environment
 from tests.support.shared import ROOT, give_up
 
@@ -30,7 +29,7 @@ sys.exit(pytest.main(sys.argv[1:]))
 @pytest.fixture
 def settled(enforced, monkeypatch):
     """A watcher whose log has not changed for a while."""
-    monkeypatch.setattr(sources, "_COARSEST_FILE_TIME_S", 0)
+    monkeypatch.setattr(disk, "TIME_GRAIN_S", 0)
     enforced.overrides("B")
     watcher = enforced.watcher()
     for _ in range(3):

@@ -81,7 +81,8 @@ class LoopLag:
     @property
     def lost_s(self) -> float:
         """A running total, so what a call lost is its rise meanwhile."""
-        return self._lost_s + self._late_s()
+        late_s = 0.0 if self._due is None else self._clock() - self._due
+        return self._lost_s + late_s if late_s > _TICK_S / 2 else self._lost_s
 
     def call_starts(self) -> None:
         self._calls += 1
@@ -90,10 +91,6 @@ class LoopLag:
 
     def call_ends(self) -> None:
         self._calls -= 1
-
-    def _late_s(self) -> float:
-        late_s = 0.0 if self._due is None else self._clock() - self._due
-        return late_s if late_s > _TICK_S / 2 else 0.0
 
     def _tick(self) -> None:
         self._lost_s, self._due = self.lost_s, None

@@ -14,7 +14,7 @@ from yarl import URL
 from sidecar import __version__
 from sidecar.config.settings import OracleSettings
 from sidecar.core.reasons import Reason
-from sidecar.runtime.bodies import BadEncoding, TooLarge, read_body
+from sidecar.runtime.bodies import BadEncoding, TooLarge, read_body, small_body
 from sidecar.runtime.byte_budget import UNRESERVED_BYTES, BudgetFull, reservation_for_a_reply
 from sidecar.runtime.offload import LARGE
 from sidecar.runtime.oracles.pool import Pool, StaleConnection, last_loan
@@ -96,7 +96,9 @@ class HttpTransport:
             if response.status == 408 and loan:
                 loan.transport.abort()
                 return Reply(response.status, b"", response.headers, loan.stale_within_s)
-            return Reply(response.status, await self._body(response, call), response.headers)
+            # A small reply needs no reservation, since max_in_flight bounds those.
+            reply = small_body(response, settings.max_reply_bytes) or await self._body(response, call)
+            return Reply(response.status, reply, response.headers)
         finally:
             # A reply that was read to its end has already given its connection back.
             response.close()

@@ -100,7 +100,7 @@ class Pool(aiohttp.TCPConnector):
             # A shield costs a task, which taking a connection from the pool does not need.
             is_pooled = any(not transport.is_closing() for transport in self._idle[address])
             connection = await (connecting if is_pooled else self._shielded(connecting, address))
-            if (transport := connection.transport) is None or connection.protocol is None:
+            if (transport := connection.transport) is None or (protocol := connection.protocol) is None:
                 connection.close()
                 raise StaleConnection
             if reused := isinstance(idle := transport.get_protocol(), _Idle):
@@ -108,7 +108,7 @@ class Pool(aiohttp.TCPConnector):
                     self._rest(connection, rest_s)
                     continue
                 idle.end()
-            if not (connection.protocol.should_close or (reused and has_unread_bytes(transport))):
+            if not (protocol.should_close or (reused and has_unread_bytes(transport))):
                 break
             transport.abort()
             connection.close()
