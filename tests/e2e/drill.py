@@ -147,8 +147,8 @@ def test_harmful_gate_is_withdrawn_everywhere_and_pages_once(processes):
     quoting_french = f"Help, I get: {french}"
     start_seaweedfs(program("weed"), processes, aws := aws_settings(processes.directory))
     env = start_oracle(processes) | aws
-    log = '\n[log]\narchive = "s3://logs/consults"\nsegment_age_s = 5\n'
-    (processes.directory / "sidecar.toml").write_text(CONFIG.read_text() + log)
+    log = '[log]\narchive = "s3://logs/consults"\nsegment_age_s = 5\n'
+    (processes.directory / "sidecar.toml").write_text(CONFIG.read_text().replace("[log]\n", log))
     replicas = [processes.serve("--log-dir", f"pod-{number}", env=env) for number in range(REPLICAS)]
     targets = [replica.wait_for(r"also on (\S+)\n")[1] for replica in replicas]
     watcher, application = start_watcher(processes, env=env), Application(replicas)
