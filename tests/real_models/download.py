@@ -2,7 +2,7 @@
 
 import sys
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from tests.support.shared import IS_STRICT, ROOT
 
@@ -17,7 +17,9 @@ def is_downloaded():
 
 if __name__ == "__main__" and not is_downloaded():
     try:
-        snapshot_download(NAME, local_dir=DIRECTORY, allow_patterns=FILES)
+        # File by file, since a mirror need not list a repository.
+        for name in FILES:
+            hf_hub_download(NAME, name, local_dir=DIRECTORY)
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         print(f"{NAME} could not be downloaded: {error}", file=sys.stderr)
         sys.exit(IS_STRICT)
