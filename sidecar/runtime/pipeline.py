@@ -20,7 +20,7 @@ from sidecar.core.reasons import FAILURES, Reason
 from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
 from sidecar.runtime.byte_budget import replies_released
-from sidecar.runtime.offload import by_size
+from sidecar.runtime.offload import LARGE, by_size
 from sidecar.runtime.oracles.oracle import Oracle
 from sidecar.runtime.oracles.transport import Reply
 from sidecar.runtime.precondition import passes_precondition
@@ -68,7 +68,7 @@ class Pipeline:
     withdrawals: WithdrawalCache = field(default_factory=WithdrawalCache)
     admission: AdmissionQueue = field(default_factory=AdmissionQueue)
     background: set[asyncio.Task[Any]] = field(default_factory=set)
-    #: How long the last reply waited for its readers.
+    #: How long the last small consult waited for its readers. A large one's wait says nothing about the others'.
     _reading_s: float = field(default=0.0, init=False)
 
     async def consult(self, request: ConsultRequest) -> Consulted:
@@ -218,7 +218,9 @@ class Pipeline:
         for reader in self.readers:
             if (reading := reader(consult)) is not None:
                 await reading
-                self._reading_s = (read_at := time.monotonic()) - now
+                read_at = time.monotonic()
+                if max(len(request.body), len(request.input), request.parsed_size) <= LARGE:
+                    self._reading_s = read_at - now
                 consult = replace(consult, overhead_s=max(read_at - arrival.read_at - waited_s, 0.0))
         return consult
 

@@ -1,9 +1,11 @@
 """The pipeline takes a list of questions, whatever a route can express."""
 
+import asyncio
 import json
 
 from msgspec.structs import replace
 
+from sidecar.runtime.admission import AdmissionQueue
 from sidecar.runtime.oracles.oracle import build_oracles, live_transports
 from sidecar.runtime.pipeline import Pipeline
 from sidecar.runtime.request import Arrival
@@ -30,3 +32,18 @@ async def test_each_question_is_settled_alone_and_a_fallback_gets_only_those_lef
     ]
     assert [leg.role for leg in consult.legs] == ["first", "first", "fallback"]
     assert [list(seen.json["questions"]) for seen in backup.seen] == [["second"]]
+
+
+async def test_slow_record_of_a_large_consult_costs_a_small_one_no_answer(oracle, tmp_path, monkeypatch):
+    monkeypatch.setattr(AdmissionQueue, "is_overloaded", True)
+    settings = load(tmp_path, oracle.url, jev={"deadline_ms": 1000})
+
+    async def slow_on_large_ones(consult):
+        await asyncio.sleep(1.2 if len(consult.input) > 1000 else 0)
+
+    async with live_transports() as transports:
+        pipeline = Pipeline(settings, build_oracles(settings, transports), [slow_on_large_ones])
+        for input in ("x" * 100_000, "x"):
+            body = json.dumps({"input": input, "own_answer": "other"}).encode()
+            consulted = await pipeline.consult(read_decide(settings.decisions["queue"], body, Arrival()))
+    assert consulted.consult.reason == "applied"
