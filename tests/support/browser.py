@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.shared import program
@@ -16,6 +17,12 @@ def chromium():
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=flags) as browser:
         yield browser
+
+
+def accessibility_violations(page):
+    """What axe-core finds on the page as it is now: a line for each rule and element, and so [] when all is well."""
+    found = Axe().run(page).response["violations"]
+    return [f"{rule['id']} at {node['target']}: {node['failureSummary']}" for rule in found for node in rule["nodes"]]
 
 
 class Grader:
