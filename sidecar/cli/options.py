@@ -29,17 +29,19 @@ class FileOptions:
         where: COLUMN=VALUE or COLUMN!=VALUE. May be repeated.
         join: Another file with more columns for the same rows. May be repeated.
         on: What to join on: a column, LEFT=RIGHT, or `line`.
+        rows_at: Where a JSON file's rows are, such as results.results. Default: the array with the expected columns.
     """
 
     map: list[str] = field(default_factory=list)
     where: list[str] = field(default_factory=list)
     join: list[Path] = field(default_factory=list)
     on: str | None = None
+    rows_at: str | None = None
 
     def shape(self, more_conditions: list[str] | None = None) -> "Shape":
         from sidecar.evaluation.tables.columns import Shape
 
-        return Shape.parse(self.map, self.where + (more_conditions or []), self.join, self.on)
+        return Shape.parse(self.map, self.where + (more_conditions or []), self.join, self.on, self.rows_at)
 
 
 NO_FILE_OPTIONS = FileOptions()

@@ -107,7 +107,7 @@ class Sheet:
         self._found: dict[tuple[int, str], Column | None] = {}
         named = [*shape.mapping.values(), *(c.column for c in shape.where), *(shape.on or "").split("=")]
         expected = Expected([*roles, *named, *(part for name in named for part in re.split(r"[.\[]", name))])
-        self._tables = [read_table(each, expected) for each in (path, *shape.join)]
+        self._tables = [read_table(path, expected, shape.rows_at), *(read_table(each, expected) for each in shape.join)]
         for table in self._tables:
             summary.notes += table.notes
             summary.counts["torn"] += len(table.torn)

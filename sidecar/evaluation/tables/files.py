@@ -23,7 +23,7 @@ _CODE_PAGES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
 _TORN_END = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}$", re.MULTILINE)
 
 
-def read_table(path: Path, expected: Expected) -> Table:
+def read_table(path: Path, expected: Expected, rows_at: str | None = None) -> Table:
     try:
         with segments.open_segment(path) as file:
             data = file.read()
@@ -39,20 +39,20 @@ def read_table(path: Path, expected: Expected) -> Table:
 
         table = read_workbook(path, data, expected)
     else:
-        table = _read_text(path, data, expected)
+        table = _read_text(path, data, expected, rows_at)
     if len(table.empty) == len(table):
         raise BadInput(f"{path}: there are no rows in it")
     return table
 
 
-def _read_text(path: Path, data: bytes, expected: Expected) -> Table:
+def _read_text(path: Path, data: bytes, expected: Expected, rows_at: str | None) -> Table:
     notes: list[str] = []
     text = _decode(data, path, notes)
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     is_json = suffixes & {".json", ".jsonl", ".ndjson"} or (
         text.lstrip()[:1] in ("{", "[") and not suffixes & {".csv", ".tsv"}
     )
-    table = (read_json if is_json else read_csv)(path, text, expected)
+    table = read_json(path, text, expected, rows_at) if is_json else read_csv(path, text, expected)
     table.notes[:0] = notes
     return table
 

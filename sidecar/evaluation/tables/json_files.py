@@ -6,14 +6,19 @@ broke because of what it holds, and the rows that hold such things may be just t
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import jmespath
+from jmespath.exceptions import JMESPathError
+
 from sidecar.core.errors import BadInput
+from sidecar.core.text import printable
 from sidecar.evaluation.tables.table import Expected, Table, places
 
+_DEEPEST = 8
 _REMARKS = ("#", "//", "```")
 # Strings are matched too, so that no comma inside one is touched.
 _TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,\s*(?=[}\]]|$)')
@@ -84,23 +89,65 @@ def _fault(line: str) -> str:
     return "not an object"
 
 
-def read_json(path: Path, text: str, expected: Expected) -> Table:
+def read_json(path: Path, text: str, expected: Expected, rows_at: str | None) -> Table:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         if _OPENS_A_DOCUMENT.match(text) or (table := read_json_lines(path, text)) is None:
             raise BadInput(f"{path}: neither JSON nor one JSON object a line: {error}") from None
         return table
-    if not isinstance(document, dict):
-        return _of_array(path, document)
-    if (table := _of_frame(path, document, expected)) is not None:
-        return table
-    arrays = [name for name, value in document.items() if _holds_objects(value)]
-    if len(arrays) != 1:
-        return _of_array(path, [document])
-    table = _of_array(path, document[arrays[0]])
-    table.notes.append(f"{path.name}: the rows were taken from {arrays[0]!r}.")
+    if rows_at is not None:
+        return _of_array(path, _rows_at(path, document, rows_at))
+    return _of_object(path, document, expected) if isinstance(document, dict) else _of_array(path, document)
+
+
+def _of_object(path: Path, document: dict[str, Any], expected: Expected) -> Table:
+    """A data frame, a wrapper round the array with the most expected columns, or a single row."""
+    arrays = dict(_arrays(document))
+    known = {at: expected.count_in({name for row in rows for name in row}) for at, rows in arrays.items()}
+    most, outer = max(known.values(), default=0), expected.count_in(document)
+    inner = expected.count_in({name for value in document.values() if isinstance(value, dict) for name in value})
+    if most <= max(outer, inner):
+        if (table := _of_frame(path, document, expected)) is not None:
+            return table
+        # JSON Lines may have a single line, whose arrays are cells.
+        if not arrays or (outer and (not most or {".jsonl", ".ndjson"} & set(path.suffixes))):
+            return _of_array(path, [document])
+    best, *rivals = (at for at in arrays if known[at] == most)
+    if rivals:
+        raise BadInput(f"{path}: the rows could be at {_listed([best, *rivals])}; choose with --rows-at")
+    table = _of_array(path, arrays[best])
+    others = [at for at in arrays if at != best and known[at]]
+    passed_over = f", and not {_listed(others)}. See --rows-at" if others else ""
+    table.notes.append(f"{path.name}: the rows were taken from {_listed([best])}{passed_over}.")
     return table
+
+
+def _arrays(value: Any, steps: tuple[str, ...] = ()) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """The arrays of objects that are inside no other array, each with its JMESPath."""
+    if _holds_objects(value) and all(isinstance(row, dict) for row in value):
+        yield ".".join(steps), value
+    elif isinstance(value, dict) and len(steps) < _DEEPEST:
+        for name, member in value.items():
+            if isinstance(member, dict | list):
+                yield from _arrays(
+                    member, (*steps, name if name.isascii() and name.isidentifier() else json.dumps(name))
+                )
+
+
+def _rows_at(path: Path, document: Any, rows_at: str) -> Any:
+    try:
+        rows = jmespath.search(rows_at, document)
+    except JMESPathError as error:
+        raise BadInput(f"--rows-at takes a path such as results.results: {error}") from None
+    if not _holds_objects(rows):
+        there = f"; try {_listed(list(arrays))}" if (arrays := dict(_arrays(document))) else ""
+        raise BadInput(f"{path}: there is no array of objects at --rows-at {rows_at}{there}")
+    return rows
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return " or ".join(repr(printable(at, 80)) for at in paths[:10])
 
 
 def _holds_objects(value: Any) -> bool:

@@ -40,19 +40,25 @@ class Shape:
     where: Sequence[Condition] = ()
     join: Sequence[Path] = ()
     on: str | None = None
+    #: JMESPath to the rows of a JSON document. Files that are joined to it are read without.
+    rows_at: str | None = None
 
     @classmethod
     def parse(
-        cls, mapping: Iterable[str], where: Iterable[str], join: Sequence[Path] = (), on: str | None = None
+        cls,
+        mapping: Iterable[str],
+        where: Iterable[str],
+        join: Sequence[Path] = (),
+        on: str | None = None,
+        rows_at: str | None = None,
     ) -> Self:
         pairs = [text.partition("=") for text in mapping]
         if bad := [role for role, _, column in pairs if not (role and column)]:
             raise BadInput(f"--map takes ROLE=COLUMN, not {bad[0]!r}")
         if bool(join) != bool(on):
             raise BadInput("--join FILE and --on COLUMN (or --on line) go together")
-        return cls(
-            {role.strip(): column.strip() for role, _, column in pairs}, list(map(Condition.parse, where)), join, on
-        )
+        columns = {role.strip(): column.strip() for role, _, column in pairs}
+        return cls(columns, list(map(Condition.parse, where)), join, on, rows_at)
 
 
 def parse_time(text: str) -> datetime:
