@@ -11,7 +11,7 @@ from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
-from sidecar.workflows.doctor import Checkup, examine_withdrawals
+from sidecar.workflows.doctor import Checkup, examine_gates_in_force
 
 
 def run(
@@ -39,7 +39,7 @@ def run(
     settings = loader.load()
     print_table(("key", "origin", "value"), effective_values(loader, settings))
     say("")
-    findings = _show([*examine(settings), *examine_withdrawals(settings)])
+    findings = _show([*examine(settings), *examine_gates_in_force(settings)])
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))
@@ -49,7 +49,9 @@ def run(
             f"{checkup.probes} to probe pins and {checkup.questions} to ask decisions' questions."
         )
         findings += _show(asyncio.run(checkup.run()))
-    return _conclude(findings)
+    if (code := _conclude(findings)) is Exit.YES and settings.gates_in_force:
+        say("Whether the gates in force are holding depends on the log and its outcomes: run `sidecar status`.")
+    return code
 
 
 def _as_json(input: str) -> bytes:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from sidecar.evaluation.report.sections import Section
     from sidecar.workflows.batch import Pace
 
+STATE_STYLES = {"withdrawn": "bold red", "unfit": "bold yellow", "blind": "bold yellow"}
+
 
 @cache
 def console(*, stderr: bool = False) -> Console:

@@ -1,17 +1,21 @@
 import signal
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
-from sidecar.cli.common import loader_for, log_to_stderr
-from sidecar.cli.options import LabelOptions
-from sidecar.cli.terminal import print_json, print_table, say
+from msgspec.structs import astuple
+
+from sidecar.cli.common import loader_for, log_to_stderr, write_file
+from sidecar.cli.options import LabelOptions, moment
+from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.labels import text_of
+from sidecar.core.text import csv_of
 from sidecar.store.object_store import is_local
+from sidecar.workflows.watch.harmed import Harmed, add_keys
 from sidecar.workflows.watch.watcher import Watcher
 
-_STYLES = {"holding": None, "withdrawn": "bold red", "blind": "bold yellow"}
 _LOCAL_EVERY_S, _ARCHIVE_EVERY_S = 1.0, 10.0
 
 
@@ -25,6 +29,8 @@ def run(
     no_withdraw: bool = False,
     state: Path | None = None,
     harmed: str | None = None,
+    since: str | None = None,
+    csv: Path | None = None,
     reinstate: str | None = None,
     reason: str | None = None,
     map_label: list[str] | None = None,
@@ -35,13 +41,15 @@ def run(
     Args:
         sources: Log directories and s3:// archives. Default: the configuration's log.dir and log.archive.
         config: The configuration file. Default: sidecar.toml.
-        once: Make one pass, and exit with 0 if all gates hold, 1 if one is withdrawn, or 3 if one is blind.
+        once: Make one pass, and exit with 1 if a gate is withdrawn, or 3 if one is unfit or blind or the log is empty.
         json: With --once or --harmed, print JSON.
         listen: host:port for /metrics. Port 0 takes a free one, and the host [::] serves IPv4 and IPv6.
         every: Seconds between passes. Default: 1, or 10 with an archive.
         no_withdraw: Only report and alert.
         state: A directory for the index that makes later passes quick. Default: `watch` in the log's directory.
-        harmed: List the overrides that this decision's gates in force broke, and exit.
+        harmed: List the overrides that this decision's gates in force broke, newest first, and exit.
+        since: With --harmed: from this time, such as 2026-12-25T09:00 or 24h.
+        csv: With --harmed: write the list to this file.
         reinstate: Put this decision's withdrawn gates back in force, restart their guards, and exit.
         reason: With --reinstate: why that is safe. It is stored.
         map_label: FROM=TO, for a label that the outcomes spell otherwise than the options. May be repeated.
@@ -53,6 +61,8 @@ def run(
         raise BadInput("--reinstate takes neither --no-withdraw nor --harmed")
     if json and not (once or harmed):
         raise BadInput("--json goes with --once or --harmed")
+    if (since or csv) and harmed is None:
+        raise BadInput("--since and --csv go with --harmed")
     if every is not None and not 0.01 <= every <= 300:
         raise BadInput(f"--every takes seconds from 0.01 to 300, not {every:g}")
     loader, spelling = (
@@ -66,7 +76,7 @@ def run(
         for gate in watcher.reinstate(reinstate, reason):
             say(f"Reinstated gate {gate.id} of {gate.decision} ({gate.oracle}). Its guard starts afresh from now.")
     elif harmed is not None:
-        return _list_harmed(watcher, harmed, json)
+        return _list_harmed(watcher, harmed, moment("--since", since), json, csv)
     elif once:
         return _pass_once(watcher, json)
     else:
@@ -89,7 +99,7 @@ def _pass_once(watcher: Watcher, json: bool) -> Exit:
         print_json(done)
     else:
         for gate in done.gates:
-            say(str(gate), style=_STYLES[gate.state])
+            say(str(gate), style=STATE_STYLES.get(gate.state))
         if not done.gates:
             say('No gate is in force: no decision has both mode = "enforce" and a gate.')
     say(*(f"sidecar: {error}" for error in done.errors), stderr=True)
@@ -102,16 +112,26 @@ def _pass_once(watcher: Watcher, json: bool) -> Exit:
     return done.exit
 
 
-def _list_harmed(watcher: Watcher, decision: str, json: bool) -> Exit:
+def _list_harmed(watcher: Watcher, decision: str, since: datetime | None, json: bool, csv: Path | None) -> Exit:
     if watcher.settings.decision(decision).name not in {gate.decision for gate in watcher.settings.gates_in_force}:
         raise BadInput(
             f'decision {decision} has no gate in force; give a configuration with its gate and mode = "enforce"'
         )
-    errors, rows = watcher.run_pass(harmed_of=decision).errors, watcher.harmed
+    harmed, done = watcher.harmed(decision, since.timestamp() if since else 0)
+    errors = done.errors
+    try:
+        add_keys(harmed, watcher.sources)
+    except BadInput as error:
+        errors = [*errors, f"the keys could not be read: {error}"]
+    rows = list(map(astuple, harmed))
+    if csv:
+        write_file(csv, csv_of(Harmed.__struct_fields__, rows), private=True)
     if json:
-        print_json({"harmed": rows})
+        print_json({"harmed": harmed})
+    elif csv:
+        say(f"Wrote {len(rows):,} broken override{'s' * (len(rows) != 1)} to {csv}.")
     elif rows:
-        print_table(list(rows[0]), [[text_of(value) for value in row.values()] for row in rows])
+        print_table(Harmed.__struct_fields__, [["" if cell is None else text_of(cell) for cell in row] for row in rows])
     else:
         say("No override is known to have broken an answer.")
     say(*(f"sidecar: {error}" for error in errors), stderr=True)

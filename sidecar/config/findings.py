@@ -19,7 +19,7 @@ _TO_SEND_INSTRUCTIONS = {
 
 
 class Finding(NamedTuple):
-    #: `failed` and `deferred` come from probes: the oracle said no, or could not be asked.
+    #: `failed`: the oracle said no, or a gate is out of use. `deferred`: the oracle could not be asked.
     level: Literal["ok", "warning", "fault", "failed", "deferred"]
     text: str
 
@@ -76,8 +76,8 @@ def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Findin
         elif not gate.measured:
             yield Finding("warning", f"{where}: the gate is hand-written, not measured ({gate}, id {gate.id})")
         elif gate.fingerprint is None:
-            blind = "the gate names no question, so it will not notice a change of wording"
-            yield Finding("warning", f"{where}: {blind} ({gate}, id {gate.id})")
+            unnamed = "the gate names no question, so it will not notice a change of wording"
+            yield Finding("warning", f"{where}: {unnamed} ({gate}, id {gate.id})")
         else:
             yield Finding("ok", f"{where}: measured gate, {gate} (id {gate.id})")
         if moved := decision.change_of_host(settings.oracles[name]):

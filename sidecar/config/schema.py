@@ -111,6 +111,7 @@ class DecisionKeys(Struct, frozen=True, kw_only=True):
     #: Of cases: those for which the mode `enforce` holds, and those whose applied overrides are marked for review.
     enforce_share: Share = 1
     review_share: Share = 0
+    outcome_due_days: Annotated[float, Meta(ge=0, le=3650)] = 3
     deadline_ms: Milliseconds | None = None
 
 

@@ -11,6 +11,7 @@ from sidecar.core.effect import Effect
 
 #: At this bar, the mean run to a false alarm is at least as many overrides.
 BAR = 10_000
+_LOG_BAR = math.log(BAR)
 #: The share of harm at which an oracle helps as often as it harms. A gate that names no share is held to it.
 EVEN = 0.5
 
@@ -24,7 +25,7 @@ def step(effect: Effect | None, share: float) -> float:
 
 
 def is_alarming(log_evidence: float) -> bool:
-    return log_evidence >= math.log(BAR)
+    return log_evidence >= _LOG_BAR
 
 
 def levels(steps: Iterable[float]) -> Iterator[tuple[float, int]]:
@@ -70,4 +71,29 @@ class Cusum(NamedTuple):
 
     def harm_to_alarm(self, share: float) -> int:
         """The fewest further harmful overrides that would take S to the bar."""
-        return max(math.ceil((math.log(BAR) - max(self.level, 0)) / step(Effect.HARMFUL, share)), 0)
+        return max(math.ceil((_LOG_BAR - max(self.level, 0)) / step(Effect.HARMFUL, share)), 0)
+
+
+class WorstCase:
+    """The same guard over cases whose outcomes are due, with a missing one taken as harm, and S held within its bar.
+
+    It is never under what the guard would be with every outcome. It is blind from the bar until it is back at 1.
+    """
+
+    def __init__(self, share: float) -> None:
+        self._steps = {None: step(Effect.HARMFUL, share), **{effect: step(effect, share) for effect in Effect}}
+        self._cases_lacking, self._level = Cusum().harm_to_alarm(share), 0.0
+        self.is_blind = False
+
+    def add(self, effect: Effect | None) -> None:
+        self._cases_lacking -= 1
+        self._level += self._steps[effect]
+        if self._level <= 0:
+            self._level, self.is_blind = 0.0, False
+        elif is_alarming(self._level):
+            self._level, self.is_blind = _LOG_BAR, True
+
+    @property
+    def could_have_fired(self) -> bool:
+        """It has seen as many cases as the shortest run to an alarm, and is not blind."""
+        return self._cases_lacking <= 0 and not self.is_blind

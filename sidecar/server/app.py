@@ -10,8 +10,10 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from sidecar import __version__
+from sidecar.config.settings import DecisionSettings
 from sidecar.core.reasons import Reason
 from sidecar.core.records import timestamp
+from sidecar.core.state import gate_state
 from sidecar.core.text import printable
 from sidecar.runtime.byte_budget import BudgetFull
 from sidecar.runtime.oracles.oracle import Oracle
@@ -123,20 +125,25 @@ def status(service: Service) -> dict[str, Any]:
                 "enforce_share": decision.enforce_share,
                 "oracles": decision.oracles,
                 "fingerprints": decision.fingerprints,
-                "gates": {
-                    oracle: {
-                        "id": gate.id,
-                        **gate.rule,
-                        "measured": gate.measured,
-                        "reason": gate.reason,
-                        "misfit": withdrawals.why(decision.gate_name(oracle)) or service.fit.misfits[oracle, name],
-                        "withdrawn": bool(withdrawals.store.known.status(decision.gate_name(oracle)).withdrawal),
-                    }
-                    for oracle, gate in decision.gates.items()
-                },
+                "gates": {oracle: _gate(service, decision, oracle) for oracle in decision.gates},
             }
             for name, decision in settings.decisions.items()
         },
+    }
+
+
+def _gate(service: Service, decision: DecisionSettings, oracle: str) -> dict[str, Any]:
+    gate, name, withdrawals = decision.gates[oracle], decision.gate_name(oracle), service.pipeline.withdrawals
+    misfit = withdrawals.why(name) or service.fit.misfits[oracle, decision.name]
+    is_withdrawn = bool(withdrawals.store.known.status(name).withdrawal)
+    return {
+        "id": gate.id,
+        "state": gate_state(is_withdrawn=is_withdrawn, misfit=misfit),
+        **gate.rule,
+        "measured": gate.measured,
+        "reason": gate.reason,
+        "misfit": misfit,
+        "withdrawn": is_withdrawn,
     }
 
 

@@ -142,15 +142,18 @@ def logs_below(sources: Iterable[str]) -> list[str]:
 
 
 @contextmanager
-def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
-    """The segments of any sources, as local files that last as long as the block. Local ones are not copied."""
+def gathered(sources: Sequence[str], *, since: datetime | None = None) -> Iterator[list[Path]]:
+    """The segments of any sources, as local files that last as long as the block. Local ones are not copied.
+
+    Those that were archived over a day before `since` are left out.
+    """
     with TemporaryDirectory(prefix="sidecar-log-") as scratch:
         paths: list[Path] = []
         for number, source in enumerate(sources):
             if is_local(source):
                 paths += find(Path(source))
             else:
-                paths += _fetch_all(open_store(source), Path(scratch, str(number)))
+                paths += _fetch_all(open_store(source), Path(scratch, str(number)), since)
         # Sources may overlap, and a link may lead to another segment.
         real_folder = cache(os.path.realpath)
 
@@ -161,9 +164,9 @@ def gathered(sources: Sequence[str]) -> Iterator[list[Path]]:
         yield list({real(path): path for path in paths}.values())
 
 
-def _fetch_all(store: ObjectStore, into: Path) -> list[Path]:
+def _fetch_all(store: ObjectStore, into: Path, since: datetime | None) -> list[Path]:
     into.mkdir(mode=0o700)
-    paths = [stored.path for stored in listed_in(store)]
+    paths = [stored.path for stored in listed_in(store) if since is None or (since - stored.written).days < 1]
     copies = (into / f"{number:06d}-{Path(path).name}" for number, path in enumerate(paths))
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         # The first failure cancels those that have not begun.

@@ -14,6 +14,7 @@ from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
 from sidecar.core.consult import Asked, Leg
 from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
+from sidecar.core.state import gate_state
 from sidecar.core.text import printable
 from sidecar.protocols.chat import Chat
 from sidecar.runtime.oracles.faults import is_transient
@@ -23,18 +24,29 @@ from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
+from sidecar.workflows.cures import cure
 
 #: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
 _LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
 _ARCHIVE_PATIENCE_S = 5.0
 
 
-def examine_withdrawals(settings: Settings) -> Iterator[Finding]:
-    """What a sidecar that started now, with these credentials, would make of its archive."""
-    if not (settings.log.archive and settings.gates_in_force and find_spec("boto3")):
+def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
+    """What a sidecar that started now, with these credentials, would know of each gate in force."""
+    if not settings.gates_in_force or (settings.log.archive and not find_spec("boto3")):
         return
     withdrawals = WithdrawalCache(settings.log)
     withdrawals.look_once(_ARCHIVE_PATIENCE_S)
+    yield from _reading_of(withdrawals, settings)
+    for name in settings.gates_in_force:
+        decision, withdrawal = settings.decisions[name.decision], withdrawals.store.known.status(name).withdrawal
+        misfit = decision.foreseen_misfit(settings.oracles[name.oracle])
+        if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
+            where, next = f"decision {name.decision}, oracle {name.oracle}", cure(state, None, decision, name.oracle)
+            yield Finding("failed", f"{where}: {withdrawal or f'the gate is {state}'}. Next: {next}")
+
+
+def _reading_of(withdrawals: WithdrawalCache, settings: Settings) -> Iterator[Finding]:
     fault = withdrawals.fault
     if withdrawals.store.denied:
         yield Finding("fault" if withdrawals.why_unknown else "warning", f"withdrawals: {fault}")
@@ -44,6 +56,8 @@ def examine_withdrawals(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", f"withdrawals: no gate applies until they have been read: {cause}")
     elif fault:
         yield Finding("warning", f"withdrawals: {fault}")
+    elif not settings.log.archive:
+        return
     elif withdrawals.store.is_watched and not settings.log.why_withdrawals_required:
         risk = "a sidecar with an empty disk that is denied access would apply a withdrawn gate"
         yield Finding("warning", f"withdrawals: this log has a watcher, so set log.require_withdrawals; else {risk}")

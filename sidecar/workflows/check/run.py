@@ -7,12 +7,14 @@ import msgspec
 from sidecar.config.files import read_text
 from sidecar.config.settings import Settings
 from sidecar.core.encodings import decode_versioned
+from sidecar.core.state import State, gate_state
 from sidecar.evaluation.evidence.fixture import LOCK, TARGETS, About, Fixture
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.check import contracts, lock, requests, vendor_replies
 from sidecar.workflows.check.lock import Lock
 from sidecar.workflows.check.results import CheckResult, Status, judged, worst
 from sidecar.workflows.check.targets import Tier, assess, read_targets
+from sidecar.workflows.cures import cure
 from sidecar.workflows.replay.rows import replay
 
 
@@ -26,6 +28,8 @@ class Check(msgspec.Struct, frozen=True):
     results: list[CheckResult]
     #: What this fixture or its protocol gives no way to check. It does not change the status.
     not_checked: list[str]
+    #: Of the gate, as far as the configuration and the log directory's withdrawals tell.
+    state: State | None
 
 
 def current_lock(directory: Path, settings: Settings) -> Lock:
@@ -54,11 +58,16 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         unchanged = f"nothing was weakened since {base}" if old else f"the fixture is new since {base}"
         results.append(judged("base", changes(old, allow_stricter=True) if old else [], unchanged))
 
+    state = None
     if decision and about.oracle in decision.gates:
         # Only the directory: this check opens no connection.
         withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
-        if withdrawal := withdrawals.status(decision.gate_name(about.oracle)).withdrawal:
-            results.append(CheckResult("not withdrawn", "fail", str(withdrawal)))
+        withdrawal = withdrawals.status(decision.gate_name(about.oracle)).withdrawal
+        misfit = decision.foreseen_misfit(settings.oracles[about.oracle])
+        state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
+        if withdrawal:
+            next = cure(state, None, decision, about.oracle)
+            results.append(CheckResult("not withdrawn", "fail", f"{withdrawal}. Next: {next}"))
 
     tier, not_checked = None, []
     if cause := about.mismatch(settings) or (None if fixture.rows else "the fixture has no rows"):
@@ -80,7 +89,7 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         else:
             not_checked.append(f"a reply in the oracle's own shape, since the {protocol} protocol has no fixed one")
     status = worst(result.status for result in results)
-    return Check(status, tier, required, len(fixture.rows), about, results, not_checked)
+    return Check(status, tier, required, len(fixture.rows), about, results, not_checked, state)
 
 
 def _deferred(fixture: Fixture, settings: Settings, cause: str) -> list[CheckResult]:

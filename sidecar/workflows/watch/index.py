@@ -61,6 +61,8 @@ CREATE TABLE IF NOT EXISTS keyed_outcomes (key BLOB, id TEXT, ts REAL, said INT,
 CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY (key, ts, asked)) WITHOUT ROWID;
 -- The latest consults on which a gate could fire.
 CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (gate, ts, fired)) WITHOUT ROWID;
+-- The newest consult that an oracle answered under each gate, and why it could not use the gate, if it could not.
+CREATE TABLE IF NOT EXISTS fits (gate INTEGER PRIMARY KEY, ts REAL, misfit TEXT);
 
 -- The effect of each override of the gates in force, and the guards that it counts towards.
 CREATE TABLE IF NOT EXISTS effects (

@@ -12,7 +12,7 @@ import msgspec
 
 from sidecar.core import records
 from sidecar.core.case import Case, draw
-from sidecar.core.reasons import Reason
+from sidecar.core.reasons import SETTLED, Reason
 from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
 from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, hashed
 from sidecar.workflows.watch.skew import ClockSkew, note_skew
@@ -20,6 +20,7 @@ from sidecar.workflows.watch.skew import ClockSkew, note_skew
 _ROWS_AT_ONCE = 50_000
 #: The gate fitted, and had its chance to fire.
 _GATED = frozenset(map(str, (Reason.AGREED, Reason.BELOW_THRESHOLD, Reason.APPLIED)))
+_SETTLED = frozenset(map(str, SETTLED))
 _OUTCOME_START = b'{"v":1,"type":"outcome"'
 _INSERTS = {
     "overrides": "INSERT OR IGNORE INTO overrides (id, ts, gate, key, input, answers, draw)",
@@ -40,6 +41,10 @@ _MERGE = (
        WHERE EXISTS (SELECT 1 FROM keyed_outcomes) AND EXISTS (SELECT 1 FROM keyed_outcomes o WHERE o.key = s.key)""",
     "INSERT OR IGNORE INTO touched SELECT row FROM overrides WHERE key IN (SELECT key FROM new_keys)",
 )
+_KEEP_NEWEST_FIT = """
+INSERT INTO fits VALUES (?, ?, ?) ON CONFLICT (gate) DO UPDATE SET ts = excluded.ts, misfit = excluded.misfit
+WHERE (excluded.ts, excluded.misfit) > (ts, misfit)
+"""
 #: The clock of the replica that took it was behind, or that of the one that was consulted was ahead.
 _OUTCOME_BEFORE_ITS_CONSULT = """
 SELECT v.ts - o.ts, o.ts, v.id FROM touched CROSS JOIN overrides v USING (row) JOIN outcomes o ON o.consult_id = v.id
@@ -73,11 +78,13 @@ class Indexer:
         self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
+        self._fits: dict[int, tuple[float, str]] = {}
         self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
 
     def add(self, block: bytes, source: object, stored: float) -> None:
         """Its records were all written by the time `stored`, whatever they say."""
         newest, overrides, first = 0.0, self._rows["overrides"], len(self._rows["overrides"])
+        latest = records.latest_credible_time(stored)
         for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
             try:
                 record = _outcome(line) if line.startswith(_OUTCOME_START) else _head(line)
@@ -87,7 +94,7 @@ class Indexer:
                     continue
                 ts = record.ts.timestamp()
                 if record.type == "consult":
-                    self._add_consult(record, ts, line)
+                    self._add_consult(record, ts, line, min(ts, latest))
                 elif record.type == "outcome":
                     self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
                 if ts > newest:
@@ -95,7 +102,7 @@ class Indexer:
             except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
                 if line.strip():
                     self._rows["unread"].append((hashed(repr(line)), None))
-        if newest > (latest := records.latest_credible_time(stored)):
+        if newest > latest:
             note_skew(self._index, ClockSkew(newest - stored, stored, f"{source} has a record from the future"))
             self._rows["postdated"] += [(id, stored) for id, ts, *_ in overrides[first:] if ts > latest]
             newest = stored
@@ -108,6 +115,8 @@ class Indexer:
         self._insert()
         for rows in self._traffic.values():
             self._index.insert("INSERT OR IGNORE INTO traffic", rows)
+        for gate, fit in self._fits.items():
+            self._index.execute(_KEEP_NEWEST_FIT, [gate, *fit])
         for statement in _MERGE:
             self._index.execute(statement, {"last": self._last_row})
         for seconds, at, id in self._index.execute(_OUTCOME_BEFORE_ITS_CONSULT, [records.CLOCK_SKEW_S]).fetchall():
@@ -118,13 +127,17 @@ class Indexer:
     def _kept(self) -> int:
         return sum(min(len(rows), self._traffic_kept) for rows in self._traffic.values())
 
-    def _add_consult(self, consult: Any, ts: float, line: bytes) -> None:
+    def _add_consult(self, consult: Any, ts: float, line: bytes, credible_ts: float) -> None:
         decision, key = consult.decision, None if consult.key is None else hashed(consult.key)
         if key:
             self._add_sightings(consult, key, ts, line)
-        for leg in consult.legs if consult.mode == "enforce" else ():
-            if (logged := leg.gate) and leg.reason in _GATED and not logged.misfit:
-                gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version))
+        for leg in consult.legs if consult.backfill_of is None else ():
+            if not (logged := leg.gate) or leg.reason not in _SETTLED:
+                continue
+            gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version))
+            fit = credible_ts, logged.misfit or ""
+            self._fits[gate] = max(fit, self._fits.get(gate, fit))
+            if consult.mode == "enforce" and leg.reason in _GATED and not logged.misfit:
                 self._traffic[gate].append((gate, ts, fired := leg.reason == "applied"))
                 if fired:
                     self._add_override(_consult(line), consult.legs.index(leg), ts, gate, key)

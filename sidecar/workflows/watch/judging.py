@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sidecar.core import jsontext
-from sidecar.core.effect import Effect, effect_of, truth_of, worst_of
+from sidecar.core.effect import Effect, Truth, effect_of, truth_of, worst_of
 from sidecar.core.gate import Gate, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
 from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
@@ -17,9 +17,13 @@ from sidecar.core.withdrawal import GateName
 from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
 
 _ROWS_AT_ONCE = 20_000
+#: As the index stores them.
+EFFECTS: dict[int | None, Effect | None] = {None: None, **{int(effect): effect for effect in Effect}}
 
 #: Its time, its id, and the number of its value.
 _Outcome = tuple[float, str, int]
+#: An override's outcomes in order: the number of each one's value, whether it names the consult, and its batch.
+_Pattern = tuple[tuple[int, bool, int], ...]
 
 _OVERRIDES = """
 SELECT v.row, v.ts, v.gate, v.key, v.input, v.answers, v.draw, j.effect, j.row NOT NULL,
@@ -44,7 +48,7 @@ class Guard(NamedTuple):
 
 
 class Guards(NamedTuple):
-    """Those that one override counts towards."""
+    """Those that one override counts towards: its stratum's, and then any for the marked overrides in that stratum."""
 
     each: tuple[Guard, ...]
 
@@ -69,6 +73,12 @@ def logged_gates(index: Index, name: GateName, gate: Gate) -> dict[int, LoggedGa
     return {number: logged for number, logged in index.all_of(LoggedGate).items() if logged.is_of(name, gate)}
 
 
+def logged_misfit(index: Index, gates: Iterable[int], after: float) -> str | None:
+    """Why the newest consult under these gates could not use them, as a running sidecar would say."""
+    query = f"SELECT misfit FROM fits WHERE gate IN {among(gates)} AND ts > ? ORDER BY ts DESC LIMIT 1"
+    return next((misfit for (misfit,) in index.execute(query, [after]) if misfit), None)
+
+
 def keep_only(index: Index, watched: list[Watched]) -> None:
     """The figures of a gate that is out of force fall behind, so they are dropped."""
     numbers = list(map(index.number, watched))
@@ -88,7 +98,7 @@ def judge(index: Index, watched: Watched, gate: Gate) -> None:
 
 
 def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) -> Iterator[tuple[Any, ...]]:
-    number, joiner = index.number(watched), _Joiner(index, watched)
+    number, joiner = index.number(watched), Joiner(index, watched)
     gates = logged_gates(index, watched.name, gate)
 
     @cache
@@ -114,22 +124,18 @@ def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) 
             yield row, number, ts, key, input, None if effect is None else int(effect), under
 
 
-class Override(NamedTuple):
-    key: bytes | None
-    input: bytes | None
-    effect: int | None
-    ts: float
-    guards: int
+#: Its key, input, effect, time and guards. A named tuple would double the time of a pass.
+Override = tuple[bytes | None, bytes | None, int | None, float, int]
 
 
 def settled_after(index: Index, watched: Watched, after: float) -> Iterator[Override]:
     """The overrides after a time, oldest first. One has no effect here if an earlier record could better it."""
-    joiner = _Joiner(index, watched)
+    joiner = Joiner(index, watched)
     query = """SELECT key, input, effect, ts, guards, row, EXISTS (SELECT 1 FROM keyed_outcomes k WHERE k.key = j.key)
                FROM effects j WHERE watched = ? AND ts > ? ORDER BY ts, row"""
     for key, input, effect, ts, guards, row, has_keyed in index.execute(query, [index.number(watched), after]):
         is_in_doubt = has_keyed and effect not in (None, Effect.BENEFICIAL) and not joiner.is_settled(row)
-        yield Override(key, input, None if is_in_doubt else effect, ts, guards)
+        yield key, input, None if is_in_doubt else effect, ts, guards
 
 
 def ambiguous_outcomes(index: Index, watched: Watched) -> int:
@@ -150,7 +156,7 @@ def _may_grade(correct: OutcomeValue, asking: Asking) -> bool:
     )
 
 
-class _Joiner:
+class Joiner:
     """Finds the outcomes that are about one override, as `evidence.log_join` does in SQL for a whole log."""
 
     def __init__(self, index: Index, watched: Watched) -> None:
@@ -165,17 +171,23 @@ class _Joiner:
         return self._effect_of(answers, by_id, self._keyed(key, ts) if key else ())
 
     def _effect_of(self, answers: int, by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> Effect | None:
-        found = [(*each, True) for each in by_id] + [(*each, False) for each in keyed]
-        pattern, batches = [], dict[float, int]()
-        for given, _, value, is_by_id in sorted(found):
-            pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
-        return self._effect(answers, tuple(pattern))
+        return self._effect(answers, _pattern(by_id, keyed))
 
-    def is_settled(self, row: int) -> bool:
-        """Whether its outcome would stand against older records. Only those under its key can bear on it."""
+    def truth(self, row: int) -> Any:
+        """The right answer, if the outcome that stands gives one."""
+        answers, by_id, key, ts = self._override(row)
+        truths, _ = self._standing_truths(answers, _pattern(by_id, self._keyed(key, ts) if key else ()))
+        return truths[0].answer if truths and all(each == truths[0] for each in truths) else None
+
+    def _override(self, row: int) -> tuple[int, list[_Outcome], bytes, float]:
         query = "SELECT id, ts, key, answers FROM overrides WHERE row = ?"
         id, ts, key, answers = self._index.execute(query, [row]).fetchone()
         by_id = self._index.execute("SELECT ts, id, said FROM outcomes WHERE consult_id = ?", [id]).fetchall()
+        return answers, by_id, key, ts
+
+    def is_settled(self, row: int) -> bool:
+        """Whether its outcome would stand against older records. Only those under its key can bear on it."""
+        answers, by_id, key, ts = self._override(row)
         if self.effect(answers, by_id, None, ts) is not None:
             return True
         # An older truth would outrank a `correct`, or add a vote. An older consult could make a truth ambiguous.
@@ -218,8 +230,18 @@ class _Joiner:
                 return float(ts)
         return None
 
-    def _standing_effect(self, answers: int, pattern: tuple[tuple[int, bool, int], ...]) -> Effect | None:
-        (own, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
+    def _standing_effect(self, answers: int, pattern: _Pattern) -> Effect | None:
+        (truths, vocabulary), pair = self._standing_truths(answers, pattern), self.answers(answers)
+        effects = []
+        for truth in truths:
+            effect = effect_of(_parsed(pair.own), pair.oracle, truth, vocabulary)
+            # A truth that is no option may be another name for the own answer.
+            is_in_doubt = effect is Effect.BOTH_WRONG and not vocabulary.is_placed(truth.answer)
+            effects.append(Effect.HARMFUL_OR_BOTH_WRONG if is_in_doubt else effect)
+        return worst_of(effects) if effects else None
+
+    def _standing_truths(self, answers: int, pattern: _Pattern) -> tuple[list[Truth], Vocabulary]:
+        (_, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
         vocabulary = Vocabulary(options, spelling=self._watched.spelling)
         candidates = [
             Candidate(value.grader, _parsed(value.truth), value.correct, by_id, batch)
@@ -228,17 +250,19 @@ class _Joiner:
         ]
         standing = standing_outcome(candidates, rules, vocabulary, (self._gate.oracle, *models))
         if standing is None or standing.is_self_graded:
-            return None
+            return [], vocabulary
         # A guard cannot stop at a dispute, and to leave the case out would let disputes hide harm.
         places = standing.disputed if standing.disputed and rules.conflicts == "refuse" else (standing.place,)
-        effects = []
-        for candidate in map(candidates.__getitem__, places):
-            if truth := truth_of(candidate.truth, candidate.correct, answer, vocabulary):
-                effect = effect_of(_parsed(own), answer, truth, vocabulary)
-                # A truth that is no option may be another name for the own answer.
-                is_in_doubt = effect is Effect.BOTH_WRONG and not vocabulary.is_placed(truth.answer)
-                effects.append(Effect.HARMFUL_OR_BOTH_WRONG if is_in_doubt else effect)
-        return worst_of(effects) if effects else None
+        truths = (truth_of(candidates[each].truth, candidates[each].correct, answer, vocabulary) for each in places)
+        return list(filter(None, truths)), vocabulary
+
+
+def _pattern(by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> _Pattern:
+    found = [(*each, True) for each in by_id] + [(*each, False) for each in keyed]
+    pattern, batches = [], dict[float, int]()
+    for given, _, value, is_by_id in sorted(found):
+        pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
+    return tuple(pattern)
 
 
 def _parsed(text: str) -> Any:

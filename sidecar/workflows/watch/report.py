@@ -8,10 +8,10 @@ import msgspec
 from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
 from sidecar.core.outcome import OutcomeRules, ambiguity_note
+from sidecar.core.state import Blindness, State
 from sidecar.core.withdrawal import GateName, Withdrawal, minute
+from sidecar.workflows.watch.blindness import BlindSpell
 from sidecar.workflows.watch.skew import ClockSkew
-
-State = Literal["holding", "withdrawn", "blind"]
 
 
 class GateReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,11 +19,19 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     oracle: str
     id: str
     state: State
+    #: Why it does not fit, and why harm would not show. Both may hold, though the state names one.
+    misfit: str | None
+    blindness: Blindness | None
+    #: What a person should do, if anything.
+    next: str | None
     applied: int
     broken_overrides: int
     fixed: int
     broken: int
     pending: int
+    #: Cases whose outcome should have come by now.
+    overdue: int
+    outcome_due_days: float
     neither: int
     undetermined: int
     evidence: float
@@ -31,6 +39,9 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     max_harm: float
     #: The fewest further broken overrides that would withdraw it.
     harm_to_withdrawal: int
+    #: Times when it was blind, and then ceased to be. Harm in them may never have shown.
+    past_blind_spells: int
+    last_blind_spell: BlindSpell | None
     override_rate: float | None
     band: tuple[float, float] | None
     out_of_band: bool
@@ -57,7 +68,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         counts += f": {self.fixed:,} fixed, {self.broken:,} broken, {self.pending:,} pending"
         counts += f", {self.neither:,} neither" * bool(self.neither)
         counts += f" ({self.undetermined:,} undetermined, taken at their worst)" * bool(self.undetermined)
-        line = f"{self.decision} ({self.oracle}, gate {self.id}): {self._verdict}. In all, {counts}."
+        line = f"{self.decision} ({self.oracle}, gate {self.id}): {self.verdict}."
+        line += f" In all, {counts}." * bool(self.applied)
         if self.outcome_rules:
             line += f" Outcomes are chosen by {shlex.join(self.outcome_rules.flags)}."
         if self.broken_overrides > self.broken:
@@ -66,25 +78,41 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
             line += f" Some replica STILL APPLIED it {self.applied_while_withdrawn:,} times after its withdrawal."
         if self.applied_by_other_gates:
             line += f" The last {self.applied_by_other_gates:,} overrides were by another gate, which is not watched."
-        if not self.withdrawal:
-            line += f" The guard is at {max(self.evidence, 1):,.0f} of {BAR:,};"
+        if self.state in ("holding", "idle"):
             line += f" {self.harm_to_withdrawal:,} more broken in a row would withdraw it."
+        if spell := self.last_blind_spell:
+            earlier = f", and {self.past_blind_spells - 1:,} times before" * (self.past_blind_spells > 1)
+            line += f" It was blind from {minute(spell.began)} to {minute(spell.ended)}{earlier}."
         if self.out_of_band and self.band and self.override_rate is not None:
             line += (
                 f" It fires on {self.override_rate:.1%} of consults, outside {self.band[0]:.1%} to {self.band[1]:.1%}."
             )
         if self.ambiguous_outcomes:
             line += f" {ambiguity_note(self.ambiguous_outcomes)}"
-        return line
+        return f"{line} Next: {self.next}" if self.next else line
 
     @property
-    def _verdict(self) -> str:
-        if not (withdrawal := self.withdrawal):
-            verdict = "BLIND, since no override has an outcome" if self.state == "blind" else "holding"
-            return "NOT KNOWN, since part of the log is unread" if self.is_partly_read is True else verdict
-        if not self.is_stored:
-            return f"HARMFUL, and no withdrawal is known to be stored: {withdrawal.harm}"
-        return f"WITHDRAWN at {minute(withdrawal.ts)}: {withdrawal.harm or 'its file cannot be read'}"
+    def verdict(self) -> str:
+        """The state, and its cause."""
+        if withdrawal := self.withdrawal:
+            if not self.is_stored:
+                return f"HARMFUL, and no withdrawal is known to be stored: {withdrawal.harm}"
+            return f"WITHDRAWN at {minute(withdrawal.ts)}: {withdrawal.harm or 'its file cannot be read'}"
+        if self.misfit:
+            return f"UNFIT, so the own answers stand: {self.misfit}"
+        if self.blindness:
+            return f"BLIND, so harm would not show: {self._why_blind}"
+        return "idle, with no override yet" if self.state == "idle" else "holding"
+
+    @property
+    def _why_blind(self) -> str:
+        days = f"{self.outcome_due_days:g} day{'s' * (self.outcome_due_days != 1)}"
+        return {
+            "overdue": f"{self.overdue:,} case{' has' if self.overdue == 1 else 's have'} no outcome after {days}",
+            "no_outcome_yet": "no override has an outcome yet",
+            "repeats": f"it broke {self.broken_overrides:,} answers, which count as only {self.broken:,} by key or input",
+            "unread": "part of the log is unread",
+        }[self.blindness or "unread"]
 
 
 class Pass(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -105,4 +133,8 @@ class Pass(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         states = {gate.state for gate in self.gates}
         if "withdrawn" in states:
             return Exit.NO
-        return Exit.BAD_INPUT if self.errors else Exit.DEFERRED if "blind" in states else Exit.YES
+        if self.errors:
+            return Exit.BAD_INPUT
+        # An empty log is more likely the wrong one than a quiet one.
+        is_unknown = states & {"unfit", "blind"} or (states and self.newest_record is None)
+        return Exit.DEFERRED if is_unknown else Exit.YES

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from http.server import ThreadingHTTPServer
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -18,6 +19,7 @@ from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput
 from sidecar.core.guard import BAR
 from sidecar.core.records import CLOCK_SKEW_S
+from sidecar.core.state import Blindness, State
 from sidecar.core.withdrawal import GateName
 from sidecar.server.gauges import gauge, withdrawal_gauges
 from sidecar.server.listener import bind
@@ -67,7 +69,8 @@ class WatchGauges(Collector):
             ("watch_graded", "Cases that have an outcome.", [g.fixed + g.broken + g.neither for g in gates]),
             ("watch_pending", "Cases that have no outcome yet.", [g.pending for g in gates]),
             ("watch_evidence", "The guard's evidence of harm.", [g.evidence for g in gates]),
-            ("watch_blind", "1 while no override has an outcome.", [g.state == "blind" for g in gates]),
+            ("watch_overdue", "Cases with no outcome after outcome_due_days.", [g.overdue for g in gates]),
+            ("watch_blind", "1 while its state is blind.", [g.state == "blind" for g in gates]),
             ("watch_override_rate", "The share of recent consults that it overrode.", [g.override_rate for g in gates]),
             ("watch_out_of_band", "1 while that is outside its measured band.", [g.out_of_band for g in gates]),
             (
@@ -83,6 +86,18 @@ class WatchGauges(Collector):
         ):
             samples = zip(((gate.oracle, gate.decision) for gate in gates), values, strict=True)
             yield gauge(name, help, _PAIR, ((labels, value) for labels, value in samples if value is not None))
+        yield gauge(
+            "watch_state",
+            "1 for the gate's state.",
+            (*_PAIR, "state"),
+            (((g.oracle, g.decision, state), g.state == state) for g in gates for state in get_args(State)),
+        )
+        yield gauge(
+            "watch_blindness",
+            "1 for the cause, while harm would not show: overdue, no_outcome_yet, repeats or unread.",
+            (*_PAIR, "cause"),
+            (((g.oracle, g.decision, cause), g.blindness == cause) for g in gates for cause in get_args(Blindness)),
+        )
         yield from withdrawal_gauges({gate.name: gate.withdrawal for gate in gates})
 
 

@@ -1,21 +1,22 @@
 """A gate's counts and guards, worked out afresh from the effects of its overrides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from sidecar.core.case import are_new, representatives
 from sidecar.core.effect import Effect
 from sidecar.core.guard import EVEN, Cusum, step
+from sidecar.core.state import Blindness
 from sidecar.core.withdrawal import Harm
+from sidecar.workflows.watch.blindness import WorstCaseRun, repeats_hide_harm, run_worst_case
 from sidecar.workflows.watch.index import Index, among
-from sidecar.workflows.watch.judging import Guard, Guards, Watched, settled_after
+from sidecar.workflows.watch.judging import EFFECTS, Guard, Guards, Override, Watched, settled_after
 
 _ORDER = "ORDER BY j.ts, row"
-_EFFECTS: dict[int | None, Effect | None] = {None: None, **{int(effect): effect for effect in Effect}}
-_step = cache(lambda effect, share: step(_EFFECTS[effect], share))
+_step = cache(lambda effect, share: step(EFFECTS[effect], share))
 
 
 class Counts(NamedTuple):
@@ -51,6 +52,15 @@ class Tally(NamedTuple):
     guards: dict[Guard, Cusum]
     #: That which first took a guard to the bar, if any did.
     harm: Harm | None
+    worst_case: WorstCaseRun
+    repeats_hide_harm: bool
+
+    @property
+    def blindness(self) -> Blindness | None:
+        has_no_outcome = self.counts.applied and not self.counts.with_outcome
+        if self.worst_case.is_blind or (has_no_outcome and self.worst_case.overdue):
+            return "overdue"
+        return "no_outcome_yet" if has_no_outcome else "repeats" if self.repeats_hide_harm else None
 
     @property
     def evidence(self) -> float:
@@ -61,20 +71,20 @@ class Tally(NamedTuple):
         return min(cusum.harm_to_alarm(guard.max_harm) for guard, cusum in guards.items())
 
 
-class HarmedRow(NamedTuple):
-    consult_id: str
-    ts: float
-    answers: int
-    effect: Effect
-
-
-def tally(index: Index, watched: int) -> Tally:
+def tally(index: Index, watched: int, due_by: float) -> Tally:
+    """The overrides up to `due_by` should have their outcomes by now."""
     query = f"SELECT key, input, effect, ts, guards FROM effects j WHERE watched = ? {_ORDER}"
     overrides = index.execute(query, [watched]).fetchall()
     effects = [row[2] for row in overrides]
     cases = representatives([row[:2] for row in overrides], [each is not None for each in effects], newest=True)
     counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
-    return Tally(counts, *_run_guards(index, overrides, cases))
+    guards_of = cache(partial(index.value, Guards))
+    return Tally(
+        counts,
+        *_run_guards(index, overrides, cases),
+        run_worst_case(overrides, due_by, guards_of),
+        repeats_hide_harm(overrides, cases, guards_of),
+    )
 
 
 def certain_harm(index: Index, watched: Watched, after: float) -> Harm | None:
@@ -86,14 +96,14 @@ def certain_harm(index: Index, watched: Watched, after: float) -> Harm | None:
     """
     overrides = list(settled_after(index, watched, after))
     is_last = list(are_new(each[:2] for each in reversed(overrides)))[::-1]
-    places = [place for place, each in enumerate(overrides) if is_last[place] or _step(each.effect, EVEN) < 0]
+    places = [place for place, each in enumerate(overrides) if is_last[place] or _step(each[2], EVEN) < 0]
     return _run_guards(index, overrides, places)[1]
 
 
 def _run_guards(
-    index: Index, overrides: Sequence[tuple[Any, ...]], cases: Iterable[int]
+    index: Index, overrides: Sequence[Override], cases: Iterable[int]
 ) -> tuple[dict[Guard, Cusum], Harm | None]:
-    """Takes rows with the fields of an `Override`, and the places of those that count."""
+    """Takes the places of those that count."""
     guards_of, counted = cache(partial(index.value, Guards)), defaultdict(list)
     for place in cases:
         for guard in guards_of(overrides[place][4]).each:
@@ -132,13 +142,3 @@ def applied_since(index: Index, watched: int, ts: float) -> int:
 def ids_since(index: Index, gates: Iterable[int], ts: float) -> tuple[str, ...]:
     query = f"SELECT id FROM overrides WHERE gate IN {among(gates)} AND ts >= ? ORDER BY id"
     return tuple(id for (id,) in index.execute(query, [ts]))
-
-
-def harmed_rows(index: Index, watched: int) -> Iterator[HarmedRow]:
-    """Every override that broke an answer, repeats included, oldest first."""
-    query = "SELECT id, j.ts, answers, effect FROM effects j JOIN overrides USING (row)"
-    for id, ts, answers, effect in index.execute(
-        f"{query} WHERE watched = ? AND effect NOT NULL {_ORDER}", [watched]
-    ).fetchall():
-        if Effect(effect).at_worst is Effect.HARMFUL:
-            yield HarmedRow(id, ts, answers, Effect(effect))

@@ -8,31 +8,32 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from sidecar.config.settings import Settings
-from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.outcome import DEFAULT_RULES
-from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time, timestamp
+from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time
+from sidecar.core.state import gate_state
 from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import WithdrawalStore
+from sidecar.workflows.cures import cure
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
-from sidecar.workflows.watch.index import AnswerPair, Index, LoggedGate
+from sidecar.workflows.watch.harmed import Harmed, harmed_by
+from sidecar.workflows.watch.index import Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
-from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates
+from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates, logged_misfit
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
-from sidecar.workflows.watch.tally import applied_since, certain_harm, harmed_rows, ids_since, tally
+from sidecar.workflows.watch.tally import applied_since, certain_harm, ids_since, tally
 
 logger = logging.getLogger(__name__)
 
@@ -71,13 +72,23 @@ class Watcher:
             else ArchiveReader(open_store(source), log.segment_age_s, self._will_retry)
             for source in self.sources
         ]
-        self.harmed: list[dict[str, Any]] = []
 
-    def run_pass(self, harmed_of: str | None = None) -> Pass:
-        """Raises BadInput only if nothing could be done. For a decision, it also leaves its broken rows in `harmed`."""
+    def run_pass(self, and_then: Callable[[Index], object] = lambda _: None) -> Pass:
+        """Raises BadInput only if nothing could be done. `and_then` may read the index once all is in it."""
         with suppress(indexes.Damaged):
-            return self._run_pass(harmed_of)
-        return self._run_pass(harmed_of)
+            return self._run_pass(and_then)
+        return self._run_pass(and_then)
+
+    def harmed(self, decision: str, since: float = 0) -> tuple[list[Harmed], Pass]:
+        """After a pass: the overrides by this decision's gates in force that broke an answer, newest first."""
+        found: list[Harmed] = []
+
+        def collect(index: Index) -> None:
+            names = (name for name in self.settings.gates_in_force if name.decision == decision)
+            found[:] = (each for name in names for each in harmed_by(index, self._watched(name), since))
+
+        done = self.run_pass(collect)
+        return sorted(found, key=lambda each: each.ts, reverse=True), done
 
     def reinstate(self, decision: str, reason: str) -> list[GateName]:
         configured = self.settings.decision(decision)
@@ -111,7 +122,7 @@ class Watcher:
             logger.warning("overrides that are dated in the future may still count: %s", errors[0])
         return now, found
 
-    def _run_pass(self, harmed_of: str | None) -> Pass:
+    def _run_pass(self, and_then: Callable[[Index], object]) -> Pass:
         unreached = self._read_withdrawals()
         errors = [*unreached, *self.store.faults.values(), *self._reinstatements_to_come()]
         watched, said_at = list(map(self._watched, self.settings.gates_in_force)), time.monotonic()
@@ -119,7 +130,7 @@ class Watcher:
             with self._opened() as index:
                 progress = self._read_batch(index, watched)
                 if not (left := sum(each.left for each in progress)):
-                    self.harmed = [r for w in watched if w.name.decision == harmed_of for r in _harmed(index, w)]
+                    and_then(index)
                     return self._conclude(index, watched, progress, errors, is_reached=not unreached)
                 for each in watched:
                     if not self.store.known.status(each.name).withdrawal and _certain_harm(index, each, progress):
@@ -176,7 +187,8 @@ class Watcher:
     def _guard(self, index: Index, watched: Watched, progress: list[Progress]) -> GateReport:
         name, number = watched.name, index.number(watched)
         gate, (withdrawal, place, _) = self._gate(name), self.store.known.status(name)
-        found = tally(index, number)
+        decision = self.settings.decisions[name.decision]
+        found = tally(index, number, due_by=self.clock() - decision.outcome_due_days * 86400)
         harm = _certain_harm(index, watched, progress) if any(each.unread_until for each in progress) else found.harm
         too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
         if harm and not (withdrawal and withdrawal.harm):
@@ -188,9 +200,24 @@ class Watcher:
         own = logged_gates(index, name, gate)
         others = [n for n, logged in index.all_of(LoggedGate).items() if logged[:2] == name[:2] and n not in own]
         counts, rate = found.counts, override_rate(index, own, gate.terms.rate, watched.since)
+        # Just after a reinstatement, replicas still log the withdrawal as their reason.
+        misfit = decision.foreseen_misfit(self.settings.oracles[name.oracle])
+        misfit = misfit or logged_misfit(index, own, after=watched.since + _TO_NOTICE_S)
+        is_partly_read = any(each.unread_until or each.errors or each.refused for each in progress)
+        blindness = found.blindness or ("unread" if is_partly_read else None)
+        state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit, blindness=blindness, applied=counts.applied)
+        assert state
+        spells = found.worst_case.past_spells
         return GateReport(
             **name._asdict(),
-            state="withdrawn" if withdrawal else "blind" if counts.applied and not counts.with_outcome else "holding",
+            state=state,
+            misfit=None if withdrawal else misfit,
+            blindness=None if withdrawal else blindness,
+            next=cure(state, blindness, decision, name.oracle),
+            overdue=found.worst_case.overdue,
+            outcome_due_days=decision.outcome_due_days,
+            past_blind_spells=len(spells),
+            last_blind_spell=spells[-1] if spells else None,
             **counts._asdict(),
             evidence=found.evidence,
             max_harm=gate.harm_limit,
@@ -203,7 +230,7 @@ class Watcher:
             is_stored=True,
             applied_while_withdrawn=too_late,
             applied_by_other_gates=applied_by_others(index, own, others),
-            is_partly_read=any(each.unread_until or each.errors or each.refused for each in progress) or UNSET,
+            is_partly_read=is_partly_read or UNSET,
             ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
         )
 
@@ -272,11 +299,3 @@ def _certain_harm(index: Index, watched: Watched, progress: list[Progress]) -> H
     """While segments are unread, only harm that they cannot explain away withdraws a gate."""
     unread_until = max((each.unread_until for each in progress if each.unread_until), default=math.inf)
     return certain_harm(index, watched, after=unread_until + skew_allowance(index))
-
-
-def _harmed(index: Index, watched: Watched) -> Iterator[dict[str, Any]]:
-    for row in harmed_rows(index, index.number(watched)):
-        answers: AnswerPair = index.value(AnswerPair, row.answers)
-        about = {"consult_id": row.consult_id, "ts": timestamp(row.ts), "oracle": watched.name.oracle}
-        given = {"own_answer": jsontext.parse(answers.own.encode()), "oracle_answer": answers.oracle}
-        yield about | given | {"effect": row.effect.name.lower()}

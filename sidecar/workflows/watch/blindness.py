@@ -1,0 +1,84 @@
+"""Whether harm would show: the guard run a second time, over the cases that are due, with the worst taken of each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import compress
+from typing import NamedTuple
+
+import msgspec
+
+from sidecar.core.case import are_new
+from sidecar.core.effect import Effect
+from sidecar.core.guard import Cusum, WorstCase
+from sidecar.workflows.watch.judging import EFFECTS, Guard, Guards, Override
+
+_BROKEN = frozenset(effect for effect in Effect if effect.at_worst is Effect.HARMFUL)
+
+
+class BlindSpell(msgspec.Struct, frozen=True):
+    """By the times of its overrides."""
+
+    began: datetime
+    ended: datetime
+
+
+class WorstCaseRun(NamedTuple):
+    #: Due cases with no outcome.
+    overdue: int
+    is_blind: bool
+    #: Those that are over. Their cases may still be unknown.
+    past_spells: list[BlindSpell]
+
+
+def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Callable[[int], Guards]) -> WorstCaseRun:
+    """A stratum can be judged by all its overrides, or by enough of those that are marked for review."""
+    of_all: dict[Guard, WorstCase] = {}
+    of_marked: dict[Guard, WorstCase] = {}
+    blind_strata: set[Guard] = set()
+    overdue, began, spells = 0, None, []
+    for effect, ts, guards in _due_cases(overrides, due_by):
+        stratum, *marked = guards_of(guards).each
+        if stratum not in of_all:
+            of_all[stratum], of_marked[stratum] = WorstCase(stratum.max_harm), WorstCase(stratum.max_harm)
+        overdue += effect is None
+        of_all[stratum].add(effect)
+        if marked:
+            of_marked[stratum].add(effect)
+        if of_all[stratum].is_blind and not of_marked[stratum].could_have_fired:
+            blind_strata.add(stratum)
+            began = began or ts
+        elif began:
+            blind_strata.discard(stratum)
+            if not blind_strata:
+                spells.append(BlindSpell(*(datetime.fromtimestamp(each, UTC) for each in (began, ts))))
+                began = None
+    return WorstCaseRun(overdue, bool(blind_strata), spells)
+
+
+def _due_cases(overrides: Sequence[Override], due_by: float) -> Iterator[tuple[Effect | None, float, int]]:
+    """Each by the override that the guard would count if every due outcome were in.
+
+    So a key that was once fixed does not vouch for what it meets when it returns. The very same input does.
+    """
+    counted = [each for each in overrides if each[3] <= due_by or each[2] is not None]
+    by_input = {input: effect for _, input, effect, _, _ in overrides if effect is not None and input}
+    is_newest = list(are_new((key, input) for key, input, _, _, _ in reversed(counted)))
+    for _, input, effect, ts, guards in compress(counted, reversed(is_newest)):
+        if ts <= due_by:
+            yield EFFECTS[by_input.get(input or b"") if effect is None else effect], ts, guards
+
+
+def repeats_hide_harm(overrides: Sequence[Override], cases: Sequence[int], guards_of: Callable[[int], Guards]) -> bool:
+    """The guard counts a case once, so a few keys can be broken without end. `cases` has the places that it counts."""
+    graded = Counter((guards, effect) for _, _, effect, _, guards in overrides if effect is not None)
+    repeats = graded - Counter((overrides[place][4], overrides[place][2]) for place in cases)
+    graded_in, broken_repeats_in = defaultdict[Guard, int](int), defaultdict[Guard, int](int)
+    for (guards, effect), count in graded.items():
+        stratum = guards_of(guards).each[0]
+        graded_in[stratum] += count
+        broken_repeats_in[stratum] += repeats[guards, effect] * (effect in _BROKEN)
+    return any(
+        broken > stratum.max_harm * graded_in[stratum] and broken >= Cusum().harm_to_alarm(stratum.max_harm)
+        for stratum, broken in broken_repeats_in.items()
+    )

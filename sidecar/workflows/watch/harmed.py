@@ -1,0 +1,55 @@
+"""The overrides that broke an answer, with what it takes to repair them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from sidecar.core import jsontext
+from sidecar.core.effect import Effect
+from sidecar.core.records import timestamp
+from sidecar.store import reading, segments
+from sidecar.workflows.watch.index import AnswerPair, Index
+from sidecar.workflows.watch.judging import Joiner, Watched
+
+
+class Harmed(msgspec.Struct, kw_only=True):
+    consult_id: str
+    ts: str
+    #: From the log, since the index holds none. Null too once the consult's segment has been deleted.
+    key: str | None = None
+    oracle: str
+    own_answer: Any
+    oracle_answer: Any
+    #: Null where the outcome says only that the answer was wrong, or graders disagree.
+    truth: Any
+    effect: str
+
+
+def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
+    """Repeats included."""
+    query = """SELECT row, id, j.ts, answers, effect FROM effects j JOIN overrides USING (row)
+               WHERE watched = ? AND j.ts >= ? AND effect NOT NULL"""
+    joiner = Joiner(index, watched)
+    for row, id, ts, answers, effect in index.execute(query, [index.number(watched), since]).fetchall():
+        if Effect(effect).at_worst is Effect.HARMFUL:
+            pair: AnswerPair = joiner.answers(answers)
+            yield Harmed(
+                consult_id=id,
+                ts=timestamp(ts),
+                oracle=watched.name.oracle,
+                own_answer=jsontext.parse(pair.own.encode()),
+                oracle_answer=pair.oracle,
+                truth=joiner.truth(row),
+                effect=Effect(effect).name.lower(),
+            )
+
+
+def add_keys(harmed: Sequence[Harmed], sources: Sequence[str]) -> None:
+    if not harmed:
+        return
+    by_id, began = {each.consult_id: each for each in harmed}, datetime.fromisoformat(min(each.ts for each in harmed))
+    with segments.gathered(sources, since=began) as paths:
+        for consult in reading.consults_with_ids(paths, by_id.keys()):
+            by_id[consult.id].key = consult.key
