@@ -28,6 +28,9 @@ receivers:
       - routing_key_file: /etc/alertmanager/secrets/pagerduty-routing-key
         description: "{{ range .Alerts.Firing }}{{ .Annotations.summary }} {{ end }}"
         severity: critical
+        links:
+          - href: "{{ .CommonAnnotations.runbook }}"
+            text: Who is affected, and whether it can wait
 
 # A cause silences its consequences.
 inhibit_rules:

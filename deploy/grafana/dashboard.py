@@ -227,26 +227,30 @@ def gates() -> list[Any]:
     def of_gate(metric: str) -> str:
         return highest(metric, PAIR, "oracle, decision")
 
+    def is_in(state: str) -> str:
+        return highest("watch_state", f'{PAIR}, state="{state}"', "oracle, decision") + " == 1"
+
+    states = [
+        (f"{of_gate('watch_unstored')} == 1", "HARMFUL, not stored", "red"),
+        (f"{of_gate('gate_withdrawn')} == 1", "WITHDRAWN", "red"),
+        (f"{is_in('unfit')} or {of_gate('gate_unfit')} == 1", "UNFIT", "orange"),
+        (is_in("blind"), "BLIND", "orange"),
+        (is_in("idle"), "idle", "text"),
+        (is_in("holding"), "holding", "green"),
+        (f"1 + {of_gate('gate_withdrawn')}", "not watched", "text"),
+    ]
     gate = "{{decision}} ({{oracle}})"
     return [
         tile(
             "Gate state",
-            "Blind: no override has an outcome. Not stored: the guard has fired, and the gate may still be applied.",
+            "Blind: harm would not show. Unfit: the model or question is not what was measured. Idle: no override yet. "
+            "Not stored: the guard has fired, and the gate may still be applied. `sidecar status` names each cure.",
             # The first that holds, as its place among the words below.
-            f"3 * ({of_gate('watch_unstored')} == 1) or 2 * ({of_gate('gate_withdrawn')} == 1)"
-            f" or {of_gate('watch_blind')} or 4 + {of_gate('gate_withdrawn')}",
+            " or ".join(f"{place} * ({holds})" for place, (holds, _, _) in enumerate(states)),
             gate,
             (None, "text"),
         )
-        .mappings(
-            words(
-                ("holding", "green"),
-                ("BLIND", "orange"),
-                ("WITHDRAWN", "red"),
-                ("HARMFUL, not stored", "red"),
-                ("not watched", "text"),
-            )
-        )
+        .mappings(words(*(each[1:] for each in states)))
         .no_value("no gate in force")
         .span(12),
         tile(
@@ -281,9 +285,9 @@ def gates() -> list[Any]:
         ).decimals(0),
         graph(
             "Pending",
-            "Overridden cases that have no outcome yet.",
+            "Overridden cases that have no outcome yet, and those that have waited for over outcome_due_days.",
             "short",
-            (of_gate("watch_pending"), gate),
+            *((of_gate(f"watch_{count}"), f"{gate} {count}") for count in ("pending", "overdue")),
             span=6,
         ).decimals(0),
         graph(

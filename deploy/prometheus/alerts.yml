@@ -76,21 +76,21 @@ groups:
           oracle:oracle_sidecar_drifted_lately:bool == 1
           and on (namespace, oracle) oracle_sidecar_model_drift offset 6m == 1
 
-      # These outlast a watcher's pod, and two watchers count as one.
-      - record: gate:oracle_sidecar_watch_blind:max
-        expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_blind)
+      # This outlasts a watcher's pod, and two watchers count as one.
       - record: gate:oracle_sidecar_watch_applied_while_withdrawn:max
         expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_applied_while_withdrawn)
-      - record: gate:oracle_sidecar_watch_pending:max
-        expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_pending)
-      - record: gate:oracle_sidecar_watch_graded:max
-        expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_graded)
       # The time, whenever a sidecar has applied an override within five minutes.
       - record: namespace:oracle_sidecar_overriding:timestamp
         expr: time() * group by (namespace) (rate(oracle_sidecar_consults_total{reason="applied"}[5m]) > 0)
 
   - name: oracle-sidecar
     rules:
+      # Where alerts link to. Put in the address at which your team reads the runbook.
+      - record: runbook:oracle_sidecar:info
+        expr: vector(1)
+        labels:
+          url: docs/runbook.md
+
       - alert: OraclePinRetired
         # A gauge, so that neither an error before the first scrape nor an open breaker hides it.
         expr: max by (namespace, oracle, pin) (oracle_sidecar_pin_retired) == 1
@@ -101,7 +101,7 @@ groups:
           severity: page
         annotations:
           summary: 'Oracle {{ $labels.oracle }} no longer serves {{ or $labels.pin "a model that callers ask for" }}.'
-          runbook: docs/runbook.md#oraclepinretired
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclepinretired'
 
       - alert: OracleCredentialFault
         expr: max by (namespace, oracle, reason) (oracle_sidecar_credential_fault) == 1
@@ -111,7 +111,7 @@ groups:
           severity: page
         annotations:
           summary: "The key for oracle {{ $labels.oracle }} does not work: {{ $labels.reason }}."
-          runbook: docs/runbook.md#oraclecredentialfault
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclecredentialfault'
 
       - alert: OracleFailingOpen
         # Consults show it or, where they are too few, probes do, unless a fallback has been covering for this oracle.
@@ -133,7 +133,7 @@ groups:
           severity: page
         annotations:
           summary: "{{ $value | humanizePercentage }} of consults get no answer from oracle {{ $labels.oracle }}."
-          runbook: docs/runbook.md#oraclefailingopen
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclefailingopen'
 
       - alert: OracleMisunderstanding
         # Probes may pass all the while, so with thin traffic or a fallback the page misses this.
@@ -150,7 +150,7 @@ groups:
           severity: ticket
         annotations:
           summary: "Oracle {{ $labels.oracle }} rejects nearly all requests, or its replies cannot be read. /status has its words."
-          runbook: docs/runbook.md#oraclemisunderstanding
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclemisunderstanding'
 
       - alert: OracleDegraded
         # For what the page misses: a modest share, thin traffic, or a fallback that covers for this oracle.
@@ -172,7 +172,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to oracle {{ $labels.oracle }} failed in the last hour."
-          runbook: docs/runbook.md#oracledegraded
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracledegraded'
 
       - alert: OracleReplicaFailing
         # Its probes show it, or most of its calls fail while most of the fleet's do not. The six hours are for a
@@ -202,7 +202,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value }} sidecars get no answer from oracle {{ $labels.oracle }}, while others do."
-          runbook: docs/runbook.md#oraclereplicafailing
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclereplicafailing'
 
       - alert: OracleModelDrift
         # An average, because during a vendor's rollout only some replies come from the new model.
@@ -219,7 +219,7 @@ groups:
           severity: page
         annotations:
           summary: "Oracle {{ $labels.oracle }} answers from another model than the pinned or measured one."
-          runbook: docs/runbook.md#oraclemodeldrift
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclemodeldrift'
 
       - alert: OraclePinRetiringSoon
         expr: min by (namespace, oracle, pin) (oracle_sidecar_pin_retirement_timestamp_seconds > 0) < time() + 30 * 86400
@@ -229,7 +229,7 @@ groups:
           severity: ticket
         annotations:
           summary: "Oracle {{ $labels.oracle }} will retire {{ $labels.pin }} on {{ $value | humanizeTimestamp }}."
-          runbook: docs/runbook.md#oraclepinretiringsoon
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclepinretiringsoon'
 
       - alert: OracleDecisionSilent
         # Quiet for two hours that were busy yesterday, or for a whole day after a week with traffic.
@@ -247,16 +247,20 @@ groups:
           severity: ticket
         annotations:
           summary: '{{ or $labels.decision $labels.oracle }} used to be consulted, and no longer is.'
-          runbook: docs/runbook.md#oracledecisionsilent
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracledecisionsilent'
 
       - alert: OracleGateUnfit
-        expr: max by (namespace, oracle, decision) (avg_over_time(oracle_sidecar_gate_unfit[10m])) > 0.5
+        # The watcher knows it from the log, which outlasts a sidecar's restart.
+        expr: |
+          max by (namespace, oracle, decision) (
+            avg_over_time(oracle_sidecar_gate_unfit[10m]) or avg_over_time(oracle_sidecar_watch_state{state="unfit"}[10m])
+          ) > 0.5
         for: 10m
         labels:
           severity: ticket
         annotations:
           summary: "The gate of {{ $labels.decision }} no longer fits, so oracle {{ $labels.oracle }} overrides nothing."
-          runbook: docs/runbook.md#oraclegateunfit
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegateunfit'
 
       - alert: OracleGateWithdrawn
         # Sidecars and the watcher both export it. The figures, and whether the withdrawal is stored, are no labels:
@@ -285,7 +289,7 @@ groups:
             {{- else -}}
             The withdrawal's file cannot be read, so the counts are not known.
             {{- end }}
-          runbook: docs/runbook.md#oraclegatewithdrawn
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegatewithdrawn'
 
       - alert: OracleGateStillApplied
         # The watcher goes by the overrides' own times, and leaves replicas 90 s, so an archive's delay adds none.
@@ -302,20 +306,13 @@ groups:
           summary: >-
             Some replica still applies the withdrawn gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}):
             {{ $value | printf "%.0f" }} more overrides in half an hour.
-          runbook: docs/runbook.md#oraclegatestillapplied
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegatestillapplied'
 
       - alert: OracleGateBlind
-        # Outcomes come days late. So: none three days after the first override, or none for three days and 20 more cases.
+        # Not while the first outcomes may still come. A log that cannot be read has the watcher's own alerts.
         expr: |
-          gate:oracle_sidecar_watch_pending:max
-          and (
-            min_over_time(gate:oracle_sidecar_watch_blind:max[3d]) == 1
-            and gate:oracle_sidecar_watch_blind:max offset 3d == 1
-            or
-            changes(gate:oracle_sidecar_watch_graded:max[3d]) == 0
-            and gate:oracle_sidecar_watch_graded:max > 0
-            and gate:oracle_sidecar_watch_pending:max - gate:oracle_sidecar_watch_pending:max offset 3d >= 20
-          )
+          max by (namespace, oracle, decision) (oracle_sidecar_watch_blind) == 1
+          unless on (namespace, oracle, decision) oracle_sidecar_watch_blindness{cause=~"no_outcome_yet|unread"} == 1
           unless on (namespace, oracle, decision) oracle_sidecar_gate_withdrawn == 1
         for: 30m
         keep_firing_for: 1h
@@ -323,9 +320,9 @@ groups:
           severity: ticket
         annotations:
           summary: >-
-            The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}) has had no outcome for three days,
-            so its guard cannot see harm. {{ $value | printf "%.0f" }} cases are pending.
-          runbook: docs/runbook.md#oraclegateblind
+            The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}) is blind: if it did harm, that would not show.
+            `sidecar status` names the cause and the cure.
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegateblind'
 
       - alert: OracleOverrideRateShifted
         expr: |
@@ -338,7 +335,7 @@ groups:
           summary: >-
             The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}) fires on {{ $value | humanizePercentage }}
             of consults, far from the rate at which it was measured.
-          runbook: docs/runbook.md#oracleoverriderateshifted
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleoverriderateshifted'
 
       - alert: OracleWithdrawalsUnreadable
         expr: count by (namespace) (oracle_sidecar_withdrawals_unreadable == 1)
@@ -348,7 +345,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value }} sidecars cannot read withdrawals, and may miss a new one."
-          runbook: docs/runbook.md#oraclewithdrawalsunreadable
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclewithdrawalsunreadable'
 
       - alert: OracleWithdrawalsDenied
         expr: count by (namespace) (oracle_sidecar_withdrawals_denied == 1)
@@ -358,7 +355,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value }} sidecars apply gates but may not read withdrawals, so a watcher could not stop them."
-          runbook: docs/runbook.md#oraclewithdrawalsdenied
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclewithdrawalsdenied'
 
       - alert: OracleWatcherStopped
         # Whether it is down, gone, stuck or failing. One that has vanished is missed for a week.
@@ -368,7 +365,7 @@ groups:
           severity: ticket
         annotations:
           summary: "The watcher has made no whole pass for {{ $value | humanizeDuration }}, so harm may go unseen."
-          runbook: docs/runbook.md#oraclewatcherstopped
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclewatcherstopped'
 
       - alert: OracleWatcherBehind
         # A record has half an hour to reach the watcher. The 600 s are for the five minutes of the rate, and for clocks.
@@ -381,7 +378,7 @@ groups:
           severity: ticket
         annotations:
           summary: Sidecars applied overrides over half an hour ago that the watcher has not read, so harm may go unseen.
-          runbook: docs/runbook.md#oraclewatcherbehind
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclewatcherbehind'
 
       - alert: OracleWatcherSegmentsRefused
         expr: max by (namespace) (oracle_sidecar_watch_refused_segments) > 0
@@ -391,7 +388,7 @@ groups:
           severity: ticket
         annotations:
           summary: "The watcher cannot read {{ $value }} archived segments, and judges gates without them."
-          runbook: docs/runbook.md#oraclewatchersegmentsrefused
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclewatchersegmentsrefused'
 
       - alert: OracleClockSkew
         expr: max by (namespace) (oracle_sidecar_watch_clock_skew_seconds) > 0
@@ -401,7 +398,7 @@ groups:
           severity: ticket
         annotations:
           summary: "Clocks differ by at least {{ $value | humanizeDuration }}, so outcomes may be matched wrongly."
-          runbook: docs/runbook.md#oracleclockskew
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleclockskew'
 
       - alert: OracleOutcomesStopped
         # Three days, so that graders may take a weekend off.
@@ -413,7 +410,7 @@ groups:
           severity: ticket
         annotations:
           summary: Consults go on, but no outcome has arrived for three days.
-          runbook: docs/runbook.md#oracleoutcomesstopped
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleoutcomesstopped'
 
       - alert: OracleSidecarDown
         # A namespace whose targets vanish is missed for a day. When every target does, that is one alert.
@@ -430,7 +427,7 @@ groups:
           severity: page
         annotations:
           summary: No sidecar{{ with $labels.namespace }} in {{ . }}{{ end }} can be scraped, so no other alert can fire.
-          runbook: docs/runbook.md#oraclesidecardown
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclesidecardown'
 
       - alert: OracleSidecarReplicaDown
         # Down for good, or three times in half an hour, even if each restart falls between two scrapes.
@@ -448,7 +445,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value }} sidecars cannot be scraped, or keep going down."
-          runbook: docs/runbook.md#oraclesidecarreplicadown
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclesidecarreplicadown'
 
       - alert: OracleSidecarBusy
         # These requests are no consults, so no other alert sees them.
@@ -463,7 +460,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests get 503, because max_buffered_mb stays full."
-          runbook: docs/runbook.md#oraclesidecarbusy
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclesidecarbusy'
 
       - alert: OracleLogWritesFailing
         expr: |
@@ -477,7 +474,7 @@ groups:
           severity: page
         annotations:
           summary: "{{ $value }} sidecars cannot write their log, so records are being lost."
-          runbook: docs/runbook.md#oraclelogwritesfailing
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclelogwritesfailing'
 
       - alert: OracleLogRecordsLost
         # The second clause is for a loss before the first scrape. The wait lets a lasting failure page instead.
@@ -494,7 +491,7 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $value }} sidecars lost records of their log within the last hour."
-          runbook: docs/runbook.md#oraclelogrecordslost
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclelogrecordslost'
 
       - alert: OracleArchiveBacklog
         expr: max by (namespace) (oracle_sidecar_archive_backlog_age_seconds) > 1800
@@ -503,7 +500,7 @@ groups:
           severity: ticket
         annotations:
           summary: "A log segment has waited {{ $value | humanizeDuration }} for the archive."
-          runbook: docs/runbook.md#oraclearchivebacklog
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclearchivebacklog'
 
       - alert: OracleKillSwitchOn
         expr: max by (namespace) (oracle_sidecar_disabled) == 1
@@ -512,7 +509,7 @@ groups:
           severity: ticket
         annotations:
           summary: SIDECAR_DISABLED has been on for an hour.
-          runbook: docs/runbook.md#oraclekillswitchon
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclekillswitchon'
 
       - alert: OracleReloadFailing
         expr: max by (namespace) (oracle_sidecar_config_reload_failing) == 1
@@ -521,7 +518,7 @@ groups:
           severity: ticket
         annotations:
           summary: The configuration on disk was refused, and the sidecar may not start again with it.
-          runbook: docs/runbook.md#oraclereloadfailing
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclereloadfailing'
 
       - alert: OracleInternalErrors
         expr: max by (namespace) (oracle_sidecar_last_internal_error_timestamp_seconds > 0) > time() - 3600
@@ -529,4 +526,4 @@ groups:
           severity: ticket
         annotations:
           summary: The sidecar met a bug of its own within the last hour, and failed open.
-          runbook: docs/runbook.md#oracleinternalerrors
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleinternalerrors'

@@ -64,6 +64,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     rate: tuple[int, int] | None = None
     #: In a gate by answer, each stratum is held to its own limit.
     strata: tuple[Stratum, ...] = ()
+    costs: tuple[tuple[str, float], ...] = ()
     #: What was said about labels when it was graded.
     renamed_labels: tuple[tuple[str, str], ...] = ()
     outside_labels: tuple[str, ...] = ()

@@ -121,6 +121,7 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
                 max_harm=self.max_harm,
                 rate=self._rate,
                 strata=tuple(Stratum(name, limit) for name, limit in limits if limit),
+                costs=tuple((self.costs or {}).items()),
                 renamed_labels=tuple((self.renamed_labels or {}).items()),
                 outside_labels=self.outside_labels or (),
                 precondition=self.precondition,

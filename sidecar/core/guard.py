@@ -81,7 +81,7 @@ class WorstCase:
     """
 
     def __init__(self, share: float) -> None:
-        self._steps = {None: step(Effect.HARMFUL, share), **{effect: step(effect, share) for effect in Effect}}
+        self._steps = {each: step(Effect.HARMFUL if each is None else each, share) for each in (None, *Effect)}
         self._cases_lacking, self._level = Cusum().harm_to_alarm(share), 0.0
         self.is_blind = False
 

@@ -68,40 +68,6 @@ tests:
         values: 0x2360
       - series: 'oracle_sidecar_consults_total{namespace="b", oracle="jev", reason="agreed"}'
         values: 0+2x2360
-      # Three days are slow to evaluate, so the gates share them. One is blind if its outcomes never came or have
-      # stopped, and not if they are late, or it is nearly idle, or withdrawn.
-      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="never"}'
-        values: 1x2300
-      - series: 'oracle_sidecar_watch_graded{oracle="jev", decision="never"}'
-        values: 0x2300
-      - series: 'oracle_sidecar_watch_pending{oracle="jev", decision="never"}'
-        values: 5x2300
-      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="stopped"}'
-        values: 0x2300
-      - series: 'oracle_sidecar_watch_graded{oracle="jev", decision="stopped"}'
-        values: 9x2300
-      - series: 'oracle_sidecar_watch_pending{oracle="jev", decision="stopped"}'
-        values: 0+1x2300
-      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="late"}'
-        values: 1x1800 0x500
-      - series: 'oracle_sidecar_watch_graded{oracle="jev", decision="late"}'
-        values: 0x1800 1+1x500
-      - series: 'oracle_sidecar_watch_pending{oracle="jev", decision="late"}'
-        values: 0+1x1800 1800x500
-      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="idle"}'
-        values: 0x2300
-      - series: 'oracle_sidecar_watch_graded{oracle="jev", decision="idle"}'
-        values: 9x2300
-      - series: 'oracle_sidecar_watch_pending{oracle="jev", decision="idle"}'
-        values: 50x1200 55x1100
-      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="withdrawn"}'
-        values: 0x2300
-      - series: 'oracle_sidecar_watch_graded{oracle="jev", decision="withdrawn"}'
-        values: 9x2300
-      - series: 'oracle_sidecar_watch_pending{oracle="jev", decision="withdrawn"}'
-        values: 0+1x2300
-      - series: 'oracle_sidecar_gate_withdrawn{oracle="jev", decision="withdrawn"}'
-        values: 1x2300
     alert_rule_test:
       - { eval_time: 60h, alertname: OracleOutcomesStopped }
       - eval_time: 76h
@@ -111,15 +77,3 @@ tests:
             exp_annotations:
               summary: "Consults go on, but no outcome has arrived for three days."
               runbook: docs/runbook.md#oracleoutcomesstopped
-      - { eval_time: 71h, alertname: OracleGateBlind }
-      - eval_time: 74h
-        alertname: OracleGateBlind
-        exp_alerts:
-          - exp_labels: { severity: ticket, oracle: jev, decision: never }
-            exp_annotations:
-              summary: "The gate of never (oracle jev) has had no outcome for three days, so its guard cannot see harm. 5 cases are pending."
-              runbook: docs/runbook.md#oraclegateblind
-          - exp_labels: { severity: ticket, oracle: jev, decision: stopped }
-            exp_annotations:
-              summary: "The gate of stopped (oracle jev) has had no outcome for three days, so its guard cannot see harm. 2220 cases are pending."
-              runbook: docs/runbook.md#oraclegateblind

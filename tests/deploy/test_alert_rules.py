@@ -26,12 +26,22 @@ def test_every_alert_is_shown_both_firing_and_quiet():
     assert shown == {(rule["alert"], firing) for rule in ALERTS for firing in (True, False)}
 
 
-def test_every_alert_has_a_severity_and_a_runbook_section():
+def test_every_alert_has_a_runbook_section_that_opens_with_how_urgent_it_is():
     runbook = (ROOT / "docs" / "runbook.md").read_text()
     for rule in ALERTS:
-        assert rule["labels"]["severity"] in ("page", "ticket")
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
-        assert f"\n## {rule['alert']}\n" in runbook
+        assert rule["annotations"]["runbook"].endswith(f"}}}}#{rule['alert'].lower()}")
+        severity = {"page": "Page", "ticket": "Ticket"}[rule["labels"]["severity"]]
+        assert re.search(rf"\n## {rule['alert']}\n\n\*\*{severity}\. [^*]*\b(wait|now)\b[^*]*\*\*", runbook), rule[
+            "alert"
+        ]
+
+
+def test_one_address_moves_every_link(tmp_path):
+    for path in (RULES, SCENARIOS[2]):
+        text = path.read_text().replace("../../deploy/prometheus/", "")
+        assert path is not RULES or text.count("docs/runbook.md") == 1
+        (tmp_path / path.name).write_text(text.replace("docs/runbook.md", "https://wiki.example/runbook"))
+    promtool("test", "rules", tmp_path / SCENARIOS[2].name)
 
 
 async def test_rules_and_dashboard_name_only_metrics_that_exist(start):

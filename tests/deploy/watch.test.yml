@@ -75,6 +75,51 @@ tests:
               summary: "The gate of queue (oracle jev) was withdrawn. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
               runbook: docs/runbook.md#oraclegatewithdrawn
 
+  - name: a blind gate is a ticket, unless its first outcomes are not yet due, its log is unread, or it is withdrawn
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="overdue"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_blindness{oracle="jev", decision="overdue", cause="no_outcome_yet"}'
+        values: 1x4 0x35
+      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="new"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_blindness{oracle="jev", decision="new", cause="no_outcome_yet"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="unread"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_blindness{oracle="jev", decision="unread", cause="unread"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="withdrawn"}'
+        values: 1x40
+      - series: 'oracle_sidecar_gate_withdrawn{oracle="jev", decision="withdrawn"}'
+        values: 1x40
+    alert_rule_test:
+      - { eval_time: 34m, alertname: OracleGateBlind }
+      - eval_time: 36m
+        alertname: OracleGateBlind
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: overdue }
+            exp_annotations:
+              summary: "The gate of overdue (oracle jev) is blind: if it did harm, that would not show. `sidecar status` names the cause and the cure."
+              runbook: docs/runbook.md#oraclegateblind
+
+  - name: a gate that the watcher finds unfit is a ticket, though the sidecars have restarted since
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_gate_unfit{oracle="jev", decision="queue"}'
+        values: 0x20
+      - series: 'oracle_sidecar_watch_state{oracle="jev", decision="queue", state="unfit"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: OracleGateUnfit
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: queue }
+            exp_annotations:
+              summary: "The gate of queue no longer fits, so oracle jev overrides nothing."
+              runbook: docs/runbook.md#oraclegateunfit
+
   - name: the override rate leaves its band
     interval: 1m
     input_series:

@@ -1,6 +1,7 @@
 """The runbook's way from a retired pin to a new, measured one."""
 
 import asyncio
+import json
 import re
 import shlex
 import signal
@@ -53,6 +54,7 @@ async def test_from_a_retired_pin_to_a_measured_one(processes, oracle, stack, tm
     assert (await gives("pin_retired"), await sidecar.metric("pin_retired")) == (True, 1)
 
     section = (ROOT / "docs" / "runbook.md").read_text().partition("## Moving to a new pin")[2]
+    section = section.replace("LIMIT", str(json.loads((tmp_path / "queue.gate.json").read_text())["max_harm"]))
     backfill, compare, grade = (shlex.split(line)[1:] for line in re.findall(r"^ *(sidecar .*)", section, re.M)[:3])
     calls_before = len(oracle.seen)
     interrupted = processes.spawn(*SIDECAR, *backfill, "--rate", "20")

@@ -27,8 +27,8 @@ def test_keyed_correct_from_a_slow_clock_grades_the_first_consult_after_it(behin
     enforced.now += behind - 1
     first = enforced.consult(key="T-1")
     enforced.consult(key="T-1")
-    (watcher := enforced.watcher()).run_pass(harmed_of="queue")
-    assert [row["consult_id"] for row in watcher.harmed] == [first] * broken
+    harmed, _ = enforced.watcher().harmed("queue")
+    assert [row.consult_id for row in harmed] == [first] * broken
 
 
 def test_keyed_correct_stays_with_a_consult_that_precedes_it(enforced):
@@ -57,7 +57,7 @@ def test_reinstatement_is_not_undone_by_records_that_were_there_and_the_guard_go
     overrides_ahead(enforced, ENOUGH_HARM, ahead)
     assert enforced.report().state == "withdrawn"
     enforced.watcher(state=tmp_path / "laptop").reinstate("queue", "mended")
-    assert enforced.report().state == "holding"
+    assert enforced.report().state == "idle"
     enforced.now += 2 * ahead
     assert enforced.report(state=tmp_path / "afresh").applied == 0
     enforced.now -= 2 * ahead

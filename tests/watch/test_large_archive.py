@@ -130,7 +130,9 @@ def test_good_gate_that_looks_harmful_in_the_newest_segment_is_not_withdrawn(wri
     alone.write_bytes((fleet.log / "log.jsonl").read_bytes())
     fleet.seal()
     assert fleet.watcher(alone, withdraws=False, state=fleet.log).run_pass().exit == Exit.NO
-    assert (fleet.report().state, fleet.bucket.withdrawals) == ("holding", [])
+    # Half of all those overrides broke an answer, though each key's newest did not.
+    state = "blind" if write is repeated_under_old_keyed_truths else "holding"
+    assert (fleet.report().state, fleet.bucket.withdrawals) == (state, [])
 
 
 def test_clock_that_is_ahead_does_not_hide_an_unread_correction(fleet, one_at_a_time):
@@ -179,7 +181,7 @@ def test_segment_that_fails_for_now_leaves_the_gate_neither_fine_nor_withdrawn(f
     fleet.bucket.failing = dict.fromkeys(fleet.bucket.objects, failure)
     fleet.seal()
     ran = cli("watch", "--once")
-    assert (ran.code, "NOT KNOWN" in ran.out, fleet.bucket.withdrawals) == (2, True, [])
+    assert (ran.code, "part of the log is unread" in ran.out, fleet.bucket.withdrawals) == (2, True, [])
     fleet.bucket.failing = {}
     assert cli("watch", "--once").code == 0
 

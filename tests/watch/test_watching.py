@@ -32,8 +32,8 @@ def test_once_prints_each_gate_in_force_as_json(enforced, cli):
 @pytest.mark.parametrize(
     ("effects", "code", "line"),
     [
-        ("", 0, "holding. In all, 0 applied.* 14 more broken in a row"),
-        ("B-" + "H" * 13, 0, "holding. In all, 15 applied: 1 fixed, 13 broken, 1 pending. .* 8,192 of 10,000; 1 more"),
+        ("", 3, "idle, with no override yet. 14 more broken in a row"),
+        ("-BB" + "H" * 13, 0, "holding. In all, 16 applied: 2 fixed, 13 broken, 1 pending. 1 more broken in a row"),
         ("---", 3, "BLIND"),
         ("B" * 30 + ENOUGH_HARM, 1, "WITHDRAWN at .*: it broke 14 and fixed 0 from 2026-01-01 00:01 UTC"),
     ],
@@ -78,7 +78,7 @@ def test_late_outcomes_count_where_their_consults_stand_even_if_good_ones_follow
     harmed = enforced.overrides("-" * 14)
     enforced.now += 3 * 86400
     enforced.overrides("B" * 50)
-    assert enforced.report().state == "holding"
+    assert enforced.report().state == "blind"
     for id in harmed:
         enforced.outcome(consult_id=id, truth="a")
     assert enforced.report().state == "withdrawn"
@@ -113,7 +113,7 @@ def test_correction_changes_the_figures_but_ends_no_withdrawal(enforced):
 def test_one_case_counts_once_however_often_it_comes(same, enforced):
     enforced.overrides("H" * 30, **same)
     report = enforced.report()
-    assert (report.state, report.broken_overrides, report.broken) == ("holding", 30, 1)
+    assert (report.state, report.broken_overrides, report.broken) == ("blind", 30, 1)
 
 
 def test_harm_to_keys_that_return_is_seen(enforced):
@@ -169,7 +169,7 @@ def test_log_that_names_no_gate_is_matched_by_the_rule(enforced):
     without_gate_ids(enforced.log / "log.jsonl")
     assert (enforced.report().state, enforced.report().applied) == ("withdrawn", 14)
     enforced.configure(rows_hash="sha256:a new gate with the same threshold")
-    assert (enforced.report().state, enforced.report().applied) == ("holding", 0)
+    assert (enforced.report().state, enforced.report().applied) == ("idle", 0)
 
 
 def test_released_log_and_gate_can_be_watched(cli, tmp_path):
@@ -260,7 +260,7 @@ def test_pass_reads_only_what_is_new(enforced, monkeypatch):
 def test_pass_that_dies_half_way_loses_nothing(enforced, monkeypatch):
     enforced.overrides("BH")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("sidecar.workflows.watch.watcher.tally", lambda *_: 1 / 0)
+        patch.setattr("sidecar.workflows.watch.watcher.tally", lambda *_, **__: 1 / 0)
         enforced.report()
     assert enforced.report().applied == 2
 

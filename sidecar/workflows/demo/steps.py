@@ -11,6 +11,7 @@ from sidecar.config.settings import Address
 from sidecar.core.encodings import pretty
 from sidecar.core.intervals import paired_difference
 from sidecar.core.labels import Spelling
+from sidecar.core.state import State
 from sidecar.evaluation.evidence.sources import Query, open_source
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
@@ -19,7 +20,6 @@ from sidecar.evaluation.report.values import build_report
 from sidecar.workflows.demo.messages import LANGUAGES, OTHER, DemoMessage, by_stop_words, in_other_languages, two_halves
 from sidecar.workflows.demo.oracle import PIN
 from sidecar.workflows.demo.walk import COOLDOWN_S, DEADLINE_MS, GATE_FILE, Decided, Walk, expect, reasons, staged
-from sidecar.workflows.watch.report import State
 from sidecar.workflows.watch.watcher import Watcher
 
 MAX_HARM = 0.25

@@ -26,7 +26,8 @@ class BlindSpell(msgspec.Struct, frozen=True):
 class WorstCaseRun(NamedTuple):
     #: Due cases with no outcome.
     overdue: int
-    is_blind: bool
+    #: The time of the override at which the present spell began, if it is blind.
+    blind_since: datetime | None
     #: Those that are over. Their cases may still be unknown.
     past_spells: list[BlindSpell]
 
@@ -47,13 +48,13 @@ def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Call
             of_marked[stratum].add(effect)
         if of_all[stratum].is_blind and not of_marked[stratum].could_have_fired:
             blind_strata.add(stratum)
-            began = began or ts
+            began = began or datetime.fromtimestamp(ts, UTC)
         elif began:
             blind_strata.discard(stratum)
             if not blind_strata:
-                spells.append(BlindSpell(*(datetime.fromtimestamp(each, UTC) for each in (began, ts))))
+                spells.append(BlindSpell(began, datetime.fromtimestamp(ts, UTC)))
                 began = None
-    return WorstCaseRun(overdue, bool(blind_strata), spells)
+    return WorstCaseRun(overdue, began, spells)
 
 
 def _due_cases(overrides: Sequence[Override], due_by: float) -> Iterator[tuple[Effect | None, float, int]]:
@@ -63,21 +64,22 @@ def _due_cases(overrides: Sequence[Override], due_by: float) -> Iterator[tuple[E
     """
     counted = [each for each in overrides if each[3] <= due_by or each[2] is not None]
     by_input = {input: effect for _, input, effect, _, _ in overrides if effect is not None and input}
+    harmless = {input: effect for input, effect in by_input.items() if effect not in _BROKEN}
     is_newest = list(are_new((key, input) for key, input, _, _, _ in reversed(counted)))
     for _, input, effect, ts, guards in compress(counted, reversed(is_newest)):
         if ts <= due_by:
-            yield EFFECTS[by_input.get(input or b"") if effect is None else effect], ts, guards
+            yield EFFECTS[harmless.get(input or b"") if effect is None else effect], ts, guards
 
 
 def repeats_hide_harm(overrides: Sequence[Override], cases: Sequence[int], guards_of: Callable[[int], Guards]) -> bool:
     """The guard counts a case once, so a few keys can be broken without end. `cases` has the places that it counts."""
     graded = Counter((guards, effect) for _, _, effect, _, guards in overrides if effect is not None)
-    repeats = graded - Counter((overrides[place][4], overrides[place][2]) for place in cases)
+    once = Counter((overrides[place][4], overrides[place][2]) for place in cases)
     graded_in, broken_repeats_in = defaultdict[Guard, int](int), defaultdict[Guard, int](int)
     for (guards, effect), count in graded.items():
         stratum = guards_of(guards).each[0]
         graded_in[stratum] += count
-        broken_repeats_in[stratum] += repeats[guards, effect] * (effect in _BROKEN)
+        broken_repeats_in[stratum] += (count - once[guards, effect]) * (effect in _BROKEN)
     return any(
         broken > stratum.max_harm * graded_in[stratum] and broken >= Cusum().harm_to_alarm(stratum.max_harm)
         for stratum, broken in broken_repeats_in.items()

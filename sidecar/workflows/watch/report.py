@@ -1,6 +1,7 @@
 """How each gate in force is doing, for programs and in one line."""
 
 import shlex
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -39,6 +40,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     max_harm: float
     #: The fewest further broken overrides that would withdraw it.
     harm_to_withdrawal: int
+    #: While outcomes are overdue: the time of the override from which harm would not have shown.
+    blind_since: datetime | None
     #: Times when it was blind, and then ceased to be. Harm in them may never have shown.
     past_blind_spells: int
     last_blind_spell: BlindSpell | None
@@ -81,7 +84,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         if self.state in ("holding", "idle"):
             line += f" {self.harm_to_withdrawal:,} more broken in a row would withdraw it."
         if spell := self.last_blind_spell:
-            earlier = f", and {self.past_blind_spells - 1:,} times before" * (self.past_blind_spells > 1)
+            before = self.past_blind_spells - 1
+            earlier = f", and {'once' if before == 1 else f'{before:,} times'} before" * bool(before)
             line += f" It was blind from {minute(spell.began)} to {minute(spell.ended)}{earlier}."
         if self.out_of_band and self.band and self.override_rate is not None:
             line += (
@@ -110,7 +114,7 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         return {
             "overdue": f"{self.overdue:,} case{' has' if self.overdue == 1 else 's have'} no outcome after {days}",
             "no_outcome_yet": "no override has an outcome yet",
-            "repeats": f"it broke {self.broken_overrides:,} answers, which count as only {self.broken:,} by key or input",
+            "repeats": f"it broke {self.broken_overrides:,} answers, which count as {self.broken:,} by key or input",
             "unread": "part of the log is unread",
         }[self.blindness or "unread"]
 

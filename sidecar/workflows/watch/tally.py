@@ -58,7 +58,7 @@ class Tally(NamedTuple):
     @property
     def blindness(self) -> Blindness | None:
         has_no_outcome = self.counts.applied and not self.counts.with_outcome
-        if self.worst_case.is_blind or (has_no_outcome and self.worst_case.overdue):
+        if self.worst_case.overdue and (self.worst_case.blind_since or has_no_outcome):
             return "overdue"
         return "no_outcome_yet" if has_no_outcome else "repeats" if self.repeats_hide_harm else None
 

@@ -216,6 +216,7 @@ class Watcher:
             next=cure(state, blindness, decision, name.oracle),
             overdue=found.worst_case.overdue,
             outcome_due_days=decision.outcome_due_days,
+            blind_since=found.worst_case.blind_since,
             past_blind_spells=len(spells),
             last_blind_spell=spells[-1] if spells else None,
             **counts._asdict(),
