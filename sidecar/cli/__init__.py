@@ -22,6 +22,7 @@ COMMANDS = {
     },
     "Run it beside an application": {
         "serve": "Run the sidecar.",
+        "status": "Say whether everything is fine, and what to do next.",
         "doctor": "Check the configuration and the environment.",
         "log": "Read the log.",
     },

@@ -81,6 +81,8 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
     calls: dict[CallKind, int] = {}
     #: The vendor's own id for the request that gave the reply.
     request_id: str | None = None
+    #: When the vendor has said that it will retire the pin, in Unix seconds.
+    retires_at: float | None = None
     elapsed_s: float = 0.0
     usage: Usage | None = None
     #: On the decide route, one for each question that it was asked.

@@ -82,6 +82,7 @@ class LegRecord(Struct, kw_only=True):
     attempts: int = 0
     calls: dict[str, int] | UnsetType = UNSET
     request_id: str | UnsetType = UNSET
+    retires_at: str | UnsetType = UNSET
     elapsed_ms: float = 0.0
     usage: UsageRecord | None = None
     gate: GateRecord | None = None
@@ -234,6 +235,7 @@ def _leg(leg: Leg) -> LegRecord:
         attempts=leg.attempts,
         calls=cast(dict[str, int], leg.calls) or UNSET,
         request_id=leg.request_id or UNSET,
+        retires_at=timestamp(leg.retires_at) if leg.retires_at else UNSET,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=_usage(leg.usage) if leg.usage else None,
         gate=_gate(leg.settlements[0]) if leg.settlements else None,

@@ -1,8 +1,10 @@
 """Reading and storing withdrawals. What was once seen is never forgotten, so no outage brings a gate back."""
 
 import logging
+import math
 import os
 import threading
+import time
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
@@ -18,6 +20,8 @@ logger = logging.getLogger(__name__)
 FOLDER = "withdrawals"
 #: A watcher leaves it in each store. That proves that it can write there, and tells sidecars that the store matters.
 WATCHED = "watched"
+#: It writes it again this often, so that anyone who can read the log can tell that a watcher still runs.
+MARK_EVERY_S = 300
 #: What a watcher or a review leaves in a log's directory. A sidecar that has never met either writes none of them.
 _LATER_FOLDERS = (FOLDER, "watch", "plans")
 
@@ -46,6 +50,9 @@ class WithdrawalStore:
         self.denied: frozenset[ObjectStore] = frozenset()
         self._later_folder: str | None = None
         self.is_watched = False
+        #: When a watcher last marked each store, in Unix seconds.
+        self.watched_at: dict[ObjectStore, float] = {}
+        self._marked_at = -math.inf
         self._contents: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
@@ -92,6 +99,8 @@ class WithdrawalStore:
             return
         self._unlisted.discard(store)
         self.is_watched |= bool(listed)
+        if WATCHED in listed:
+            self.watched_at[store] = listed[WATCHED].timestamp()
         whole, fault = listed.keys() & (self.present.get(store, set()) | {WATCHED}), None
         for entry in filter(None, map(Entry.named, sorted(listed.keys() - whole))):
             try:
@@ -117,6 +126,11 @@ class WithdrawalStore:
 
     def mark_as_watched(self) -> None:
         self._contents[WATCHED] = b"`sidecar watch` stores withdrawals here.\n"
+        # The store's clock may be behind, so its time alone would have the mark written in every pass.
+        if (now := time.time()) - self._marked_at > MARK_EVERY_S:
+            for store in (each for each in self.stores if now - self.watched_at.get(each, now) > MARK_EVERY_S):
+                self.present[store] = self.present[store] - {WATCHED}
+                self._marked_at = now
 
     def replicate(self, onto: Iterable[ObjectStore] | None = None) -> list[str]:
         """Give each store, or only these, what it lacks, and say what failed."""

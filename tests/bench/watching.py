@@ -1,8 +1,12 @@
-"""`make bench-watch`: a watcher that starts on a month's archive, and one beside a month's small local segments."""
+"""`make bench-watch`: a watcher on a month's archive and beside many small segments, and `status` on a busy day."""
 
 import argparse
+import json
+import os
+import random
 import re
 import statistics
+import subprocess
 import tempfile
 import time
 import urllib.request
@@ -29,11 +33,11 @@ def template(enforced, consults):
     return lines
 
 
-def month_of_segments(enforced, count, consults):
+def month_of_segments(enforced, count, consults, span_s=MONTH_S):
     """The start and lines of each. They end a few minutes ago, and share no id, key or input."""
     lines, end = template(enforced, consults), time.time() - 900
     for number in range(count):
-        began = end - MONTH_S * (1 - number / count)
+        began = end - span_s * (1 - number / count)
         own = lines.replace(b"KEY-", b"%d-" % number).replace(b'"c00', b'"%d-' % number)
         own = re.sub(rb'(?<="input_hash":")', b"%d" % number, own)
         yield began, re.sub(rb'(?<="ts":")[^.]+', time.strftime("%FT%T", time.gmtime(began)).encode(), own)
@@ -107,15 +111,46 @@ def measure_directory(directory, count):
     )
 
 
+def measure_status(directory, consults):
+    enforced, draws = Enforced(directory), random.Random(0)
+
+    def latency(_):
+        return b'"elapsed_ms":%.3f' % draws.lognormvariate(5, 0.7)
+
+    for began, lines in month_of_segments(enforced, consults // 1000, 1000, span_s=20 * 3600):
+        lines = re.sub(rb'"elapsed_ms":0\.0', latency, lines)
+        segments.sealed_path(enforced.log / segments.new_name(began)).write_bytes(zstd.compress(lines))
+
+    def timed(*arguments):
+        began, before = time.monotonic(), os.times()
+        ran = subprocess.run([*SIDECAR, *arguments, "--json"], cwd=directory, capture_output=True)
+        cpu_s = sum(os.times()[2:4]) - sum(before[2:4])
+        return f"{time.monotonic() - began:.1f} s ({cpu_s:.1f} s of CPU)", json.loads(ran.stdout)
+
+    first, _ = timed("watch", "--once")
+    size = sum(path.stat().st_size for path in enforced.log.rglob("*.sqlite"))
+    times, (found, *_) = zip(*(timed("status") for _ in range(3)), strict=True)
+    print(
+        f"A day of {found['oracles'][0]['consults']:,} consults and {found['gates'][0]['applied']:,} overrides:",
+        f"  the watcher's first pass takes {first}, and leaves an index of {size / 2**20:.0f} MB.",
+        f"  `status` then takes {', '.join(times)} (target 3).",
+        f"  With other label flags than the watcher's, it takes {timed('status', '--map-label', 'A=a')[0]}.",
+        sep="\n",
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--segments", type=int, default=3000)
     parser.add_argument("--consults", type=int, default=200, help="in each archived segment")
     parser.add_argument("--local-segments", type=int, default=8640)
+    parser.add_argument("--status-consults", type=int, default=1_000_000)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as archive, tempfile.TemporaryDirectory() as local:
         measure_archive(Path(archive), given.segments, given.consults)
         measure_directory(Path(local), given.local_segments)
+    with tempfile.TemporaryDirectory() as day:
+        measure_status(Path(day), given.status_consults)
 
 
 if __name__ == "__main__":

@@ -277,6 +277,7 @@ class Oracle:
             host=self.settings.host if assumed else None,
             calls=attempts.calls,
             request_id=notices.request_id(reply.headers) if reply else None,
+            retires_at=self.state.health.retires_at if self.settings.is_pin(call.model) else None,
             elapsed_s=elapsed_s,
             usage=reading.usage,
         )

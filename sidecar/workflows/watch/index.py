@@ -8,11 +8,12 @@ import hashlib
 import logging
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -21,15 +22,19 @@ from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import Option
 from sidecar.core.withdrawal import GateName
+from sidecar.store import segments
 
 logger = logging.getLogger(__name__)
 
-#: In the file's name. Another layout is another file, which is built from the log again.
-LAYOUT = 2
+#: In the file's name. Another layout is another file, so that releases never share one.
+LAYOUT = 3
 #: The oldest that the watcher is tested on, as in Debian 11 and Rocky Linux 9.
 OLDEST_SQLITE = (3, 34)
 #: For this long, an outcome waits for its consult, and a key for a `correct` about it.
 _WAITING_S = 30 * 86400
+#: How far back the table `legs` reaches.
+LEGS_KEPT_S = 32 * 86400
+LATENCY_STEP = 1.1
 _OTHER_WATCHER_S = 600
 _ROWS_A_STATEMENT = 200
 
@@ -63,13 +68,17 @@ CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY 
 CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (gate, ts, fired)) WITHOUT ROWID;
 -- The newest consult that an oracle answered under each gate, and why it could not use the gate, if it could not.
 CREATE TABLE IF NOT EXISTS fits (gate INTEGER PRIMARY KEY, ts REAL, misfit TEXT);
+-- For `sidecar status`. `micros` is the time, and `id` a checksum of the record's.
+CREATE TABLE IF NOT EXISTS legs (kind INT, micros INT, id INT, PRIMARY KEY (kind, micros, id)) WITHOUT ROWID;
 
+-- Overrides that are new, or whose outcome may have changed, since `effects` was brought up to date.
+CREATE TABLE IF NOT EXISTS touched (row INTEGER PRIMARY KEY);
 -- The effect of each override of the gates in force, and the guards that it counts towards.
 CREATE TABLE IF NOT EXISTS effects (
     row INTEGER PRIMARY KEY, watched INT, ts REAL, key BLOB, input BLOB, effect INT, guards INT
 );
 CREATE INDEX IF NOT EXISTS effects_by_time ON effects (watched, ts);
--- An earlier release's. It works them out again from the tables above, if it is ever given this index back.
+-- An earlier layout's.
 DROP TABLE IF EXISTS judged;
 DROP TABLE IF EXISTS hours;
 
@@ -77,7 +86,6 @@ DROP TABLE IF EXISTS hours;
 CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
 CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
 CREATE TEMP TABLE new_keys (key BLOB);
-CREATE TEMP TABLE touched (row INTEGER PRIMARY KEY);
 """
 _FORGET = (
     "DELETE FROM outcomes WHERE ts < ?1 AND consult_id NOT IN (SELECT id FROM overrides)",
@@ -103,6 +111,14 @@ class Index:
             some = rows[start : start + _ROWS_A_STATEMENT]
             slots = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
             self.execute(f"{into} VALUES {slots}", list(chain.from_iterable(some)))
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """What the block writes is seen only within it."""
+        self.execute("SAVEPOINT undone")
+        yield
+        self.execute("ROLLBACK TO undone")
+        self._numbers.clear()
 
     def note(self, name: str) -> Any:
         return next((value for (value,) in self.execute("SELECT value FROM notes WHERE name = ?", [name])), None)
@@ -138,6 +154,8 @@ class Index:
             self.set_note("forgot at", now)
             for statement in _FORGET if last else ():
                 self.execute(statement, [now - _WAITING_S])
+            for kind in self.all_of(LegKind) if last else ():
+                self.execute("DELETE FROM legs WHERE kind = ? AND micros < ?", [kind, micros(now - LEGS_KEPT_S)])
 
 
 class Damaged(Exception):
@@ -155,7 +173,12 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
         if not path.exists():
             os.close(os.open(path, os.O_CREAT, 0o600))
         with closing(sqlite3.connect(path, timeout=_OTHER_WATCHER_S, isolation_level=None)) as database:
+            if not path.stat().st_size:
+                _copy_earlier_layout(path, database)
             database.executescript(f"PRAGMA cache_size = -{cache_mb * 1000}; BEGIN IMMEDIATE; {_SCHEMA}")
+            if database.execute("PRAGMA user_version").fetchone()[0] != LAYOUT:
+                _forget_what_was_read(database)
+                database.execute(f"PRAGMA user_version = {LAYOUT}")
             yield Index(database)
             database.execute("COMMIT")
     except (OSError, sqlite3.OperationalError) as error:
@@ -163,7 +186,32 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         logger.warning("the index %s is damaged (%s), so it is built from the log again", path, error)
         path.unlink(missing_ok=True)
+        _earlier_layout(path).unlink(missing_ok=True)
         raise Damaged from None
+
+
+def _earlier_layout(path: Path) -> Path:
+    return path.with_name(path.name.replace(f"index-{LAYOUT}-", "index-2-"))
+
+
+def _copy_earlier_layout(path: Path, database: sqlite3.Connection) -> None:
+    """It may know of overrides whose segments have since been deleted."""
+    if (earlier := _earlier_layout(path)).exists():
+        with closing(sqlite3.connect(earlier, timeout=_OTHER_WATCHER_S)) as source:
+            source.backup(database)
+
+
+def _forget_what_was_read(database: sqlite3.Connection) -> None:
+    """An earlier layout counted no legs. Archived segments too old to hold any may be in cold storage by now."""
+    database.execute("DELETE FROM notes WHERE name GLOB 'cursor of *' OR name GLOB 'whole listing of *'")
+    for address, path in database.execute("SELECT address, path FROM downloaded").fetchall():
+        began = segments.named_at(Path(path))
+        if not began or began.timestamp() > time.time() - LEGS_KEPT_S:
+            database.execute("DELETE FROM downloaded WHERE (address, path) = (?, ?)", [address, path])
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1e6)
 
 
 def among(numbers: Iterable[int]) -> str:
@@ -223,6 +271,23 @@ class OutcomeValue(NamedTuple):
     decision: str | None
     oracle: str | None
     question: str | None
+
+
+class LegKind(NamedTuple):
+    """A leg but for its time. A consult that asked no oracle counts as a leg with no call."""
+
+    origin: Literal["application", "backfill", "probe"]
+    decision: str | None
+    mode: str | None
+    oracle: str
+    reason: str
+    requested_model: str | None
+    model: str | None
+    model_assumed: bool
+    retires_at: str | None
+    calls: int
+    #: The time that it took, as a power of `LATENCY_STEP`, in milliseconds.
+    latency: int
 
 
 class Asking(NamedTuple):

@@ -1,12 +1,14 @@
 """From lines of the log to rows of the index."""
 
 import codecs
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
 from itertools import groupby
 from typing import Annotated, Any
+from zlib import crc32
 
 import msgspec
 
@@ -14,7 +16,18 @@ from sidecar.core import records
 from sidecar.core.case import Case, draw
 from sidecar.core.reasons import SETTLED, Reason
 from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
-from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, hashed
+from sidecar.workflows.watch.index import (
+    LATENCY_STEP,
+    AnswerPair,
+    Asking,
+    Index,
+    LegKind,
+    LoggedGate,
+    OutcomeValue,
+    Unnamed,
+    hashed,
+    micros,
+)
 from sidecar.workflows.watch.skew import ClockSkew, note_skew
 
 _ROWS_AT_ONCE = 50_000
@@ -30,6 +43,7 @@ _INSERTS = {
     "unread": "INSERT OR IGNORE INTO unread",
     "keys": "INSERT INTO new_keys",
     "sightings": "INSERT INTO new_sightings",
+    "legs": "INSERT OR IGNORE INTO legs",
 }
 _MERGE = (
     "INSERT OR IGNORE INTO outcomes SELECT * FROM new_outcomes ORDER BY consult_id",
@@ -61,16 +75,21 @@ def _subset(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _Question = _subset(QuestionRecord, "id fingerprint")
-_Leg = _subset(LegRecord, "oracle reason model", gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
-_Head = _subset(ConsultRecord, "v type decision mode key own_version backfill_of", ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
+_LEG_FIELDS = "oracle reason requested_model model model_assumed retires_at attempts elapsed_ms"
+_Leg = _subset(LegRecord, _LEG_FIELDS, gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
+_HEAD_FIELDS = "v type id decision mode key own_version backfill_of"
+_Head = _subset(ConsultRecord, _HEAD_FIELDS, ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
 _Outcome = _subset(OutcomeRecord, "v type id consult_id key decision oracle question grader truth correct", ts=_Time)
 _head, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Head, ConsultRecord, _Outcome))
 
 
 class Indexer:
-    def __init__(self, index: Index, traffic_kept: int, now: float) -> None:
+    def __init__(self, index: Index, traffic_kept: int, now: float, legs_kept_s: float) -> None:
         """Of the consults on which a gate could fire, only the newest `traffic_kept` are of use."""
-        self._index, self._traffic_kept = index, traffic_kept
+        # Another reader of this index may need more.
+        self._traffic_kept: int = max(traffic_kept, index.note("traffic kept") or 0)
+        index.set_note("traffic kept", self._traffic_kept)
+        self._index, self._legs_from = index, now - legs_kept_s
         self._newest: float = index.note("newest record") or 0.0
         if self._newest > records.latest_credible_time(now):
             # An earlier release believed any record's time.
@@ -80,6 +99,7 @@ class Indexer:
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
         self._fits: dict[int, tuple[float, str]] = {}
         self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
+        self._kind = self._numbering(LegKind)
 
     def add(self, block: bytes, source: object, stored: float) -> None:
         """Its records were all written by the time `stored`, whatever they say."""
@@ -97,6 +117,8 @@ class Indexer:
                     self._add_consult(record, ts, line, min(ts, latest))
                 elif record.type == "outcome":
                     self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
+                if ts >= self._legs_from and record.type in ("consult", "probe"):
+                    self._add_legs(record, ts, line)
                 if ts > newest:
                     newest = ts
             except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
@@ -111,7 +133,7 @@ class Indexer:
             self._insert()
 
     def finish(self) -> None:
-        """Leaves in `touched` the overrides that are new, or whose outcome may have changed."""
+        """Adds to `touched` the overrides that are new, or whose outcome may have changed."""
         self._insert()
         for rows in self._traffic.values():
             self._index.insert("INSERT OR IGNORE INTO traffic", rows)
@@ -141,6 +163,25 @@ class Indexer:
                 self._traffic[gate].append((gate, ts, fired := leg.reason == "applied"))
                 if fired:
                     self._add_override(_consult(line), consult.legs.index(leg), ts, gate, key)
+
+    def _add_legs(self, record: Any, ts: float, line: bytes) -> None:
+        origin = "probe" if record.type == "probe" else "application" if record.backfill_of is None else "backfill"
+        at, id = micros(ts), crc32(record.id.encode())
+        for leg in record.legs or [_Leg(oracle=(whole := _consult(line)).oracle, reason=whole.reason)]:
+            kind = self._kind(
+                origin,
+                record.decision,
+                record.mode,
+                leg.oracle,
+                leg.reason,
+                leg.requested_model,
+                leg.model,
+                leg.model_assumed,
+                leg.retires_at or None,
+                leg.attempts,
+                round(math.log(leg.elapsed_ms, LATENCY_STEP)) if leg.elapsed_ms > 1 else 0,
+            )
+            self._rows["legs"].append((kind, at, id))
 
     def _add_sightings(self, consult: Any, key: bytes, ts: float, line: bytes) -> None:
         decision, rows = consult.decision, self._rows["sightings"]

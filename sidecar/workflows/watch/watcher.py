@@ -1,10 +1,11 @@
 """One pass: read what is new, join outcomes, run the guards, and store any withdrawal."""
 
+import json
 import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,7 +23,7 @@ from sidecar.core.state import gate_state
 from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
-from sidecar.store.withdrawals import WithdrawalStore
+from sidecar.store.withdrawals import MARK_EVERY_S, WithdrawalStore
 from sidecar.workflows.cures import cure
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
@@ -40,6 +41,8 @@ logger = logging.getLogger(__name__)
 #: Time enough for replicas to see a withdrawal, and for clocks to differ.
 _TO_NOTICE_S = 30 + CLOCK_SKEW_S
 _PROGRESS_EVERY_S = 10
+#: The index's note of when a watcher last ran on it.
+GUARDED_AT = "guarded at"
 #: SQLite's cache. A directory is read in one batch, and an archive in many small ones.
 _DIRECTORY_CACHE_MB, _ARCHIVE_CACHE_MB = 150, 24
 
@@ -58,6 +61,8 @@ class Watcher:
     on_early_alarm: Callable[[GateReport], object] = lambda _: None
     #: Further passes will follow.
     keeps_running: bool = False
+    #: It matters only to an index that is new.
+    legs_kept_s: float = indexes.LEGS_KEPT_S
 
     def __post_init__(self) -> None:
         log = self.settings.log
@@ -128,15 +133,17 @@ class Watcher:
         watched, said_at = list(map(self._watched, self.settings.gates_in_force)), time.monotonic()
         while True:
             with self._opened() as index:
-                progress = self._read_batch(index, watched)
-                if not (left := sum(each.left for each in progress)):
-                    and_then(index)
-                    return self._conclude(index, watched, progress, errors, is_reached=not unreached)
-                for each in watched:
-                    if not self.store.known.status(each.name).withdrawal and _certain_harm(index, each, progress):
-                        report = self._guard(index, each, progress)
-                        self._store_withdrawals()
-                        self.on_early_alarm(self._as_stored(report, is_reached=not unreached))
+                progress = self._read_batch(index)
+                with index.undone() if self._would_disturb_a_watcher(index, watched) else nullcontext():
+                    self._judge(index, watched)
+                    if not (left := sum(each.left for each in progress)):
+                        and_then(index)
+                        return self._conclude(index, watched, progress, errors, is_reached=not unreached)
+                    for each in watched:
+                        if not self.store.known.status(each.name).withdrawal and _certain_harm(index, each, progress):
+                            report = self._guard(index, each, progress)
+                            self._store_withdrawals()
+                            self.on_early_alarm(self._as_stored(report, is_reached=not unreached))
             if time.monotonic() - said_at > _PROGRESS_EVERY_S:
                 logger.info("%d archived segments are still to be read", left)
                 said_at = time.monotonic()
@@ -147,16 +154,33 @@ class Watcher:
 
     def _opened(self) -> AbstractContextManager[Index]:
         is_all_local = all(map(is_local, self.sources))
-        return indexes.opened(self._index_path, _DIRECTORY_CACHE_MB if is_all_local else _ARCHIVE_CACHE_MB)
+        return indexes.opened(self.index_path, _DIRECTORY_CACHE_MB if is_all_local else _ARCHIVE_CACHE_MB)
 
-    def _read_batch(self, index: Index, watched: list[Watched]) -> list[Progress]:
-        indexer = Indexer(index, traffic_needed(map(self._gate, self.settings.gates_in_force)), self.clock())
+    def _read_batch(self, index: Index) -> list[Progress]:
+        traffic = traffic_needed(map(self._gate, self.settings.gates_in_force))
+        indexer = Indexer(index, traffic, self.clock(), self.legs_kept_s)
         progress = [reader.read(index, indexer, self.clock) for reader in self._readers]
         indexer.finish()
+        return progress
+
+    @property
+    def _guards(self) -> bool:
+        """Otherwise it only looks, as `sidecar status` does."""
+        return self.withdraws or self.keeps_running
+
+    def _would_disturb_a_watcher(self, index: Index, watched: list[Watched]) -> bool:
+        """With other gates or flags, one that only looks would displace the figures of one that guards."""
+        if self._guards or self.clock() - (index.note(GUARDED_AT) or -math.inf) > 86400:
+            return False
+        return not set(json.loads(index.note("watched"))) <= set(map(index.number, watched))
+
+    def _judge(self, index: Index, watched: list[Watched]) -> None:
         keep_only(index, watched)
         for each in watched:
             judge(index, each, self._gate(each.name))
-        return progress
+        index.execute("DELETE FROM touched WHERE row > 0")
+        if self._guards and abs(self.clock() - (index.note(GUARDED_AT) or -math.inf)) > MARK_EVERY_S:
+            index.set_note(GUARDED_AT, self.clock())
 
     def _conclude(
         self, index: Index, watched: list[Watched], progress: list[Progress], errors: list[str], *, is_reached: bool
@@ -279,7 +303,7 @@ class Watcher:
         return replace(gate, is_stored=not gate.withdrawal or is_stored)
 
     @property
-    def _index_path(self) -> Path:
+    def index_path(self) -> Path:
         """Beside the log, so that it goes when the log does."""
         sources = sorted(map(absolute, self.sources))
         name = f"index-{indexes.LAYOUT}-{indexes.hashed(repr(sources)).hex()[:12]}.sqlite"

@@ -1,0 +1,151 @@
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from sidecar.cli.common import loader_for, log_settings, log_to_stderr
+from sidecar.cli.options import LabelOptions, moment
+from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
+from sidecar.config.loader import DEFAULT_PATH
+from sidecar.config.settings import Address, Settings
+from sidecar.core.errors import BadInput, Exit
+from sidecar.workflows.status.report import OracleReport, Status
+from sidecar.workflows.status.survey import survey
+from sidecar.workflows.status.words import FAILURES, count_of, when
+from sidecar.workflows.watch.report import GateReport
+from sidecar.workflows.watch.watcher import Watcher
+
+
+def run(
+    *sources: str,
+    config: Path | None = None,
+    since: str = "24h",
+    json: bool = False,
+    state: Path | None = None,
+    map_label: list[str] | None = None,
+    outside_label: list[str] | None = None,
+) -> Exit:
+    """Say whether everything is fine, and what to do next. Exits 1 if anything needs attention.
+
+    Args:
+        sources: Log directories and s3:// archives. Default: the configuration's log.dir and log.archive.
+        config: The configuration file. Default: sidecar.toml, if there is one.
+        since: Count consults from this time, such as 2026-12-25T09:00 or 7d. Gates are judged on all their overrides.
+        json: Print JSON.
+        state: The directory of the watcher's index, if `watch` was given one.
+        map_label: FROM=TO, as `watch` was given it. May be repeated.
+        outside_label: A truth that really is none of the options, as `watch` was given it. May be repeated.
+    """
+    began, labels = moment("--since", since), LabelOptions(map_label=map_label or [], outside_label=outside_label or [])
+    assert began
+    if began.timestamp() > time.time():
+        raise BadInput(f"--since {since} is in the future; a time with no offset is UTC")
+    watcher = Watcher(_settings(config, sources), sources, state, withdraws=False, spelling=labels.spelling)
+    log_to_stderr()
+    status = survey(watcher, began.timestamp())
+
+    of_config = _flags("--config", [config])
+    of_labels = _flags("--map-label", labels.map_label) + _flags("--outside-label", labels.outside_label)
+    arguments = {
+        "doctor": of_config,
+        "log": [*(watcher.sources if sources or watcher.settings.log.archive else ()), *of_config * (not sources)],
+        "grade": [*sources, *of_config, *of_labels],
+        "review": [*sources, *of_config, *of_labels],
+        "watch": [*sources, *of_config, *_flags("--state", [state]), *of_labels],
+    }
+    status = replace(status, attention=[replace(a, next=_completed(a.next, arguments)) for a in status.attention])
+    if json:
+        print_json(status)
+    else:
+        _show(status, has_configuration=bool(watcher.settings.oracles))
+    return Exit.NO if status.attention else Exit.YES
+
+
+def _settings(config: Path | None, sources: Sequence[str]) -> Settings:
+    """`serve --url` needs no file, so its log must need none."""
+    if config or DEFAULT_PATH.exists():
+        return loader_for(config).load()
+    log = log_settings(None)
+    if not (sources or log.directory.is_dir()):
+        raise BadInput(f"there is no {DEFAULT_PATH} here; name the configuration with --config, or name a log")
+    serving: dict[str, Any] = {"listen": Address("", 0), "admin_listen": None, "token": None, "max_buffered_mb": 0}
+    return Settings(**serving, disabled=False, log=log, oracles={}, decisions={})
+
+
+def _flags(flag: str, values: Sequence[object]) -> list[str]:
+    return [word for value in values if value is not None for word in (flag, str(value))]
+
+
+def _completed(advice: str, arguments: dict[str, list[str]]) -> str:
+    """So that each command in it is about the same log, and can be run as it stands."""
+    return re.sub(r"(?<=`sidecar )\w+", lambda name: shlex.join([name[0], *arguments.get(name[0], ())]), advice)
+
+
+def _show(status: Status, *, has_configuration: bool) -> None:
+    if count := len(status.attention):
+        say(f"{count_of(count, 'thing')} need{'s' * (count == 1)} attention.", style="bold red")
+    else:
+        say("Nothing needs attention.", style="bold green")
+    for number, each in enumerate(status.attention, 1):
+        say("", f"{number}. {each.what}")
+        say(f"   Next: {each.next}", style="bold")
+
+    say("")
+    say(f"Oracles since {when(status.since.timestamp())}", style="bold")
+    if status.oracles:
+        headings = "oracle", "model", "consults", "failed", "calls", "median", "99% within"
+        print_table(headings, map(_row, status.oracles), numbers=range(2, len(headings)))
+    else:
+        say("None was consulted.")
+    say(*(line for oracle in status.oracles for line in _notes(oracle)))
+
+    if has_configuration:
+        say("")
+        say("Gates, which let an oracle override the application's answer", style="bold")
+        for gate in status.gates:
+            say(_in_plain_words(gate), style=STATE_STYLES.get(gate.state))
+        if not status.gates:
+            say("None is in force.")
+    if status.newest_record:
+        say("", f"The newest record in {', '.join(status.sources)} is of {when(status.newest_record)}.", style="dim")
+
+
+def _row(oracle: OracleReport) -> list[str]:
+    counts = oracle.consults, sum(oracle.failures.values()), oracle.calls
+    times = ("-" if ms is None else f"{ms:,.0f} ms" for ms in (oracle.median_ms, oracle.p99_ms))
+    return [oracle.name, oracle.model or "-", *(f"{count:,}" for count in counts), *times]
+
+
+def _notes(oracle: OracleReport) -> list[str]:
+    notes = [
+        f"{count:,} failed because {FAILURES[reason][0]} ({reason})" if reason in FAILURES else f"{count:,} {reason}"
+        for reason, count in oracle.failures.items()
+    ]
+    if oracle.skipped:
+        notes.append(f"{oracle.skipped:,} skipped it, by a precondition or because it was switched off")
+    if oracle.retires_at:
+        notes.append(f"its model retires on {oracle.retires_at:%Y-%m-%d}")
+    return [f"{oracle.name}: {note}." for note in notes]
+
+
+def _in_plain_words(gate: GateReport) -> str:
+    """Why it needs a person stands above, with the cure."""
+    state = {
+        "withdrawn": "withdrawn, because it did harm" if gate.is_stored else "harmful, and not yet withdrawn",
+        "unfit": "unfit, so it overrides nothing",
+        "blind": "blind, so nobody can tell whether it does harm",
+        "idle": "idle. It has overridden nothing yet",
+        "holding": "holding. Harm over its limit would have shown, and has not",
+    }[gate.state]
+    line = f"{gate.decision} (oracle {gate.oracle}): {state}."
+    if gate.applied:
+        line += f" In all it overrode {count_of(gate.applied, 'answer')}: {count_of(gate.fixed, 'case')} fixed,"
+        line += f" {gate.broken:,} broken," + f" {gate.neither:,} neither," * bool(gate.neither)
+        line += f" {gate.pending:,} not yet known."
+    if spell := gate.last_blind_spell:
+        line += f" Harm would not have shown from {when(spell.began.timestamp())} to {when(spell.ended.timestamp())}."
+    return line

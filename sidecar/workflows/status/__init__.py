@@ -1,0 +1,1 @@
+"""`sidecar status`: whether everything is fine, and what to do next, from the log alone."""

@@ -1,0 +1,72 @@
+"""What about the gates needs a person: their states, and whether anything guards them."""
+
+from collections.abc import Iterator
+
+from sidecar.config.settings import Settings
+from sidecar.core.reasons import Reason
+from sidecar.workflows.status.legs import Legs
+from sidecar.workflows.status.report import Attention
+from sidecar.workflows.status.traffic import LATELY_S
+from sidecar.workflows.status.words import count_of, when
+from sidecar.workflows.watch.report import GateReport
+
+#: OracleWatcherStopped, with its wait.
+WATCHER_STOPPED_S = 600 + 300
+
+
+def about_gate(gate: GateReport) -> Iterator[Attention]:
+    name = f"The gate of {gate.decision} (oracle {gate.oracle})"
+    if not gate.is_stored:
+        yield Attention(
+            f"{name} is {gate.verdict}. Sidecars may still be applying it.",
+            "if your watcher has --map-label or --outside-label, look again with the same. Otherwise withdraw it now"
+            ' with `sidecar watch --once`, and if that fails, set the decision\'s mode = "shadow".',
+        )
+    elif gate.next:
+        yield Attention(f"{name} {'was' if gate.withdrawal else 'is'} {gate.verdict}.", gate.next)
+    if gate.is_stored and gate.applied_while_withdrawn:
+        yield Attention(
+            f"{name} was still applied {count_of(gate.applied_while_withdrawn, 'time')} after its withdrawal.",
+            'set the decision\'s mode = "shadow", and find the replica: docs/runbook.md#oraclegatestillapplied.',
+        )
+    if gate.applied_by_other_gates:
+        yield Attention(
+            f"{name} is not the one in use: another made the last {count_of(gate.applied_by_other_gates, 'override')}.",
+            "give the sidecars, the watcher and this command the same configuration and gate file.",
+        )
+    if gate.out_of_band and gate.band and gate.override_rate is not None:
+        expected = f"{gate.band[0]:.1%} to {gate.band[1]:.1%}"
+        yield Attention(
+            f"{name} overrides {gate.override_rate:.1%} of consults, where {expected} was expected.",
+            "look for a change in the inputs or the application's own answers with"
+            f" `sidecar log --decision {gate.decision} --reason applied --since 1d`.",
+        )
+
+
+def no_watcher(last_seen: float | None, now: float) -> Iterator[Attention]:
+    if last_seen is None or now - last_seen > WATCHER_STOPPED_S:
+        sign = (
+            f"No watcher has run on this log since {when(last_seen)}" if last_seen else "No watcher has run on this log"
+        )
+        yield Attention(
+            f"{sign}, so nothing would withdraw a gate that does harm.",
+            "keep `sidecar watch` running, or run it with --once every five minutes.",
+        )
+
+
+def unknown_gates(consults: Legs, settings: Settings) -> Iterator[Attention]:
+    """Those that the log shows in force, and the configuration does not."""
+    known = {name[:2] for name in settings.gates_in_force}
+    enforced = consults.where(mode="enforce").where(lambda leg: leg.reason == Reason.APPLIED or not settings.oracles)
+    for decision in dict.fromkeys(
+        leg.decision for leg in enforced.present() if (leg.decision, leg.oracle) not in known
+    ):
+        lately = consults.where(decision=decision).latest(LATELY_S)
+        unknown = enforced.where(lambda leg: (leg.decision, leg.oracle) not in known, decision=decision)
+        if newest := unknown.between(lately.start).newest:
+            lacks = "this configuration has no such gate in force" if settings.oracles else "there is no configuration"
+            yield Attention(
+                f"Decision {decision} could override answers as of {when(newest)}, but {lacks},"
+                " so nothing is known of its harm.",
+                "name the sidecars' configuration with --config. If you just changed it, check that they reloaded.",
+            )

@@ -1,0 +1,41 @@
+"""What `sidecar status` finds. These are the fields of its JSON."""
+
+from datetime import datetime
+
+import msgspec
+
+from sidecar.workflows.watch.report import GateReport
+
+
+class Attention(msgspec.Struct, frozen=True):
+    what: str
+    next: str
+
+
+class OracleReport(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    #: Those that asked it, or would have if they had not been skipped.
+    consults: int
+    skipped: int
+    #: By reason, the commonest first.
+    failures: dict[str, int]
+    #: Retries, hedges and probes too.
+    calls: int
+    #: Of the consults that called it, to within a tenth.
+    median_ms: float | None
+    p99_ms: float | None
+    #: That of the newest reply.
+    model: str | None
+    retires_at: datetime | None
+    #: Not known without prices.
+    spent: float | None = None
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    attention: list[Attention]
+    oracles: list[OracleReport]
+    gates: list[GateReport]
+    sources: list[str]
+    since: datetime
+    #: In Unix seconds.
+    newest_record: float | None

@@ -1,0 +1,179 @@
+"""What `sidecar status` says of gates, and how it shares the watcher's index."""
+
+import os
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from sidecar.workflows.watch import judging
+from sidecar.workflows.watch.index import LAYOUT
+from tests.watch.bucket import ADDRESS, Archived, bucket_in
+
+ENOUGH_HARM = "H" * 14
+
+
+@pytest.fixture
+def fleet(tmp_path, monkeypatch):
+    with bucket_in(tmp_path) as bucket:
+        for name, value in bucket.aws.items():
+            monkeypatch.setenv(name, value)
+        fleet = Archived(tmp_path, bucket)
+        fleet.now = time.time() - 3600
+        yield fleet
+
+
+def as_of_the_last_release(directory):
+    (path,) = directory.rglob("*.sqlite")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("DROP TABLE legs; DROP TABLE touched; PRAGMA user_version = 0")
+    path.rename(path.with_name(path.name.replace(f"index-{LAYOUT}", "index-2")))
+
+
+def test_watched_gate_that_holds_is_fine(enforced, cli):
+    enforced.overrides("BBBH")
+    cli("watch", "--once")
+    ran = cli("status")
+    assert (ran.code, ran.out.splitlines()[0]) == (0, "Nothing needs attention.")
+    assert "4 answers: 3 cases fixed, 1 broken" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("effects", "changes", "state"),
+    [(ENOUGH_HARM, {}, "withdrawn"), ("---", {}, "blind"), ("B", {"model": "another"}, "unfit")],
+)
+def test_gate_is_as_watch_gives_it_and_its_cure_is_the_next_step(effects, changes, state, enforced, cli, status):
+    enforced.configure(**changes)
+    enforced.overrides(effects)
+    (gate,) = cli("watch", "--once", "--json").json["gates"]
+    found = status()
+    assert (found["gates"], gate["state"]) == ([gate], state)
+    assert [(state.upper() in each["what"], each["next"]) for each in found["attention"]] == [(True, gate["next"])]
+    assert f"queue (oracle jev): {state}" in cli("status").out
+
+
+def test_harm_is_shown_and_no_withdrawal_is_stored(enforced, attention):
+    enforced.overrides(ENOUGH_HARM)
+    harm, unwatched = attention("consults")
+    assert "HARMFUL" in harm
+    assert "`sidecar watch consults --once`" in harm
+    assert "No watcher has run on this log, " in unwatched
+    assert not (enforced.log / "withdrawals").exists()
+
+
+def test_watcher_elsewhere_shows_by_its_mark_which_it_renews(enforced, cli, attention):
+    enforced.overrides("B")
+    cli("watch", "--once", "--state", "elsewhere")
+    assert attention() == []
+    os.utime(enforced.log / "withdrawals" / "watched", (time.time() - 1000,) * 2)
+    assert ["No watcher has run on this log since" in each for each in attention()] == [True]
+    cli("watch", "--once", "--state", "elsewhere")
+    assert attention() == []
+
+
+def test_replicas_that_are_out_of_step_need_attention(enforced, cli, attention):
+    enforced.overrides(ENOUGH_HARM)
+    enforced.report()
+    enforced.now += 600
+    enforced.overrides("B")
+    assert "still applied 1 time after its withdrawal" in attention()[1]
+    enforced.configure(threshold=0.92)
+    cli("watch", "--once")
+    assert ["another made the last 15 overrides" in each for each in attention()] == [True]
+
+
+def test_override_rate_out_of_band_needs_attention(enforced, cli, attention):
+    enforced.now -= 3600
+    enforced.overrides("B")
+    for _ in range(3300):
+        enforced.consult("b", reason="agreed")
+    cli("watch", "--once")
+    assert ["overrides 0.0% of consults" in each for each in attention()] == [True]
+
+
+def test_gate_that_the_configuration_lacks_is_not_fine(enforced, attention):
+    enforced.overrides("B")
+    enforced.configure(queue={"mode": "shadow"})
+    assert ["this configuration has no such gate" in each for each in attention()] == [True]
+    (enforced.directory / "sidecar.toml").unlink()
+    assert ["there is no configuration" in each for each in attention("consults")] == [True]
+
+
+def test_copies_count_once_and_a_missing_source_needs_attention(enforced, status):
+    enforced.overrides("BB")
+    shutil.copytree(enforced.log, enforced.directory / "replica")
+    enforced.overrides("B", file="other.jsonl")
+    found = status("consults", "replica", "gone")
+    assert found["oracles"][0]["consults"] == 3
+    assert [each for each in found["attention"] if "could be read" in each["what"] and "gone" in each["what"]]
+
+
+@pytest.mark.parametrize("arguments", [["--map-label", "b=a"], ["--config", "shadow.toml"]])
+def test_watcher_with_other_flags_misses_no_outcome_and_repeats_no_work(arguments, enforced, status, monkeypatch):
+    text = (enforced.directory / "sidecar.toml").read_text()
+    (enforced.directory / "shadow.toml").write_text(text.replace('"enforce"', '"shadow"'))
+    pending, watcher = enforced.overrides("B" + "-" * 14)[1:], enforced.watcher()
+    watcher.run_pass()
+    for id in pending:
+        enforced.outcome(consult_id=id, truth="a")
+    enforced.overrides("B")
+    assert status(*arguments)["oracles"][0]["consults"] == 16
+    assert len(list(enforced.directory.rglob("*.sqlite"))) == 1
+
+    afresh, changes = [], judging._changes
+    monkeypatch.setattr(judging, "_changes", lambda *a, **k: afresh.append(k["from_scratch"]) or changes(*a, **k))
+    (gate,) = watcher.run_pass().gates
+    assert (gate.state, gate.fixed, gate.broken, afresh) == ("withdrawn", 2, 14, [False])
+
+
+def test_label_flags_are_used_beside_a_watcher_that_has_none(enforced, status):
+    enforced.outcome(consult_id=enforced.consult(), truth="Bee")
+    assert enforced.report().fixed == 0
+    assert status("--map-label", "Bee=b")["gates"][0]["fixed"] == 1
+
+
+def test_index_of_the_last_release_loses_no_override_and_counts_every_consult(enforced, status):
+    enforced.overrides("BBH", file="deleted.jsonl")
+    enforced.overrides("BB")
+    enforced.report()
+    as_of_the_last_release(enforced.log)
+    (enforced.log / "deleted.jsonl").unlink()
+    found = status()
+    assert (found["oracles"][0]["consults"], found["gates"][0]["applied"]) == (2, 5)
+
+
+def test_archive_is_read_again_after_an_upgrade_but_for_its_old_segments(fleet, status, cli):
+    now, fleet.now = fleet.now, fleet.now - 60 * 86400
+    (cold,) = fleet.segments(1)
+    fleet.now = now
+    fleet.segments(2)
+    cli("watch", "--once")
+    as_of_the_last_release(fleet.directory)
+    fleet.bucket.failing[cold] = 403, "InvalidObjectState"
+    found = status()
+    assert (found["attention"], found["oracles"][0]["consults"], found["gates"][0]["applied"]) == ([], 2, 3)
+
+
+def test_archive_is_downloaded_once_into_the_users_cache_and_never_written(fleet, status, cache):
+    fleet.segments(3)
+    before = dict(fleet.bucket.objects)
+    assert [status(ADDRESS)["oracles"][0]["consults"] for _ in range(2)] == [3, 3]
+    assert (fleet.bucket.downloads.total(), fleet.bucket.objects) == (3, before)
+    assert [path.parent for path in fleet.directory.rglob("*.sqlite")] == [cache]
+
+
+def test_refused_segment_needs_attention(fleet, attention):
+    fleet.bucket.failing[fleet.segments(2)[0]] = 403, "InvalidObjectState"
+    assert [each for each in attention() if "restore those segments" in each]
+
+
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_user_who_does_not_own_the_log_leaves_nothing_in_it(has_cache, enforced, status, cache, monkeypatch):
+    enforced.overrides("BB")
+    monkeypatch.setattr(os, "geteuid", lambda: enforced.log.stat().st_uid + 1)
+    if not has_cache:
+        cache.parent.touch()
+    assert status()["gates"][0]["fixed"] == 2
+    assert (os.listdir(enforced.log), cache.is_dir()) == (["log.jsonl"], has_cache)
