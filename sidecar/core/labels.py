@@ -1,9 +1,11 @@
 """Which answer a person means. An oracle's answers are exact, but graders and files spell labels in many ways."""
 
+import ast
 import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -12,7 +14,11 @@ from sidecar.core.question import same_answer
 #: What spreadsheets and data frames write for no value.
 _MISSING = frozenset({"", "null", "none", "nan", "na", "n/a", "#n/a", "<na>", "\\n", "-", "?"})
 _NUMBER = re.compile(r"[+-]?[0-9]{1,60}([.,][0-9]{1,60})?(e[+-]?[0-9]{1,2})?")
-_SWITCHES = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
+_YES, _NO = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+_SWITCHES = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_OPPOSITES = dict(zip(_YES + _NO, _NO + _YES, strict=True))
+#: As pandas writes a list of one text into a cell.
+_PYTHON_LIST = re.compile(r"\['(?:[^'\\\n]|\\['\\nrtxuU])*+'\]")
 
 
 def text_of(value: Any) -> str:
@@ -45,6 +51,29 @@ def is_missing(value: Any) -> bool:
 def switch(value: Any) -> bool | None:
     """Yes or no, if that is what the value spells."""
     return _SWITCHES.get(fold(value))
+
+
+def _opposite(option: Any) -> Any:
+    """Of a yes or a no, and spelled like it: 0 for 1, and No for Yes."""
+    if not isinstance(option, str):
+        return type(option)(not option)
+    word = _OPPOSITES[fold(option)]
+    return word.upper() if option.isupper() else word.title() if option.istitle() else word
+
+
+def unwrapped(value: Any) -> Any:
+    """Labelling tools write a label as a list of one, and no label as an empty list. A cell holds either as text."""
+    inner = value
+    if isinstance(value, str) and (text := value.strip()).startswith(("[", '{"choices"')):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            inner = ast.literal_eval(text) if _PYTHON_LIST.fullmatch(text) else json.loads(text)
+    if isinstance(inner, dict) and inner.keys() == {"choices"}:
+        inner = inner["choices"]
+    if not isinstance(inner, list) or len(inner) > 1:
+        return value
+    while isinstance(inner, list) and len(inner) <= 1:
+        inner = inner[0] if inner else None
+    return inner
 
 
 def label_key(value: Any) -> str:
@@ -92,7 +121,7 @@ class Vocabulary:
                 self._by_number.setdefault(fold(option), []).append(option)
         senses = {switch(option): option for option in self.options}
         is_yes_or_no = bool(senses) and None not in senses and len(senses) == len(self.options)
-        self._by_sense = {True: True, False: False} | senses if is_yes_or_no else {}
+        self._by_sense = {not sense: _opposite(each) for sense, each in senses.items()} | senses if is_yes_or_no else {}
 
     def offers(self, answer: Any) -> bool:
         return any(same_answer(answer, option) for option in self._by_text.get(text_of(answer), ()))
@@ -100,6 +129,10 @@ class Vocabulary:
     def answer(self, value: Any) -> Any:
         """The one option that a value spells, or else the value itself."""
         if value is None or self.offers(value):
+            return value
+        key = label_key(value)
+        is_known = key in self._renamed or key in self._by_key or key in self._outside
+        if not is_known and ((value := unwrapped(value)) is None or self.offers(value)):
             return value
         value = self._renamed.get(label_key(value), value)
         # A JSON number has lost its spelling, so 1.1 could have been written 1.10.

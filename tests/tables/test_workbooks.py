@@ -21,13 +21,13 @@ def write_book(path, hidden=(), **sheets):
     return path
 
 
-def edit_sheet(path, old, new):
+def edit_sheet(path, old, new, part="xl/worksheets/sheet1.xml"):
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
-    sheet = parts["xl/worksheets/sheet1.xml"].replace(b"<v></v>", b"<v/>").replace(b" />", b"/>")
+    sheet = parts[part].replace(b"<v></v>", b"<v/>").replace(b" />", b"/>")
     assert old in sheet
     with zipfile.ZipFile(path, "w") as archive:
-        for name, data in (parts | {"xl/worksheets/sheet1.xml": sheet.replace(old, new)}).items():
+        for name, data in (parts | {part: sheet.replace(old, new)}).items():
             archive.writestr(name, data)
 
 
@@ -100,3 +100,42 @@ def test_zip_file_is_refused_by_name(read, tmp_path):
         archive.writestr("rows.csv", "id,truth\n1,a\n")
     with pytest.raises(BadInput, match=r"a zip file, but not a readable \.xlsx workbook"):
         read("rows.zip")
+
+
+def with_zero_for_a_formula(path, heading):
+    """As XlsxWriter saves it. openpyxl too asks for a full calculation on loading."""
+    write_book(path, Rows=[["id", heading], [1, "=A2"]])
+    edit_sheet(path, b"<v/>", b"<v>0</v>")
+    return path
+
+
+def test_zero_that_stands_in_for_a_formulas_value_is_no_label(read, tmp_path):
+    with_zero_for_a_formula(tmp_path / "rows.xlsx", "truth")
+    with pytest.raises(BadInput, match="cell B2: the formula was never calculated"):
+        read("rows.xlsx")
+
+
+def test_zero_that_a_spreadsheet_calculated_is_read(read, tmp_path):
+    book = with_zero_for_a_formula(tmp_path / "rows.xlsx", "truth")
+    edit_sheet(book, b' fullCalcOnLoad="1"', b"", "xl/workbook.xml")
+    assert read("rows.xlsx").cells["truth"] == [0]
+
+
+def test_formula_in_a_column_that_is_not_used_need_not_be_calculated(read, tmp_path):
+    with_zero_for_a_formula(tmp_path / "rows.xlsx", "total")
+    assert read("rows.xlsx").cells == {"id": [1]}
+
+
+@pytest.mark.parametrize(("saved", "meant"), [("a_x000D_\nb", "a\r\nb"), ("Due_x0020_Date", "Due_x0020_Date")])
+def test_escaped_control_character_is_read_as_itself(saved, meant, read, tmp_path):
+    write_book(tmp_path / "rows.xlsx", Rows=[["id", "truth_x000D_"], [1, saved]])
+    assert read("rows.xlsx").cells["truth"] == [meant]
+
+
+def test_merged_cells_all_hold_the_value_and_merged_titles_are_no_rows(read, tmp_path):
+    rows = [["Labels"], ["id", "Answers"], [None, "own_answer", "truth"], [1, "a", "b"], [2, "c"], ["April"], [3, "d"]]
+    book = openpyxl.load_workbook(write_book(tmp_path / "rows.xlsx", Rows=rows))
+    for cells in ("A1:F1", "A2:A3", "B2:C2", "C4:C5", "A6:C6", "B7:C7"):
+        book["Rows"].merge_cells(cells)
+    book.save(tmp_path / "rows.xlsx")
+    assert read("rows.xlsx").cells == {"id": [1, 2, 3], "own_answer": ["a", "c", "d"], "truth": ["b", "b", "d"]}

@@ -46,6 +46,9 @@ CORPUS = {
     "an undo is no vote": ("ann:b ann:(undone) cy:b cy:(undone) bob:a", "H H - H H"),
     "an undo comes last": ("ann:a cy:b cy:(undone)", "- H H H H"),
     "no value erases nothing": ("ann:a ann:NA bob:NA", "H H H H H"),
+    "a list of one": ("ann:[b]", "B B B B B"),
+    "a list of one is the same vote": ("ann:[B] bob:b cy:['b']", "B B B B B"),
+    "an empty list erases nothing": ("ann:a ann:[]", "H H H H H"),
     "by key": ("#ann:b", "B B B B B"),
     "by key and in dispute": ("#ann:a #bob:a #cy:b", "B H H H !"),
     "an id beats later keys": ("cy:a #ann:b #bob:b", "H H B B H"),
@@ -71,6 +74,7 @@ def write_outcomes(enforced, written, id, key=None):
         outcomes = []
         for each in batch.split("+"):
             grader, value = each.removeprefix("#").split(":")
+            value = re.findall(r"\w", value) if re.fullmatch(r"\[\w?\]", value) else value
             fields = {"key": key, "decision": "queue"} if each.startswith("#") else {"consult_id": id}
             fields |= {"correct": value == "right"} if value in ("right", "wrong") else {"truth": value}
             outcomes.append(Outcome.decode(json.dumps({"grader": grader, **fields}).encode()))

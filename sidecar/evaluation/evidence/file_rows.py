@@ -10,11 +10,11 @@ import numpy as np
 from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import Vocabulary, fold, is_missing, label_key, text_of, tidy
+from sidecar.core.labels import Vocabulary, fold, is_missing, label_key, text_of, tidy, unwrapped
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.cases import Floats, Hashes, input_hash, key_hash
-from sidecar.evaluation.evidence.extras import SEGMENT, TAGS, Wanted
+from sidecar.evaluation.evidence.extras import ANSWERS, SEGMENT, TAGS, Wanted
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.tables.columns import Rows, Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
@@ -119,6 +119,7 @@ def read_file(
     extras = {name: rows.beside[column] for name, column in beside.items()}
     extras |= {role: rows.cells[role] for role in SPENDING if role in rows.cells}
     rows = replace(rows, cells={role: column for role, column in rows.cells.items() if role not in SPENDING})
+    rows = _with_bare_labels(rows)
     if read_options.probability_of:
         return replace(
             _from_probability(rows, read_options.probability_of[0], read_options, summary), extras=extras
@@ -133,6 +134,22 @@ def read_file(
                 raise
             summary.notes.append(f"{name} was left out: {error}.")
     return FileRows(rows, answered, scores, extras), scalar
+
+
+def _with_bare_labels(rows: Rows) -> Rows:
+    """The oracle's answers stand in for the options, so each must be one label. An export's are already."""
+    if "oracle_answer_json" in rows.cells:
+        return rows
+    bare = {role: cells.read_each(rows.cells[role], unwrapped) for role in ANSWERS if role in rows.cells}
+    if not {list, dict}.isdisjoint(map(type, answers := bare.get("oracle_answer", ()))):
+        row = next(row for row, answer in enumerate(answers) if isinstance(answer, list | dict))
+        path = "[0]" if isinstance(answers[row], list) else ".FIELD"
+        raise rows.fault(
+            row,
+            f"oracle_answer is {printable(text_of(answers[row]), 60)}, which is not one label. "
+            f"Say which part is the answer, as in --map oracle_answer=COLUMN{path}",
+        )
+    return replace(rows, cells={**rows.cells, **bare})
 
 
 def _refuse_conditions_on_outcomes(sheet: Sheet, exported: Sequence[str]) -> None:

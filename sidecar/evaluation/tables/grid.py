@@ -42,8 +42,6 @@ def find_header(records: Iterable[Record], expected: Expected) -> Header | None:
 
 def read_grid(path: Path, records: Iterable[Record], header: Header, unit: str, if_too_wide: str) -> Table:
     names, width = header.names, len(header.names)
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise BadInput(f"{path}, {unit} {header.number}: two columns are named {twice[0]!r}")
     numbers, skipped, short = [], [], []
     # All cells end to end: a list kept for each row would have the garbage collector take half the time.
     flat: list[Any] = []
@@ -63,7 +61,9 @@ def read_grid(path: Path, records: Iterable[Record], header: Header, unit: str, 
             cells = [*cells[:width], *[None] * (width - len(cells))]
         numbers.append(number)
         flat += cells
-    table = Table(path, numbers, unit, {name: flat[place::width] for place, name in enumerate(names) if name})
+    table = Table(path, numbers, unit, {})
+    columns = ((name, flat[place::width]) for place, name in enumerate(names))
+    table.add_columns(columns, f"{path}, {unit} {header.number}")
     table.warn("skipped titles, remarks or repeated headings", skipped)
     table.warn("there are fewer cells than headings, so the last columns were taken as empty", short)
     return table

@@ -165,18 +165,18 @@ def _of_frame(path: Path, document: dict[str, Any], expected: Expected) -> Table
     values, known = list(document.values()), expected.count_in(document)
     if _is_split(document):
         names, data = list(map(str, document["columns"])), document["data"]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise BadInput(f"{path}: two columns are named {twice[0]!r}")
         for number, row in enumerate(data, 1):
             if len(row) != len(names):
                 raise BadInput(f"{path}, row {number}: {len(row)} cells under {len(names)} headings")
-        return _indexed(path, [dict(zip(names, row, strict=True)) for row in data], document.get("index"))
+        table = Table(path, range(1, len(data) + 1), "row", {})
+        table.add_columns(((name, [row[place] for row in data]) for place, name in enumerate(names)), str(path))
+        return _indexed(table, document.get("index"))
     if values and all(isinstance(value, dict) for value in values):
         labels = list({label: None for value in values for label in value})
         if expected.count_in(labels) > known:
-            return _indexed(path, values, list(document))
+            return _indexed(Table.of_objects(path, values), list(document))
         rows = [{name: column.get(label) for name, column in document.items()} for label in labels]
-        return _indexed(path, rows, labels)
+        return _indexed(Table.of_objects(path, rows), labels)
     if values and all(isinstance(value, list) for value in values):
         if any(expected.count_in(value[0]) >= known for value in values if _holds_objects(value)):
             return None
@@ -192,9 +192,8 @@ def _is_split(document: dict[str, Any]) -> bool:
     return isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data)
 
 
-def _indexed(path: Path, rows: Sequence[dict[str, Any]], labels: Any) -> Table:
+def _indexed(table: Table, labels: Any) -> Table:
     """The labels are not taken for ids, since they are mostly positions, and would pair rows that are unrelated."""
-    table = Table.of_objects(path, rows)
-    if isinstance(labels, list) and len(labels) == len(rows):
+    if isinstance(labels, list) and len(labels) == len(table):
         table.columns.setdefault("index", labels)
     return table

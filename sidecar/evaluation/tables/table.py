@@ -31,6 +31,8 @@ class Table:
     #: The numbers of the torn rows, except a last one that was cut off.
     unreadable: Sequence[int] = ()
     notes: list[str] = field(default_factory=list)
+    #: For each column that cannot be relied on, the error to give if it is used.
+    faults: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_objects(cls, path: Path, objects: Sequence[dict[str, Any] | None], lines: Sequence[int] = ()) -> Self:
@@ -46,6 +48,12 @@ class Table:
             empty=frozenset(row for row, each in enumerate(objects) if not each),
         )
 
+    def add_columns(self, columns: Iterable[tuple[str, list[Any]]], headings_at: str) -> None:
+        """A heading may be repeated, as in the result of a join."""
+        for name, cells in columns:
+            if name and self.columns.setdefault(name, cells) != cells:
+                self.faults[name] = f"{headings_at}: two columns are named {name!r}, and they differ; rename one"
+
     def __len__(self) -> int:
         return len(self.numbers)
 
@@ -54,11 +62,13 @@ class Table:
 
     def spelling(self, name: str) -> str | None:
         """The column that `name` means."""
-        if name in self.columns:
-            return name
-        alike = [column for column in self.columns if _plain(column) == _plain(name)]
+        alike = (
+            [name] if name in self.columns else [column for column in self.columns if _plain(column) == _plain(name)]
+        )
         if len(alike) > 1:
             raise BadInput(f"{self.path}: {name!r} could be column {alike[0]!r} or {alike[1]!r}; choose with --map")
+        if alike and alike[0] in self.faults:
+            raise BadInput(self.faults[alike[0]])
         return next(iter(alike), None)
 
     def warn(self, what: str, numbers: Sequence[int]) -> None:
