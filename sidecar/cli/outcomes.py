@@ -1,20 +1,19 @@
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from sidecar.cli import common
-from sidecar.cli.common import log_settings, log_to_stderr
-from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
+from sidecar.cli.common import loader_for, log_settings, log_to_stderr
+from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions, LabelOptions
 from sidecar.cli.terminal import say
+from sidecar.config.settings import DecisionSettings
 from sidecar.core.errors import BadInput
 from sidecar.core.outcome import Conflicts
-from sidecar.core.records import batch_of, outcome_lines
-from sidecar.core.text import printable
-from sidecar.store import segments
+from sidecar.core.records import outcome_lines
 from sidecar.store.log import LiveLog
-
-_MOST_NAMED = 10
 
 
 def run(
@@ -28,6 +27,9 @@ def run(
     oracle: str | None = None,
     question: str | None = None,
     conflicts: Conflicts = "latest",
+    map_label: list[str] | None = None,
+    keep_unknown_labels: bool = False,
+    ignore_times: bool = False,
     files: FileOptions = NO_FILE_OPTIONS,
 ) -> None:
     """Add a file of outcomes to the log: all of them or, if a row is wrong, none. No sidecar need be running.
@@ -40,42 +42,55 @@ def run(
         decision: The decision that keys belong to, for rows that do not say.
         oracle: The same for drop-in consults: the oracle.
         question: The question's id, when consults asked several.
-        conflicts: When rows disagree about a consult: the last stands, or the majority, or the file is refused.
+        conflicts: When rows disagree about a consult: the latest stands, or the majority, or the file is refused.
+        map_label: FROM=TO, for a label that the file spells otherwise than the options. May be repeated.
+        keep_unknown_labels: Store the file although many of its truths are none of the options.
+        ignore_times: Date the rows now, in the file's order, so that they replace what the log holds.
     """
     common.require_extra("grade", "sidecar outcomes")
-    from sidecar.evaluation.evidence.log_join import joined_log
-    from sidecar.evaluation.evidence.meaning import ReadOptions
-    from sidecar.evaluation.evidence.outcome_files import read_outcomes, truths_that_are_no_option
+    from sidecar.evaluation.evidence.import_check import preview, refuse_if_unsafe
+    from sidecar.evaluation.evidence.outcome_files import read_outcomes
     from sidecar.evaluation.tables.read_summary import ReadSummary
 
     log_to_stderr()
     settings, summary = log_settings(config, log_dir), ReadSummary()
     defaults = {"grader": grader, "decision": decision, "oracle": oracle, "question": question}
-    outcomes = read_outcomes(file, files.shape(), defaults, conflicts, summary)
-    if not outcomes:
+    read_options = LabelOptions(map_label=map_label or [], conflicts=conflicts).read_options()
+    read = read_outcomes(file, files.shape(), defaults, read_options, summary, ignores_times=ignore_times)
+    if not (outcomes := read.outcomes):
         raise BadInput(f"{file}: no row has a truth or a correct")
-    lines = outcome_lines(outcomes, time.time())
+    found = preview(outcome_lines(outcomes, time.time()), settings.directory, _decisions(config))
+    refuse_if_unsafe(file, read, found, keeps_strays=keep_unknown_labels)
     with LiveLog(replace(settings, keep_days=None)) as log:
-        if not log.writer.append(lines):
+        if not log.writer.append(outcome_lines(outcomes, time.time())):
             raise BadInput(f"cannot write to {settings.directory}; nothing was stored")
-    with joined_log(segments.find(settings.directory), ReadOptions()) as joined:
-        unmatched = joined.unmatched_outcomes(id_prefix=batch_of(lines))
-        strays = truths_that_are_no_option(joined, batch_of(lines))
 
     say(f"Stored {len(outcomes):,} outcomes in {settings.directory}.")
     say("Columns: " + "; ".join(f"{role} = {column}" for role, column in summary.columns.items()) + ".", *summary.notes)
     for count, what in (
         (summary.counts["unlabelled"], "rows had no truth and no correct, and were skipped"),
         (summary.counts["torn"], "torn lines were skipped"),
-        (unmatched, "outcomes match no consult in this directory; they will join if it is in another replica's log"),
+        (
+            found.unmatched,
+            "outcomes match no consult in this directory; they will join if it is in another replica's log",
+        ),
+        (
+            found.outdated,
+            "outcomes are older than one in the log that says otherwise, which stands. See --ignore-times",
+        ),
     ):
         if count:
             say(f"{count:,} {what}.")
-    if strays:
-        named = ", ".join(f"{printable(truth, 60)!r} ({count:,})" for truth, count in strays.most_common(_MOST_NAMED))
-        more = f" and {len(strays) - _MOST_NAMED:,} more" if len(strays) > _MOST_NAMED else ""
+    if found.strays:
         say(
-            f"These truths are none of the options: {named}{more}. Mend those that are mistyped and add the file "
-            "again: a grader's later word stands.",
+            f"These truths are none of the options: {found.named_strays}. Mend those that are mistyped and add the "
+            "file again: a grader's later word stands.",
             style="bold yellow",
         )
+
+
+def _decisions(config: Path | None) -> Mapping[str, DecisionSettings]:
+    """Outcomes can be added with no configuration, or before the gate file that it names exists."""
+    with suppress(BadInput):
+        return loader_for(config).load().decisions
+    return {}

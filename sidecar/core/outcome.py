@@ -57,6 +57,8 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     correct: bool | None = None
     #: Raw JSON. On an outcome that a backfill carried over: the answer that was emitted when it was given.
     about: bytes | None = None
+    #: Seconds since 1970. On an outcome from a file with times: when it was given, as opposed to stored.
+    judged: float | None = None
 
     @classmethod
     def decode(cls, text: bytes) -> Self:
@@ -108,8 +110,18 @@ class Candidate(NamedTuple):
     correct: bool | None = None
     #: It names the consult's id, and not only its key.
     by_id: bool = True
-    #: Equal for outcomes that were stored together, and higher for later ones.
-    batch: float = 0
+    #: Equal for outcomes that were given together, and higher for later ones.
+    batch: tuple[float, ...] = ()
+
+
+def batch_at(stored: float, judged: float | None) -> tuple[float, float]:
+    """An outcome counts from when it was judged, if it says so. Of two at one time, the one stored later is later."""
+    return stored if judged is None else judged, stored
+
+
+def timed_candidate(grader: str | None, truth: Any, correct: bool | None, at: float) -> Candidate:
+    """A file's row. A grader's later one is a correction, but rows that name nobody may be several people's votes."""
+    return Candidate(grader, truth, correct, batch=(at,) if grader else ())
 
 
 class Standing(NamedTuple):
@@ -160,7 +172,7 @@ class _Precedence(NamedTuple):
 
 def _latest_words(rivals: Mapping[int, Candidate]) -> list[int]:
     """A grader's later word is a correction. But a batch all under one name may be several people's votes."""
-    names: dict[float, set[str]] = defaultdict(set)
+    names: dict[Hashable, set[str]] = defaultdict(set)
     for each in rivals.values():
         names[each.batch].add(fold(each.grader or ""))
     latest: dict[str, list[int]] = {}

@@ -130,6 +130,8 @@ class OutcomeRecord(Head, kw_only=True):
     truth: Raw = NULL
     correct: bool | None = None
     about: Raw = NULL
+    #: Written like `ts`.
+    judged: str | UnsetType = UNSET
 
 
 class ProbeRecord(Head, kw_only=True):
@@ -186,7 +188,8 @@ def outcome_lines(outcomes: Iterable[Outcome], now: float) -> bytes:
     batch, ts, lines = new_id(now)[:-6], timestamp(now), io.BytesIO()
     for index, outcome in enumerate(outcomes):
         fields = msgspec.structs.asdict(outcome)
-        fields.update(truth=_raw(outcome.truth), about=_raw(outcome.about))
+        judged = UNSET if outcome.judged is None else timestamp(outcome.judged)
+        fields.update(truth=_raw(outcome.truth), about=_raw(outcome.about), judged=judged)
         lines.write(_line(OutcomeRecord(type="outcome", id=f"{batch}{index:06x}", ts=ts, **fields)))
     return lines.getvalue()
 

@@ -75,3 +75,25 @@ def test_rows_that_could_be_in_two_places_need_a_flag(cli, tmp_path):
     assert """'runs.old' or 'runs."new run"'; choose with --rows-at""" in cli("grade", "eval.json", *NESTED).err
     assert cli("grade", "eval.json", *NESTED, "--rows-at", 'runs."new run"').json["read"]["rows"] == 4
     assert "try 'runs.old'" in cli("grade", "eval.json", *NESTED, "--rows-at", "runs.none").err
+
+
+CORRECTED = [("k", "a", "2026-01-09"), ("k", "b", "2026-01-05"), ("k", "", "2026-01-10")]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("case", "time"), [("key", "ts"), ("id", "updated_at")])
+def test_later_time_wins_in_a_file_of_rows_and_in_a_joined_one(case, time, step, cli, tmp_path):
+    labels = [f"{case},truth,{time}", *map(",".join, CORRECTED[::step])]
+    answers = ["own_answer,oracle_answer,top_probability", *["a,b,0.9"] * 3]
+    (tmp_path / "rows.csv").write_text("\n".join(map(",".join, zip(labels, answers, strict=True))))
+    (tmp_path / "labels.csv").write_text("\n".join(labels))
+    (tmp_path / "answers.csv").write_text(f"{case},{answers[0]}\nk,{answers[1]}")
+    for source in (["rows.csv"], ["answers.csv", "--join", "labels.csv", "--on", case]):
+        counts = cli("grade", *source, *NAMED, "--json").group["counts"]
+        assert (counts["beneficial"], counts["harmful"]) == (0, 1)
+
+
+def test_joined_labels_that_differ_at_one_time_are_refused(cli, tmp_path):
+    (tmp_path / "labels.csv").write_text("id,truth,ts\n1,a,2026-01-05\n1,b,2026-01-05\n")
+    (tmp_path / "answers.csv").write_text("id,oracle_answer\n1,a\n")
+    assert "line 3: '1' is there twice" in cli("grade", "answers.csv", "--join", "labels.csv", "--on", "id").err

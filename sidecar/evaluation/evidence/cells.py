@@ -14,7 +14,7 @@ from sidecar.core.labels import is_missing, switch, text_of
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence.cases import NONE, Floats, Ints
 from sidecar.evaluation.tables.columns import Rows
-from sidecar.evaluation.tables.shape import parse_time
+from sidecar.evaluation.tables.times import microseconds_in
 
 T = TypeVar("T")
 
@@ -116,20 +116,11 @@ def times(rows: Rows) -> Ints:
     """Microseconds since 1970, from ISO 8601 or from Unix time. NONE where a row has none."""
 
     def read(row: int, cell: Any) -> int:
-        if cell is None or is_missing(cell):
-            return NONE
-        with suppress(ValueError, OverflowError):
-            return round(parse_time(text_of(cell)).timestamp() * 1e6)
-        with suppress(ValueError):
-            count = float(text_of(cell))
-            for per_second in (1, 1e3, 1e6, 1e9):
-                if 1e8 < count / per_second < 1e10:
-                    return round(count * (1e6 / per_second))
-        raise rows.fault(
-            row,
-            f"ts is {printable(repr(cell), 40)}, not a time such as 2026-12-25T09:00. Write it so, or as Unix time; "
-            "if the column holds no times, rename it",
-        )
+        try:
+            at = microseconds_in(cell)
+        except ValueError as error:
+            raise rows.fault(row, f"ts {error}") from None
+        return NONE if at is None else at
 
     if "ts" not in rows.cells:
         return np.full(len(rows), NONE)

@@ -90,7 +90,13 @@ def read_file(
             replace(shape, mapping={**shape.mapping, _PROBABILITY: read_options.probability_of[1]}),
             [_PROBABILITY],
         )
-    sheet = Sheet(path, shape, (*_ROLES, "ts", TAGS, *_EXPORTED_ROLES, *SCALARS, *custom), summary)
+    sheet = Sheet(
+        path,
+        shape,
+        (*_ROLES, "ts", TAGS, *_EXPORTED_ROLES, *SCALARS, *custom),
+        summary,
+        read_options.outcome_rules.conflicts,
+    )
     exported = [role for role in _EXPORTED_ROLES if sheet.has("fingerprint") or role in shape.mapping]
     # A column that was mapped in place of an exported one is not contradicted by that one's exact twin.
     exported = [role for role in exported if role.removesuffix("_json") not in shape.mapping or role in shape.mapping]

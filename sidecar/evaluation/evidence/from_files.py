@@ -11,7 +11,7 @@ import numpy as np
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary, label_key, text_of
 from sidecar.core.measurement import MeasurementKey
-from sidecar.core.outcome import Candidate, standing_outcome
+from sidecar.core.outcome import Candidate, standing_outcome, timed_candidate
 from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.cases import NONE, Example, Ints, JoinKeys, Period, is_repeated
 from sidecar.evaluation.evidence.extras import (
@@ -189,6 +189,9 @@ class _Concatenated:
         if (dated := self._times[places] != NONE).any():
             # As a log's rows are. Those with no time come first, in the order of the file.
             places = places[np.lexsort((self._inputs[places] * dated, self._keys[places] * dated, self._times[places]))]
+        if corrected := self._settle_disputes(places.tolist()):
+            places = np.delete(places, corrected)
+            self._summary.counts["duplicate"] += len(corrected)
         rows: list[int] = places.tolist()
 
         def named(role: str) -> list[str | None]:
@@ -237,7 +240,6 @@ class _Concatenated:
 
     def _raw_rows(self, rows: list[int], applied: list[bool]) -> tuple[list[RawRow], Ints]:
         columns = [_picked(self._cells[role], rows) for role in _ANSWER_ROLES]
-        self._settle_disputes(rows, *columns[:3])
         columns += [[self._correct[row] for row in rows], applied, [self.has_own_answer[row] for row in rows]]
         places: dict[Hashable, int] = {}
         identities = (cells.identities(column) for column in columns[:-3] if column.count(None) < len(column))
@@ -271,11 +273,15 @@ class _Concatenated:
         blank = own_cell if own is None and isinstance(own_cell, str) else None
         return RawRow(own, oracle, options, truth, correct, emitted, blank)
 
-    def _settle_disputes(self, rows: list[int], own: list[Any], oracle: list[Any], truths: list[Any]) -> None:
+    def _settle_disputes(self, rows: list[int]) -> list[int]:
         """Rows about one case, with the same answers and scores and each from another grader, are one consult.
 
-        Where no grader is named they may as well be repeats, each with its own truth, until --conflicts says otherwise.
+        So are a label and its corrections, which have other times. With neither graders nor times, the rows may as well
+        be repeats, each with its own truth, until --conflicts says otherwise.
+
+        Gives each the truth that stands, and returns the places of the labels that were corrected.
         """
+        own, oracle, truths = (_picked(self._cells[role], rows) for role in _ANSWER_ROLES[:3])
         keys, inputs, graders = self._keys[rows], self._inputs[rows], self.names("grader")
         consults, rules = defaultdict(list), self._options.outcome_rules
         for place in np.flatnonzero(is_repeated(keys ^ inputs)).tolist():
@@ -287,18 +293,47 @@ class _Concatenated:
             named = {graders[rows[place]] for place in places}
             return rules.conflicts != "latest" if named == {None} else len(named) == len(places)
 
-        shared = [places for places in consults.values() if len(places) > 1 and are_votes(places)]
+        shared: list[tuple[dict[int, Candidate], bool]] = []
+        for places in consults.values():
+            is_varied = len({label_key(truths[place]) for place in places}) > 1
+            times = self._label_times(_picked(rows, places)) if is_varied else [0] * len(places)
+            if (is_timed := len(set(times)) > 1) or (len(places) > 1 and are_votes(places)):
+                by_time = sorted(zip(times, places, strict=True))
+                by_place = {p: timed_candidate(graders[rows[p]], truths[p], None, at) for at, p in by_time}
+                shared.append((by_place, is_timed))
+        corrected: list[int] = []
         if not shared:
-            return
+            return corrected
         answers_seen = {text_of(answer): answer for answer in oracle}.values()
         vocabulary, disputed = Vocabulary(answers_seen, are_all_known=False, spelling=self._options.spelling), []
-        for places in shared:
-            candidates = [Candidate(graders[rows[place]], truths[place]) for place in places]
+        for by_place, is_timed in shared:
+            places, candidates = list(by_place), list(by_place.values())
             if standing := standing_outcome(candidates, rules, vocabulary):
                 disputed += [self._name(rows[places[0]])] * bool(standing.disputed)
+                truth = candidates[standing.place].truth
                 for place in places:
-                    truths[place] = candidates[standing.place].truth
+                    self._cells["truth"][rows[place]] = truth
+                    corrected += [place] * (is_timed and label_key(truths[place]) != label_key(truth))
         self._summary.notes += report_disputes(disputed, self._options)
+        if corrected:
+            self._summary.notes.append(
+                f"{len(corrected):,} rows were left out, since another row corrects their truth."
+            )
+        return corrected
+
+    def _label_times(self, rows: list[int]) -> list[int]:
+        """0 where there is none. Rows that share only an input, and have ids of their own, are separate consults."""
+        ids = {cells.name_in(self._cells["id"][row]) for row in rows}
+        if not self._keys[rows[0]] and len(ids - {None}) == len(rows):
+            return [0] * len(rows)
+        return list(map(self._label_time, rows))
+
+    def _label_time(self, row: int) -> int:
+        for file in self._files:
+            if row < len(file.rows):
+                return times.at(row) if (times := file.rows.label_times()) else 0
+            row -= len(file.rows)
+        raise IndexError(row)
 
     def _name(self, row: int) -> str:
         return self.names("key")[row] or self._example(row).id

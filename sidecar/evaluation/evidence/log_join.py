@@ -19,7 +19,7 @@ from sidecar.core import jsontext, records
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.outcome import Candidate, OutcomeRules, ambiguity_note, standing_outcome
+from sidecar.core.outcome import Candidate, OutcomeRules, ambiguity_note, batch_at, standing_outcome
 from sidecar.core.records import ConsultRecord, OutcomeRecord
 from sidecar.evaluation.evidence.bundles import bundled
 from sidecar.evaluation.evidence.extras import INPUT_START
@@ -30,7 +30,7 @@ from sidecar.store.segments import stated_span
 
 _PLAIN = {inspect.StrType: "VARCHAR", inspect.IntType: "BIGINT", inspect.FloatType: "DOUBLE", inspect.BoolType: "BOOL"}
 # An input that is text is read as that text.
-_READ_AS = {"ts": "TIMESTAMP", "input": "VARCHAR"}
+_READ_AS = {"ts": "TIMESTAMP", "judged": "TIMESTAMP", "input": "VARCHAR"}
 
 
 def columns(wanted: Collection[str]) -> dict[str, str]:
@@ -64,7 +64,7 @@ _FIELDS = {
     *("legs", "requested_model", "model", "model_assumed", "endpoint", "host"),
     *("attempts", "usage", "input_tokens", "output_tokens"),
     *("questions", "fingerprint", "options", "has_own_answer", "oracle_answer", *SCALARS),
-    *("consult_id", "question", "grader", "truth", "correct", "about"),
+    *("consult_id", "question", "grader", "truth", "correct", "about", "judged"),
 }
 
 #: The columns of `joined` that `raw_row` reads.
@@ -82,7 +82,7 @@ WITH records AS (
     FROM legs
 )
 SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_id, grader, correct,
-       truth::VARCHAR AS truth, backfill_of,
+       truth::VARCHAR AS truth, judged, backfill_of,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions,
        coalesce(leg.oracle, oracle) AS oracle, coalesce(leg.reason, reason) AS reason,
@@ -154,11 +154,12 @@ CREATE TABLE keyed_corrects AS
 INSERT INTO candidates SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult;
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
+-- They are in the order of `batch_at`.
 CREATE TABLE contested AS SELECT row FROM candidates GROUP BY row HAVING count(*) > 1;
 CREATE TABLE contestants AS
     SELECT m.row, m.outcome, coalesce(o.consult_id, o.key) AS name, o.grader, o.truth, o.correct, m.by_id,
-           row_number() OVER (PARTITION BY m.row ORDER BY o.ts, o.id) - 1 AS place,
-           dense_rank() OVER (PARTITION BY m.row ORDER BY o.ts) AS batch
+           row_number() OVER (PARTITION BY m.row ORDER BY coalesce(o.judged, o.ts), o.ts, o.id) - 1 AS place,
+           dense_rank() OVER (PARTITION BY m.row ORDER BY coalesce(o.judged, o.ts), o.ts) AS batch
     FROM candidates m SEMI JOIN contested USING (row) JOIN outcomes o ON o.row = m.outcome;
 CREATE TABLE contests AS
     SELECT row, coalesce(c.options, '[' || coalesce(c.oracle_answer, '') || ']') AS offered,
@@ -170,13 +171,13 @@ CREATE TABLE contests AS
     ) JOIN consults c USING (row);
 """
 _PATTERNS = """
-SELECT pattern, offered, oracle_names, list((grader, truth, correct, by_id, batch) ORDER BY place)
+SELECT pattern, offered, oracle_names, list((grader, truth, correct, by_id, row(batch)) ORDER BY place)
 FROM contests JOIN contestants USING (row) WHERE row IN (SELECT min(row) FROM contests GROUP BY pattern) GROUP BY ALL
 """
 _CANDIDATES = """
-SELECT m.row, o.id, o.grader, o.truth, o.correct, m.by_id, epoch_us(o.ts) / 1e6
+SELECT m.row, o.id, o.grader, o.truth, o.correct, m.by_id, epoch_us(o.ts) / 1e6, epoch_us(o.judged) / 1e6
 FROM candidates m SEMI JOIN (SELECT unnest(?::BIGINT[]) AS row) USING (row) JOIN outcomes o ON o.row = m.outcome
-ORDER BY o.ts, o.id
+ORDER BY coalesce(o.judged, o.ts), o.ts, o.id
 """
 _CHOOSE = """
 CREATE TABLE standing AS
@@ -232,8 +233,8 @@ class JoinedLog:
 
     def candidates_of(self, rows: Sequence[int]) -> list[dict[str, Candidate]]:
         found: dict[int, dict[str, Candidate]] = {row: {} for row in rows}
-        for row, id, grader, truth, *rest in self.database.execute(_CANDIDATES, [rows]).fetchall():
-            found[row][id] = Candidate(grader, _value(truth), *rest)
+        for row, id, grader, truth, correct, by_id, *times in self.database.execute(_CANDIDATES, [rows]).fetchall():
+            found[row][id] = Candidate(grader, _value(truth), correct, by_id, batch_at(*times))
         return [found[row] for row in rows]
 
     def _define_outcomes(self, rules: OutcomeRules) -> None:

@@ -2,39 +2,58 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+import time
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from sidecar.core import jsontext
-from sidecar.core.effect import truth_of
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import Vocabulary, fold, is_blank, text_of
-from sidecar.core.outcome import Candidate, Conflicts, Outcome, OutcomeRules, standing_outcome
+from sidecar.core.labels import Vocabulary, fold, is_blank, label_key, unwrapped
+from sidecar.core.outcome import Outcome, standing_outcome, timed_candidate
+from sidecar.core.records import latest_credible_time
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.log_join import JoinedLog
 from sidecar.evaluation.evidence.meaning import ReadOptions, report_disputes
 from sidecar.evaluation.tables.columns import Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
+from sidecar.evaluation.tables.times import LabelTimes
 
 _NAMES = ("consult_id", "key", "decision", "oracle", "question", "grader")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+#: No time zone is further ahead of UTC.
+_FURTHEST_ZONE_S = 14 * 3600
+
+
+class OutcomeFile(NamedTuple):
+    #: Oldest first.
+    outcomes: list[Outcome]
+    #: The column that dated them, if one did.
+    times: LabelTimes | None
 
 
 def read_outcomes(
-    path: Path, shape: Shape, defaults: Mapping[str, str | None], conflicts: Conflicts, summary: ReadSummary
-) -> list[Outcome]:
+    path: Path,
+    shape: Shape,
+    defaults: Mapping[str, str | None],
+    read_options: ReadOptions,
+    summary: ReadSummary,
+    *,
+    ignores_times: bool,
+) -> OutcomeFile:
     """All of the file's outcomes, or BadInput naming the first row at fault. Rows with no judgement are counted."""
-    sheet = Sheet(path, shape, (*_NAMES, "truth", "correct"), summary)
+    sheet = Sheet(path, shape, (*_NAMES, "truth", "correct", "ts"), summary, read_options.outcome_rules.conflicts)
     if summary.unreadable:
         raise BadInput(f"{summary.unreadable[0]}: not a JSON object. Nothing was stored")
     if not (sheet.has("truth") or sheet.has("correct")):
         raise BadInput(f"{path}: there is no column 'truth' or 'correct'; name it with --map truth=COLUMN")
-    rows = sheet.read((*_NAMES, "truth", "correct"))
-    names, outcomes = {name: cells.names(rows, name) for name in _NAMES}, []
-    for row, (truth, correct) in enumerate(zip(rows.column("truth"), cells.switches(rows, "correct"), strict=True)):
-        # Whether `NA` is a label depends on the options, so it is stored, and judged when the log is read.
-        truth = None if fold(truth) in ("", "null", "nan") else truth.strip() if isinstance(truth, str) else truth
+    rows = sheet.read((*_NAMES, "truth", "correct", *shape.mapping.keys() & {"ts"}))
+    names, outcomes = {name: cells.names(rows, name) for name in _NAMES}, {}
+    renamed = {label_key(old): new for old, new in read_options.spelling.renamed.items()}
+    truths = cells.read_each(rows.column("truth"), lambda cell: _truth_in(cell, renamed))
+    for row, (truth, correct) in enumerate(zip(truths, cells.switches(rows, "correct"), strict=True)):
         if truth is None and correct is None:
             summary.counts["unlabelled"] += 1
             continue
@@ -46,46 +65,77 @@ def read_outcomes(
             # `review --export` writes an apostrophe before an id that would pass for a number.
             fields["consult_id"] = id.removeprefix("'")
         try:
-            outcomes.append(Outcome.decode(json.dumps(fields | {"truth": truth, "correct": correct}).encode()))
+            outcomes[row] = Outcome.decode(json.dumps(fields | {"truth": truth, "correct": correct}).encode())
         except ValueError as error:
             raise rows.fault(row, f"{error} (as a column, or with its flag). Nothing was stored") from None
-    if blanks := sum(_is_blank(outcome) for outcome in outcomes):
+    if blanks := sum(_is_blank(outcome) for outcome in outcomes.values()):
         summary.notes.append(
             f"{blanks:,} truths look like no value, such as NA. They count only where that is an option."
         )
-    return _standing_last(outcomes, conflicts, summary)
+    times = None if ignores_times else rows.label_times()
+    if times and (dated := _dated(outcomes, times, summary)):
+        summary.columns["ts"] = times.name
+    else:
+        dated, times = list(outcomes.values()), None
+    return OutcomeFile(_standing_last(dated, "grader" in rows.cells, read_options, summary), times)
 
 
-def truths_that_are_no_option(log: JoinedLog, id_prefix: str) -> Counter[str]:
-    """Among the outcomes of one file, with how often each was given. Most are slips of the hand."""
-    query = """
-        SELECT o.truth, c.options, count(DISTINCT o.row)
-        FROM outcomes o JOIN candidates m ON m.outcome = o.row JOIN consults c ON c.row = m.row
-        WHERE starts_with(o.id, ?) AND o.truth IS NOT NULL AND c.options IS NOT NULL GROUP BY ALL ORDER BY ALL
-    """
-    found: Counter[str] = Counter()
-    for given, options, count in log.database.execute(query, [id_prefix]).fetchall():
-        vocabulary = Vocabulary(jsontext.parse(options.encode()) or ())
-        truth = truth_of(jsontext.parse(given.encode()), None, None, vocabulary)
-        if vocabulary.options and truth and truth.answer is not None and not vocabulary.offers(truth.answer):
-            found[text_of(truth.answer)] += count
-    return found
+def _truth_in(cell: object, renamed: Mapping[str, str]) -> object:
+    """Whether `NA` or `[1]` is a label depends on the options, so it is stored, and judged when the log is read."""
+    bare = renamed.get(label_key(unwrapped(cell)))
+    truth = renamed.get(label_key(cell), cell if bare is None else bare)
+    if fold(unwrapped(truth)) in ("", "null", "nan"):
+        return None
+    return truth.strip() if isinstance(truth, str) else unwrapped(truth)
 
 
-def _standing_last(outcomes: list[Outcome], conflicts: Conflicts, summary: ReadSummary) -> list[Outcome]:
-    """Every grader's word is kept. The latest counts, so the one that is to stand goes last."""
-    by_consult = defaultdict(list)
+def _dated(outcomes: Mapping[int, Outcome], times: LabelTimes, summary: ReadSummary) -> list[Outcome]:
+    """Oldest first, or none if the column holds no times. A row that has none counts as the file's oldest."""
+    try:
+        seconds = {row: times.at(row) / 1e6 for row in outcomes}
+        newest = max(seconds, key=seconds.__getitem__, default=None)
+        if newest is None or not seconds[newest]:
+            return []
+        if seconds[newest] > time.time() + _FURTHEST_ZONE_S:
+            raise times.fault(newest, "is in the future, so no correction could replace this row")
+    except BadInput as error:
+        if times.is_guess and len(set(map(_case, outcomes.values()))) == len(outcomes):
+            return []
+        raise BadInput(f"{error}. To go by the order of the rows, give --ignore-times. Nothing was stored") from None
+    if seconds[newest] > latest_credible_time(time.time()):
+        summary.notes.append(
+            f"Some times in {times.name} are still to come, and those rows cannot be corrected until then. "
+            "A time is in UTC unless it has an offset."
+        )
+    oldest = min(filter(None, seconds.values()))
+    return [replace(outcomes[row], judged=seconds[row] or oldest) for row in sorted(seconds, key=seconds.__getitem__)]
+
+
+def _case(outcome: Outcome) -> tuple[str | None, ...]:
+    return outcome.consult_id, outcome.key, outcome.decision, outcome.oracle, outcome.question
+
+
+def _standing_last(
+    outcomes: list[Outcome], names_graders: bool, read_options: ReadOptions, summary: ReadSummary
+) -> list[Outcome]:
+    """Every grader's word is kept. The latest counts, so the one that is to stand is made the latest."""
+    by_case = defaultdict(list)
     for each in outcomes:
-        by_consult[each.consult_id, each.key, each.decision, each.oracle, each.question].append(each)
-    last, disputed, rules, vocabulary = set(), [], OutcomeRules(conflicts), Vocabulary(())
-    for shared in (each for each in by_consult.values() if len(each) > 1):
-        candidates = [Candidate(each.grader, _truth(each), each.correct) for each in shared]
+        by_case[_case(each)].append(each)
+    last, disputed, vocabulary = {}, [], Vocabulary(())
+    for shared in (each for each in by_case.values() if len(each) > 1):
+        candidates = [
+            timed_candidate(each.grader if names_graders else None, _truth(each), each.correct, each.judged or 0)
+            for each in shared
+        ]
         # Without a dispute the file's order is kept: a truth such as NA may prove to be an option.
-        if (standing := standing_outcome(candidates, rules, vocabulary)) and standing.disputed:
-            last.add(id(shared[standing.place]))
+        if (standing := standing_outcome(candidates, read_options.outcome_rules, vocabulary)) and standing.disputed:
+            last[id(shared[standing.place])] = replace(shared[standing.place], judged=shared[-1].judged)
             disputed.append(shared[0].consult_id or shared[0].key or "")
-    summary.notes += report_disputes(disputed, ReadOptions(conflicts=conflicts))
-    return sorted(outcomes, key=lambda outcome: id(outcome) in last)
+    summary.notes += report_disputes(disputed, read_options)
+    if disputed and outcomes[0].judged is None:
+        summary.notes.append("A row further down counts as later. To go by a column of times, give --map ts=COLUMN.")
+    return [*(each for each in outcomes if id(each) not in last), *last.values()]
 
 
 def _truth(outcome: Outcome) -> object:

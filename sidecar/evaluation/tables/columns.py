@@ -1,61 +1,23 @@
 """Which column plays which role: `--map`, `--where` and `--join` over users' tables."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import tidy
+from sidecar.core.labels import fold, unwrapped
+from sidecar.core.outcome import Conflicts
 from sidecar.core.text import printable
 from sidecar.evaluation.tables.files import read_table
+from sidecar.evaluation.tables.joins import JoinSide, by_key, by_line
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition, Shape
-from sidecar.evaluation.tables.table import Expected, Table, nested, places
-
-
-class JoinSide(NamedTuple):
-    table: Table
-    #: The rows that take part.
-    rows: Sequence[int]
-
-    def keys(self, cells: Sequence[Any]) -> dict[int, str]:
-        whole = (row for row in self.rows if row not in self.table.torn)
-        return {row: "" if cells[row] is None else tidy(cells[row]) for row in whole}
-
-
-def by_line(left: JoinSide, right: JoinSide) -> list[int | None]:
-    """The position of each left row's partner in the right file, or None."""
-    if len(left.rows) != len(right.rows):
-        lengths = f"{left.table.path} has {len(left.rows)} rows and {right.table.path} has {len(right.rows)}"
-        raise BadInput(f"--on line cannot pair them: {lengths}; join on a column")
-    return [None if row in right.table.empty else row for row in right.rows]
-
-
-def by_key(
-    left: JoinSide, left_cells: Sequence[Any], right: JoinSide, right_cells: Sequence[Any], summary: ReadSummary
-) -> list[int | None]:
-    table = right.table
-    partners: dict[str, int] = {}
-    for row, key in right.keys(right_cells).items():
-        if not key:
-            summary.counts["unmatched"] += 1
-        elif (first := partners.setdefault(key, row)) != row:
-            if table.row(first) != table.row(row):
-                place = f"{table.path}, {table.unit} {table.numbers[row]}"
-                raise BadInput(f"{place}: {printable(key)!r} is there twice, with different values")
-            summary.counts["duplicate"] += 1
-    keys = left.keys(left_cells)
-    alone, unused = sum(key not in partners for key in keys.values()), len(partners.keys() - keys.values())
-    summary.counts["unmatched"] += alone + unused
-    if alone or unused:
-        summary.notes.append(
-            f"Without a partner: {alone:,} rows of {left.table.path.name}, {unused:,} of {table.path.name}."
-        )
-    return [partners.get(keys.get(row, "")) for row in left.rows]
-
+from sidecar.evaluation.tables.table import Expected, nested, places
+from sidecar.evaluation.tables.times import OF_A_LABEL, OF_ANYTHING, LabelTimes
 
 __all__ = ["Condition", "Rows", "Shape", "Sheet"]
 
@@ -83,6 +45,8 @@ class Rows:
     unit: str = "line"
     #: Columns that play no role, by name.
     beside: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    #: Looks for the column that says when each row was labelled.
+    label_times: Callable[[], LabelTimes | None] = field(default=lambda: None, compare=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -100,10 +64,12 @@ class Rows:
 class Sheet:
     """A file with those joined to it."""
 
-    def __init__(self, path: Path, shape: Shape, roles: Collection[str], summary: ReadSummary) -> None:
+    def __init__(
+        self, path: Path, shape: Shape, roles: Collection[str], summary: ReadSummary, conflicts: Conflicts = "latest"
+    ) -> None:
         if unknown := [role for role in shape.mapping if role not in roles]:
             raise BadInput(f"--map {unknown[0]}=...: the roles are {', '.join(roles)}")
-        self._shape, self._summary = shape, summary
+        self._shape, self._summary, self._roles, self._conflicts = shape, summary, roles, conflicts
         self._found: dict[tuple[int, str], Column | None] = {}
         named = [*shape.mapping.values(), *(c.column for c in shape.where), *(shape.on or "").split("=")]
         expected = Expected([*roles, *named, *(part for name in named for part in re.split(r"[.\[]", name))])
@@ -159,7 +125,44 @@ class Sheet:
                 cells[role] = [cell if is_heard else None for cell, is_heard in zip(cells[role], heard, strict=True)]
         named = {name: self._named(name) for name in beside}
         others = {name: _at(column.cells, joined[column.table]) for name, column in named.items()}
-        return Rows(first.path, _at(first.numbers, joined[0]), cells, first.unit, others)
+        return Rows(
+            first.path,
+            _at(first.numbers, joined[0]),
+            cells,
+            first.unit,
+            others,
+            cache(partial(self._label_times_of, joined)),
+        )
+
+    def _label_column(self) -> Column | None:
+        truth, correct = (self._shape.mapping.get(role, role) for role in ("truth", "correct"))
+        return self._find(truth) or self._find(correct)
+
+    def _label_times(self, index: int) -> LabelTimes | None:
+        """Beside an oracle's answers, `ts` is when it was asked, so a column for the label's time comes first."""
+        table, named = self._tables[index], self._shape.mapping.get("ts")
+        is_chosen = named is not None and "oracle_answer" not in self._roles
+        sure = (named,) if named and is_chosen else (*OF_A_LABEL, named or "ts", "ts")
+        for name in (*sure, *OF_ANYTHING):
+            if (column := self._find_in(index, name) or self._find(name)) and column.table == index:
+                return LabelTimes(table.path, column.name, column.cells, table.unit, table.numbers, name not in sure)
+        return None
+
+    def _label_times_of(self, joined: _Joined) -> LabelTimes | None:
+        if not ((labels := self._label_column()) and (times := self._label_times(labels.table))):
+            return None
+        rows = joined[labels.table]
+        return times._replace(cells=_at(times.cells, rows), numbers=_at(times.numbers, rows))
+
+    def _uncorrected(self, index: int, rows: list[int]) -> list[int]:
+        """Of a label file's rows about one case, the latest with a label. Several graders' votes cannot be joined."""
+        labels, graders = self._label_column(), self._find_in(index, self._shape.mapping.get("grader", "grader"))
+        is_one_grader = graders is not None and len({fold(graders.cells[row]) for row in rows}) == 1
+        if not (labels and labels.table == index and (times := self._label_times(index))):
+            return rows
+        if self._conflicts != "latest" and not is_one_grader:
+            return rows
+        return times.latest([row for row in rows if unwrapped(labels.cells[row]) not in (None, "")] or rows)
 
     def _picks_partners(self, column: Column, needed: Collection[int]) -> bool:
         """A condition on this column must come before the join, to choose among several rows for one."""
@@ -204,7 +207,8 @@ class Sheet:
         if self._shape.on == "line":
             return by_line(left, right)
         left_name, _, right_name = (self._shape.on or "").partition("=")
-        return by_key(left, self._keys(0, left_name), right, self._keys(index, right_name or left_name), self._summary)
+        left_cells, right_cells = self._keys(0, left_name), self._keys(index, right_name or left_name)
+        return by_key(left, left_cells, right, right_cells, partial(self._uncorrected, index), self._summary)
 
     def _keys(self, index: int, name: str) -> Sequence[Any]:
         column = self._find_in(index, name) or self._find_in(index, self._shape.mapping.get(name, name))

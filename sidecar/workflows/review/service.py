@@ -17,7 +17,7 @@ import msgspec
 from sidecar.core.effect import CANNOT_TELL, UNDONE
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.outcome import Candidate, Outcome, standing_outcome
+from sidecar.core.outcome import Candidate, Outcome, batch_at, standing_outcome
 from sidecar.core.question import Option, same_answer
 from sidecar.core.records import OutcomeRecord, outcome_lines
 from sidecar.store import plans
@@ -240,8 +240,9 @@ class ReviewService:
                     row = self._rows.get(outcome.consult_id or "")
                     if row is not None and outcome.question in (None, self._request.decision.name):
                         truth, ts = msgspec.json.decode(outcome.truth), datetime.fromisoformat(outcome.ts).timestamp()
+                        judged = datetime.fromisoformat(outcome.judged).timestamp() if outcome.judged else None
                         self.opened.candidates[row][outcome.id] = Candidate(
-                            outcome.grader, truth, outcome.correct, batch=ts
+                            outcome.grader, truth, outcome.correct, batch=batch_at(ts, judged)
                         )
                         rows.add(row)
         return rows

@@ -62,6 +62,8 @@ CREATE TABLE IF NOT EXISTS outcomes (
     consult_id TEXT, id TEXT, ts REAL, said INT, PRIMARY KEY (consult_id, id)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS keyed_outcomes (key BLOB, id TEXT, ts REAL, said INT, PRIMARY KEY (key, id)) WITHOUT ROWID;
+-- When an outcome from a file with times was given.
+CREATE TABLE IF NOT EXISTS outcome_times (id TEXT PRIMARY KEY, judged REAL) WITHOUT ROWID;
 -- Each question that was asked under a key, which says what a keyed outcome is about.
 CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY (key, ts, asked)) WITHOUT ROWID;
 -- The latest consults on which a gate could fire.
@@ -90,6 +92,8 @@ CREATE TEMP TABLE new_keys (key BLOB);
 _FORGET = (
     "DELETE FROM outcomes WHERE ts < ?1 AND consult_id NOT IN (SELECT id FROM overrides)",
     "DELETE FROM keyed_outcomes WHERE ts < ?1 AND key NOT IN (SELECT key FROM overrides WHERE key NOT NULL)",
+    """DELETE FROM outcome_times
+       WHERE judged < ?1 AND id NOT IN (SELECT id FROM outcomes UNION ALL SELECT id FROM keyed_outcomes)""",
     "DELETE FROM sightings WHERE ts < ?1 AND key NOT IN (SELECT key FROM overrides WHERE key NOT NULL)",
     "DELETE FROM traffic WHERE ts < ?1 AND gate NOT IN (SELECT gate FROM traffic WHERE ts >= ?1)",
 )

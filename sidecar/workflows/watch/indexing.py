@@ -40,6 +40,7 @@ _INSERTS = {
     "postdated": "INSERT OR IGNORE INTO postdated",
     "outcomes": "INSERT INTO new_outcomes",
     "keyed": "INSERT OR IGNORE INTO keyed_outcomes",
+    "times": "INSERT OR IGNORE INTO outcome_times",
     "unread": "INSERT OR IGNORE INTO unread",
     "keys": "INSERT INTO new_keys",
     "sightings": "INSERT INTO new_sightings",
@@ -79,7 +80,8 @@ _LEG_FIELDS = "oracle reason requested_model model model_assumed retires_at atte
 _Leg = _subset(LegRecord, _LEG_FIELDS, gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
 _HEAD_FIELDS = "v type id decision mode key own_version backfill_of"
 _Head = _subset(ConsultRecord, _HEAD_FIELDS, ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
-_Outcome = _subset(OutcomeRecord, "v type id consult_id key decision oracle question grader truth correct", ts=_Time)
+_OUTCOME_FIELDS = "v type id consult_id key decision oracle question grader truth correct"
+_Outcome = _subset(OutcomeRecord, _OUTCOME_FIELDS, ts=_Time, judged=_Time | msgspec.UnsetType)
 _head, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Head, ConsultRecord, _Outcome))
 
 
@@ -205,6 +207,8 @@ class Indexer:
     def _add_outcome(self, outcome: Any, ts: float) -> None:
         truth = bytes(outcome.truth).decode()
         value = self._value(outcome.grader, truth, outcome.correct, outcome.decision, outcome.oracle, outcome.question)
+        if outcome.judged:
+            self._rows["times"].append((outcome.id, outcome.judged.timestamp()))
         if outcome.consult_id is not None:
             self._rows["outcomes"].append((outcome.consult_id, outcome.id, ts, value))
         elif outcome.key is not None:

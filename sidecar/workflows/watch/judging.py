@@ -11,7 +11,7 @@ from sidecar.core import jsontext
 from sidecar.core.effect import Effect, Truth, effect_of, truth_of, worst_of
 from sidecar.core.gate import Gate, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
-from sidecar.core.outcome import Candidate, OutcomeRules, standing_outcome
+from sidecar.core.outcome import Candidate, OutcomeRules, batch_at, standing_outcome
 from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.withdrawal import GateName
 from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
@@ -171,12 +171,25 @@ class Joiner:
         return self._effect_of(answers, by_id, self._keyed(key, ts) if key else ())
 
     def _effect_of(self, answers: int, by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> Effect | None:
-        return self._effect(answers, _pattern(by_id, keyed))
+        return self._effect(answers, self._pattern(by_id, keyed))
+
+    def _pattern(self, by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> _Pattern:
+        found = [(*each, True) for each in by_id] + [(*each, False) for each in keyed]
+        judged = {id: self._judged(id) for _, id, _, _ in found} if len(found) > 1 else {}
+        dated = [(batch_at(ts, judged.get(id)), id, value, is_by_id) for ts, id, value, is_by_id in found]
+        pattern, batches = [], dict[tuple[float, float], int]()
+        for given, _, value, is_by_id in sorted(dated):
+            pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
+        return tuple(pattern)
+
+    def _judged(self, id: str) -> float | None:
+        found = self._index.execute("SELECT judged FROM outcome_times WHERE id = ?", [id])
+        return next((judged for (judged,) in found), None)
 
     def truth(self, row: int) -> Any:
         """The right answer, if the outcome that stands gives one."""
         answers, by_id, key, ts = self._override(row)
-        truths, _ = self._standing_truths(answers, _pattern(by_id, self._keyed(key, ts) if key else ()))
+        truths, _ = self._standing_truths(answers, self._pattern(by_id, self._keyed(key, ts) if key else ()))
         return truths[0].answer if truths and all(each == truths[0] for each in truths) else None
 
     def _override(self, row: int) -> tuple[int, list[_Outcome], bytes, float]:
@@ -244,7 +257,7 @@ class Joiner:
         (_, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
         vocabulary = Vocabulary(options, spelling=self._watched.spelling)
         candidates = [
-            Candidate(value.grader, _parsed(value.truth), value.correct, by_id, batch)
+            Candidate(value.grader, _parsed(value.truth), value.correct, by_id, (batch,))
             for number, by_id, batch in pattern
             if (value := self._value(number)).question in (None, self._gate.decision)
         ]
@@ -255,14 +268,6 @@ class Joiner:
         places = standing.disputed if standing.disputed and rules.conflicts == "refuse" else (standing.place,)
         truths = (truth_of(candidates[each].truth, candidates[each].correct, answer, vocabulary) for each in places)
         return list(filter(None, truths)), vocabulary
-
-
-def _pattern(by_id: Iterable[_Outcome], keyed: Iterable[_Outcome]) -> _Pattern:
-    found = [(*each, True) for each in by_id] + [(*each, False) for each in keyed]
-    pattern, batches = [], dict[float, int]()
-    for given, _, value, is_by_id in sorted(found):
-        pattern.append((value, is_by_id, batches.setdefault(given, len(batches))))
-    return tuple(pattern)
 
 
 def _parsed(text: str) -> Any:

@@ -1,0 +1,128 @@
+"""`sidecar outcomes` on exports with corrections, and on files that would count against a good gate."""
+
+import json
+
+import pytest
+
+from tests.support.harness import read_log
+
+MONDAY, TUESDAY, FRIDAY = "2026-01-05T09:00:00Z", "2026-01-06 09:00", "2026-01-09T01:00+02:00"
+
+
+@pytest.fixture
+def add(cli, tmp_path):
+    def add(headings, rows, *flags):
+        lines = (json.dumps(dict(zip(headings.split(), row, strict=True))) for row in rows)
+        (tmp_path / "labels.jsonl").write_text("\n".join(lines))
+        return cli("outcomes", "labels.jsonl", "--grader", "people", "--decision", "queue", *flags)
+
+    return add
+
+
+@pytest.fixture
+def fixed_and_broken(cli):
+    """On which `grade` and the watcher must agree."""
+
+    def counts():
+        graded = cli("grade", "--json").group["counts"]
+        (gate,) = cli("watch", "--once", "--json", "--no-withdraw").json["gates"]
+        assert (graded["beneficial"], graded["harmful"]) == (gate["fixed"], gate["broken"])
+        return gate["fixed"], gate["broken"]
+
+    return counts
+
+
+@pytest.mark.parametrize(("column", "flags"), [("ts", []), ("updatedAt", []), ("date", []), ("at", ["--map", "ts=at"])])
+def test_later_time_wins_in_any_order_of_rows(column, flags, enforced, add, fixed_and_broken):
+    one, two = enforced.overrides("--")
+    rows = [(one, "a", FRIDAY), (two, "b", MONDAY), (one, "b", TUESDAY), (two, "a", TUESDAY), (two, "b", None)]
+    assert f"ts = {column}" in add(f"consult_id truth {column}", rows, *flags).out
+    assert fixed_and_broken() == (0, 2)
+
+
+@pytest.mark.parametrize("name", ["consult_id", "key"])
+def test_older_export_brings_back_no_corrected_label(name, enforced, add, fixed_and_broken):
+    id = enforced.consult(key="k")
+    case, headings = id if name == "consult_id" else "k", f"{name} truth ts"
+    add(headings, [(case, "b", TUESDAY)])
+    assert "1 outcomes are older than one in the log" in add(headings, [(case, "a", MONDAY)]).out
+    assert fixed_and_broken() == (1, 0)
+    add(headings, [(case, "a", MONDAY)], "--ignore-times")
+    assert fixed_and_broken() == (0, 1)
+
+
+def test_row_that_is_mended_and_added_again_is_a_correction_and_no_dispute(enforced, add, cli):
+    (id,) = enforced.overrides("-")
+    for truth in "ab":
+        add("consult_id truth ts", [(id, truth, MONDAY)])
+    assert cli("grade", "--json", "--conflicts", "refuse").group["counts"]["beneficial"] == 1
+
+
+def test_majority_outvotes_a_later_time(enforced, add, fixed_and_broken):
+    (id,) = enforced.overrides("-")
+    add("consult_id truth ts", [(id, "a", FRIDAY), (id, "b", MONDAY), (id, "b", TUESDAY)], "--conflicts", "majority")
+    assert fixed_and_broken() == (1, 0)
+
+
+def test_keyed_correct_with_only_a_day_still_grades_that_days_consult(enforced, add, cli):
+    enforced.now += 7200
+    enforced.consult(key="k")
+    assert "match no consult" not in add("key correct ts", [("k", True, "2026-01-01")]).out
+
+
+@pytest.mark.parametrize(
+    ("column", "at", "said"),
+    [
+        ("ts", "03/04/2026", "row 1: ts is '03/04/2026', not a time"),
+        ("ts", "2206-01-01", "row 1: ts is in the future"),
+        ("created_at", "2025-12-01", "give --map ts=created_at"),
+    ],
+)
+def test_times_that_cannot_be_relied_on_are_refused(column, at, said, enforced, add):
+    (id,) = enforced.overrides("B")
+    ran = add(f"consult_id truth {column}", [(id, "a", at)])
+    assert (ran.code, said in ran.err, len(read_log(enforced.log, "outcome"))) == (2, True, 1)
+
+
+def test_column_that_only_sounds_like_a_time_is_passed_over(enforced, add):
+    assert add("consult_id truth time", [(enforced.consult(), "b", 12.5)]).code == 0
+
+
+def test_lists_of_one_leave_a_good_gate_alone(enforced, add, fixed_and_broken):
+    ids = enforced.overrides("-" * 41)
+    assert "1 rows had no truth" in add("consult_id truth", zip(ids, [["b"]] * 40 + [[]], strict=True)).out
+    assert fixed_and_broken() == (40, 0)
+
+
+@pytest.mark.parametrize(
+    ("truths", "said"),
+    [
+        (["Billing"] * 40, "no truth is an option: 'Billing' (40). The options are b, a, c."),
+        ([["a", "b"]] * 39 + ["cannot tell"], "no truth is an option"),
+        (["#REF!"] * 39 + ["b"], "most truths are no option"),
+        (["b"] * 37 + ["b team"] * 3, "3 overrides would get a truth that is no option"),
+    ],
+)
+def test_file_that_would_count_against_a_good_gate_is_refused_whole(truths, said, enforced, add):
+    rows = list(zip(enforced.overrides("-" * 40), truths, strict=True))
+    ran = add("consult_id truth", rows)
+    assert (ran.code, said in ran.err, read_log(enforced.log, "outcome")) == (2, True, [])
+    assert "Stored 40" in add("consult_id truth", rows, "--keep-unknown-labels").out
+
+
+def test_slip_of_the_hand_is_stored_and_named(enforced, add):
+    ran = add("consult_id truth", zip(enforced.overrides("---"), ["b", "b", "bb"], strict=True))
+    assert (ran.code, "none of the options: 'bb' (1)" in ran.out) == (0, True)
+
+
+def test_labels_for_another_replicas_consults_are_checked_against_the_configuration(enforced, add):
+    assert "no truth is an option" in add("key truth", [("k", "Billing")]).err
+    assert add("key truth", [("k", "B")]).code == 0
+
+
+def test_label_that_the_flag_or_the_gate_file_renames_is_an_option(enforced, add, cli):
+    enforced.configure(renamed_labels={"Billing": "b"})
+    one, two = enforced.overrides("--")
+    add("consult_id truth", [(one, "Billing")])
+    add("consult_id truth", [(two, ["Invoices"])], "--map-label", "invoices=b")
+    assert cli("watch", "--once", "--json").json["gates"][0]["fixed"] == 2
