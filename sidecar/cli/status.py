@@ -112,6 +112,8 @@ def _show(status: Status, *, has_configuration: bool) -> None:
             say("None is in force.")
     if status.newest_record:
         say("", f"The newest record in {', '.join(status.sources)} is of {when(status.newest_record)}.", style="dim")
+    if status.torn_lines:
+        say(f"The figures leave out {count_of(status.torn_lines, 'line')} that could not be read.", style="dim")
 
 
 def _row(oracle: OracleReport) -> list[str]:

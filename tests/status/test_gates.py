@@ -34,10 +34,12 @@ def as_of_the_last_release(directory):
 
 def test_watched_gate_that_holds_is_fine(enforced, cli):
     enforced.overrides("BBBH")
+    enforced.append(b'{"v":1,"ty\n')
     cli("watch", "--once")
     ran = cli("status")
     assert (ran.code, ran.out.splitlines()[0]) == (0, "Nothing needs attention.")
     assert "4 answers: 3 cases fixed, 1 broken" in ran.out
+    assert "leave out 1 line that could not be read" in ran.out
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_copies_count_once_and_a_missing_source_needs_attention(enforced, status
     enforced.overrides("B", file="other.jsonl")
     found = status("consults", "replica", "gone")
     assert found["oracles"][0]["consults"] == 3
-    assert [each for each in found["attention"] if "could be read" in each["what"] and "gone" in each["what"]]
+    assert [each for each in found["attention"] if "judged in full" in each["what"] and "gone" in each["what"]]
 
 
 @pytest.mark.parametrize("arguments", [["--map-label", "b=a"], ["--config", "shadow.toml"]])

@@ -39,3 +39,4 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime
     #: In Unix seconds.
     newest_record: float | None
+    torn_lines: int

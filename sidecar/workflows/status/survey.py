@@ -61,6 +61,7 @@ def survey(watcher: Watcher, since: float) -> Status:
         sources=watcher.sources,
         since=datetime.fromtimestamp(since, UTC),
         newest_record=done.newest_record,
+        torn_lines=done.torn_lines,
     )
 
 
@@ -94,10 +95,10 @@ def _unread(done: Pass, watcher: Watcher) -> list[Attention]:
         return []
     return [
         Attention(
-            f"Not everything could be read, so the figures may be too low: {error}.",
+            f"The log cannot be judged in full: {error}.",
             "restore those segments: docs/runbook.md#oraclewatchersegmentsrefused."
             if error in done.refusals
-            else "mend that, or run this command as a user who may read the log.",
+            else "mend that, and look again. If access is refused, run this command as a user who may read the log.",
         )
         for error in done.errors
     ]
