@@ -92,7 +92,7 @@ def _show(status: Status, *, has_configuration: bool) -> None:
         say("Nothing needs attention.", style="bold green")
     for number, each in enumerate(status.attention, 1):
         say("", f"{number}. {each.what}")
-        say(f"   Next: {each.next}", style="bold")
+        say(f"   Next: {each.next}", style="bold", unbroken=True)
 
     say("")
     say(f"Oracles since {when(status.since.timestamp())}", style="bold")

@@ -33,11 +33,12 @@ def console(*, stderr: bool = False) -> Console:
     return plain
 
 
-def say(*lines: str, style: str | None = None, stderr: bool = False) -> None:
+def say(*lines: str, style: str | None = None, stderr: bool = False, unbroken: bool = False) -> None:
+    """`unbroken` leaves wrapping to the terminal, so that a command in a line can be copied."""
     for line in lines:
         out = console(stderr=stderr)
         with out.capture() as drawn:
-            out.print(printable(line, 20_000), style=style, soft_wrap=not out.is_terminal)
+            out.print(printable(line, 20_000), style=style, soft_wrap=unbroken or not out.is_terminal)
         write(drawn.get(), sys.stderr if stderr else sys.stdout)
 
 

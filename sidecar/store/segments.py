@@ -244,7 +244,14 @@ def unseen_below(directory: Path) -> Iterator[str]:
     for parent, folders, _ in os.walk(directory, onerror=refused.append):
         links = (path for name in folders if (path := Path(parent, name)).is_symlink() and find(path))
         yield from (f"{link} is a link, which is not followed; name it as a source" for link in links)
-    yield from (f"{error.filename}: {error.strerror}" for error in refused if not isinstance(error, FileNotFoundError))
+    for error in refused:
+        if not (isinstance(error, FileNotFoundError) or _is_index_folder(Path(error.filename))):
+            yield f"{error.filename}: {error.strerror}"
+
+
+def _is_index_folder(path: Path) -> bool:
+    """Only its owner may look into it. Beside no segment, it may be a replica's log with the same name."""
+    return path.name == WATCH_FOLDER and any(map(is_own, path.parent.glob("*")))
 
 
 class Span(NamedTuple):

@@ -1,5 +1,6 @@
 """What `sidecar status` says of gates, and how it shares the watcher's index."""
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -8,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from sidecar.store import segments
 from sidecar.workflows.watch import judging
 from sidecar.workflows.watch.index import LAYOUT
 from tests.watch.bucket import ADDRESS, Archived, bucket_in
@@ -179,3 +181,20 @@ def test_user_who_does_not_own_the_log_leaves_nothing_in_it(has_cache, enforced,
         cache.parent.touch()
     assert status()["gates"][0]["fixed"] == 2
     assert (os.listdir(enforced.log), cache.is_dir()) == (["log.jsonl"], has_cache)
+
+
+@pytest.mark.parametrize("is_in_log", [True, False])
+def test_watchers_private_folder_is_no_unread_part_of_the_log(is_in_log, enforced, cli, attention, monkeypatch):
+    def scandir(path, real=os.scandir):
+        """Root is refused nothing."""
+        if str(path).endswith("/watch"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path)
+
+    enforced.overrides("B", file=segments.new_name(enforced.now))
+    cli("watch", "--once")
+    if not is_in_log:
+        (enforced.log / "fleet" / "watch").mkdir(parents=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        assert ["fleet/watch: Permission denied" in each for each in attention()] == [True] * (not is_in_log)
