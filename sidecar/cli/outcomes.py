@@ -57,15 +57,19 @@ def run(
     defaults = {"grader": grader, "decision": decision, "oracle": oracle, "question": question}
     read_options = LabelOptions(map_label=map_label or [], conflicts=conflicts).read_options()
     read = read_outcomes(file, files.shape(), defaults, read_options, summary, ignores_times=ignore_times)
-    if not (outcomes := read.outcomes):
+    if not read.outcomes:
         raise BadInput(f"{file}: no row has a truth or a correct")
-    found = preview(outcome_lines(outcomes, time.time()), settings.directory, _decisions(config))
+    found = preview(read, settings.directory, decisions := _decisions(config))
+    whole = read.with_whole_keys() if found.unmatched else None
+    if whole and (better := preview(whole, settings.directory, decisions)).unmatched < found.unmatched:
+        read, found = whole, better
+        summary.notes.append("Keys such as 7.0 were read as 7, which is how the log has them.")
     refuse_if_unsafe(file, read, found, keeps_strays=keep_unknown_labels)
     with LiveLog(replace(settings, keep_days=None)) as log:
-        if not log.writer.append(outcome_lines(outcomes, time.time())):
+        if not log.writer.append(outcome_lines(read.outcomes, time.time())):
             raise BadInput(f"cannot write to {settings.directory}; nothing was stored")
 
-    say(f"Stored {len(outcomes):,} outcomes in {settings.directory}.")
+    say(f"Stored {len(read.outcomes):,} outcomes in {settings.directory}.")
     say("Columns: " + "; ".join(f"{role} = {column}" for role, column in summary.columns.items()) + ".", *summary.notes)
     for count, what in (
         (summary.counts["unlabelled"], "rows had no truth and no correct, and were skipped"),

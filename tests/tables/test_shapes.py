@@ -97,3 +97,17 @@ def test_joined_labels_that_differ_at_one_time_are_refused(cli, tmp_path):
     (tmp_path / "labels.csv").write_text("id,truth,ts\n1,a,2026-01-05\n1,b,2026-01-05\n")
     (tmp_path / "answers.csv").write_text("id,oracle_answer\n1,a\n")
     assert "line 3: '1' is there twice" in cli("grade", "answers.csv", "--join", "labels.csv", "--on", "id").err
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("14/02/2026 10:00", "02/03/2026"),
+        ("2/14/2026 9:00 AM", "2/14/2026 1:00 PM"),
+        ("03.02.2026", "02.03.2026"),
+        ("2026/02/03 10:00:00", "2026/03/02 10:00:00"),
+        ("3 Feb 2026", "2 Apr 2026"),
+    ],
+)
+def test_local_dates_are_read_if_the_column_leaves_no_doubt(earlier, later, read):
+    assert read("rows.csv", f"truth,updated_at\na,{later}\nb,{earlier}\n").label_times().latest([0, 1]) == [0]

@@ -73,7 +73,7 @@ def test_keyed_correct_with_only_a_day_still_grades_that_days_consult(enforced, 
 @pytest.mark.parametrize(
     ("column", "at", "said"),
     [
-        ("ts", "03/04/2026", "row 1: ts is '03/04/2026', not a time"),
+        ("ts", "03/04/2026", "row 1: ts is '03/04/2026', which could have the day or the month first"),
         ("ts", "2206-01-01", "row 1: ts is in the future"),
         ("created_at", "2025-12-01", "give --map ts=created_at"),
     ],
@@ -84,8 +84,18 @@ def test_times_that_cannot_be_relied_on_are_refused(column, at, said, enforced, 
     assert (ran.code, said in ran.err, len(read_log(enforced.log, "outcome"))) == (2, True, 1)
 
 
-def test_column_that_only_sounds_like_a_time_is_passed_over(enforced, add):
-    assert add("consult_id truth time", [(enforced.consult(), "b", 12.5)]).code == 0
+@pytest.mark.parametrize(("column", "cell"), [("time", 12.5), ("updated_at", "03/04/2026")])
+def test_unreadable_times_stop_only_a_file_that_needs_them(column, cell, enforced, add):
+    id, headings = enforced.consult(), f"consult_id truth {column}"
+    assert add(headings, [(id, "b", cell), (id, "a", cell)]).code == 2
+    assert add(headings, [(id, "b", cell)]).code == 0
+
+
+@pytest.mark.parametrize(("logged", "written"), [("7", 7.0), ("7", "7.0"), ("7.0", "7.0")])
+def test_key_that_a_data_frame_gave_a_point_finds_its_consult(logged, written, enforced, add):
+    enforced.consult(key=logged)
+    assert "match no consult" not in add("key truth", [(written, "b")]).out
+    assert [outcome["key"] for outcome in read_log(enforced.log, "outcome")] == [logged]
 
 
 def test_lists_of_one_leave_a_good_gate_alone(enforced, add, fixed_and_broken):

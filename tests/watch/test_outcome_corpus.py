@@ -7,6 +7,7 @@ import shlex
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from sidecar.core.errors import BadInput
 from sidecar.core.outcome import Outcome
@@ -24,6 +25,7 @@ RULES = {
 }
 # The application says a, and the oracle jev says b. An outcome is GRADER:TRUTH, or GRADER:right or GRADER:wrong for
 # `correct`. One that starts with # names the key and not the id, and those joined by + are stored as one batch.
+# After @ comes the time that a file gave it, which is before any was stored.
 # Then comes the effect under each of RULES: Beneficial, Harmful, both Wrong, Undetermined, or a dash for no outcome.
 # Under `refuse`, ! is a dispute in which some grader saw harm, and ? one in which none did.
 CORPUS = {
@@ -46,6 +48,12 @@ CORPUS = {
     "an undo is no vote": ("ann:b ann:(undone) cy:b cy:(undone) bob:a", "H H - H H"),
     "an undo comes last": ("ann:a cy:b cy:(undone)", "- H H H H"),
     "no value erases nothing": ("ann:a ann:NA bob:NA", "H H H H H"),
+    "an older export comes last": ("ann:a@2 ann:b@1", "H H H H H"),
+    "an older export by another grader": ("ann:a@2 bob:b@1", "H H H H !"),
+    "an export is older than a posted outcome": ("#ann:b #ann:a@1", "B B B B B"),
+    "an export is older than an undo": ("ann:(undone) ann:a@1", "- - - - -"),
+    "rows with times are corrections": ("ann:a@3+ann:b@2+ann:b@1", "H H H H H"),
+    "an export is mended": ("ann:a@1 ann:a@1 ann:b@1", "B B B B B"),
     "a list of one": ("ann:[b]", "B B B B B"),
     "a list of one is the same vote": ("ann:[B] bob:b cy:['b']", "B B B B B"),
     "an empty list erases nothing": ("ann:a ann:[]", "H H H H H"),
@@ -73,11 +81,12 @@ def write_outcomes(enforced, written, id, key=None):
     for batch in written.split():
         outcomes = []
         for each in batch.split("+"):
-            grader, value = each.removeprefix("#").split(":")
+            grader, value, *at = re.split("[:@]", each.removeprefix("#"))
             value = re.findall(r"\w", value) if re.fullmatch(r"\[\w?\]", value) else value
             fields = {"key": key, "decision": "queue"} if each.startswith("#") else {"consult_id": id}
             fields |= {"correct": value == "right"} if value in ("right", "wrong") else {"truth": value}
-            outcomes.append(Outcome.decode(json.dumps({"grader": grader, **fields}).encode()))
+            outcome = Outcome.decode(json.dumps({"grader": grader, **fields}).encode())
+            outcomes.append(replace(outcome, judged=float(*at) if at else None))
         enforced.now += 1
         enforced.append(outcome_lines(outcomes, enforced.now))
 

@@ -14,7 +14,7 @@ from sidecar.core.labels import is_missing, switch, text_of
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence.cases import NONE, Floats, Ints
 from sidecar.evaluation.tables.columns import Rows
-from sidecar.evaluation.tables.times import microseconds_in
+from sidecar.evaluation.tables.times import times_in
 
 T = TypeVar("T")
 
@@ -113,15 +113,8 @@ def _score(rows: Rows, row: int, role: str, cell: Any) -> float:
 
 
 def times(rows: Rows) -> Ints:
-    """Microseconds since 1970, from ISO 8601 or from Unix time. NONE where a row has none."""
-
-    def read(row: int, cell: Any) -> int:
-        try:
-            at = microseconds_in(cell)
-        except ValueError as error:
-            raise rows.fault(row, f"ts {error}") from None
-        return NONE if at is None else at
-
+    """Microseconds since 1970. NONE where a row has none."""
     if "ts" not in rows.cells:
         return np.full(len(rows), NONE)
-    return np.array([read(row, cell) for row, cell in enumerate(rows.cells["ts"])], dtype=np.int64)
+    found = times_in(rows.cells["ts"], lambda row, fault: rows.fault(row, f"ts {fault}"))
+    return np.array([NONE if at is None else at for at in found], dtype=np.int64)

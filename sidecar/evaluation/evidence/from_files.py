@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -283,11 +284,12 @@ class _Concatenated:
         """
         own, oracle, truths = (_picked(self._cells[role], rows) for role in _ANSWER_ROLES[:3])
         keys, inputs, graders = self._keys[rows], self._inputs[rows], self.names("grader")
-        consults, rules = defaultdict(list), self._options.outcome_rules
+        consults, rules, spelled = defaultdict(list), self._options.outcome_rules, cache(label_key)
         for place in np.flatnonzero(is_repeated(keys ^ inputs)).tolist():
             if cells.name_in(truths[place]) and not self.names("fingerprint")[row := rows[place]]:
-                answers = text_of(own[place]), text_of(oracle[place]), *(repr(s[row]) for s in self._scores.values())
-                consults[keys[place], inputs[place], *answers].append(place)
+                answers = spelled(text_of(own[place])), spelled(text_of(oracle[place]))
+                scores = (repr(each[row]) for each in self._scores.values())
+                consults[keys[place], inputs[place], *answers, *scores].append(place)
 
         def are_votes(places: list[int]) -> bool:
             named = {graders[rows[place]] for place in places}
@@ -295,7 +297,7 @@ class _Concatenated:
 
         shared: list[tuple[dict[int, Candidate], bool]] = []
         for places in consults.values():
-            is_varied = len({label_key(truths[place]) for place in places}) > 1
+            is_varied = len({spelled(text_of(truths[place])) for place in places}) > 1
             times = self._label_times(_picked(rows, places)) if is_varied else [0] * len(places)
             if (is_timed := len(set(times)) > 1) or (len(places) > 1 and are_votes(places)):
                 by_time = sorted(zip(times, places, strict=True))

@@ -3,6 +3,7 @@
 The log cannot forget an outcome, and the watcher counts a truth that is no option against the gate.
 """
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from sidecar.core import jsontext
 from sidecar.core.effect import truth_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import AS_WRITTEN, Vocabulary, text_of
-from sidecar.core.records import batch_of
+from sidecar.core.records import batch_of, outcome_lines
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence.log_join import JoinedLog, joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
@@ -40,18 +41,22 @@ _UNMATCHED = """
 SELECT o.truth, o.decision, count(*) FROM outcomes o ANTI JOIN candidates m ON m.outcome = o.row
 WHERE starts_with(o.id, ?) AND o.truth IS NOT NULL GROUP BY ALL ORDER BY ALL
 """
-_OUTDATED = """
-candidates m JOIN outcomes new ON new.row = m.outcome
-JOIN chosen s ON s.row = m.row JOIN outcomes old ON old.row = s.outcome
-WHERE starts_with(new.id, $1) AND NOT starts_with(old.id, $1) AND new.judged < coalesce(old.judged, old.ts)
-  AND (new.truth, new.correct) IS DISTINCT FROM (old.truth, old.correct)
+# The file's outcomes that contradict one in the log, and those of them that lose to it by their time.
+_CONTRADICTING = """
+SELECT count(DISTINCT new.row),
+       count(DISTINCT new.row) FILTER (old.row = s.outcome AND new.judged < coalesce(old.judged, old.ts))
+FROM standing s JOIN contestants a USING (row) JOIN contestants b USING (row)
+JOIN outcomes new ON new.row = a.outcome JOIN outcomes old ON old.row = b.outcome
+WHERE starts_with(new.id, $1) AND NOT starts_with(old.id, $1)
+  AND (new.truth IS DISTINCT FROM old.truth OR new.correct IS DISTINCT FROM old.correct)
 """
 
 
 @dataclass
 class Preview:
     unmatched: int
-    #: Outcomes that give way to a later one in the log, which says something else.
+    #: Outcomes that say otherwise than one in the log, and those of them that give way to it, since it is later.
+    contradicting: int
     outdated: int
     #: How many truths are options, and how often each of the others is given.
     placed: int = 0
@@ -75,14 +80,15 @@ class Preview:
             self.options |= dict.fromkeys(text_of(option) for _, each in answers for option in each.options)
 
 
-def preview(lines: bytes, directory: Path, decisions: Mapping[str, DecisionSettings]) -> Preview:
-    """Joins these outcome records to the log as if they were in it."""
+def preview(file: OutcomeFile, directory: Path, decisions: Mapping[str, DecisionSettings]) -> Preview:
+    """Joins the file's outcomes to the log as if they were in it."""
+    lines = outcome_lines(file.outcomes, time.time())
     with TemporaryDirectory(prefix="sidecar-outcomes-") as scratch:
         (added := Path(scratch, "added.jsonl")).write_bytes(lines)
         stored, batch = segments.find(directory) if directory.is_dir() else [], batch_of(lines)
         with joined_log([*stored, added], ReadOptions()) as log:
-            outdated = log.count(f"(SELECT DISTINCT new.row FROM {_OUTDATED})", batch)
-            found = Preview(log.unmatched_outcomes(id_prefix=batch), outdated)
+            [(contradicting, outdated)] = log.database.execute(_CONTRADICTING, [batch]).fetchall()
+            found = Preview(log.unmatched_outcomes(id_prefix=batch), contradicting, outdated)
             _count_truths(found, log, batch, decisions)
     return found
 
@@ -116,6 +122,11 @@ def _count_truths(found: Preview, log: JoinedLog, batch: str, decisions: Mapping
 
 
 def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, keeps_strays: bool) -> None:
+    if found.contradicting and file.time_fault:
+        raise BadInput(
+            f"{file.time_fault}. The times are needed, since {found.contradicting:,} rows say otherwise than the log; "
+            "if they are to replace what it holds, give --ignore-times. Nothing was stored"
+        )
     if found.outdated and file.times and file.times.is_guess:
         raise BadInput(
             f"{path}: going by {file.times.name}, {found.outdated:,} rows are older than outcomes in the log that say "

@@ -23,6 +23,7 @@ from sidecar.evaluation.tables.times import LabelTimes
 
 _NAMES = ("consult_id", "key", "decision", "oracle", "question", "grader")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+_WHOLE = re.compile(r"[0-9]+\.0")
 #: No time zone is further ahead of UTC.
 _FURTHEST_ZONE_S = 14 * 3600
 
@@ -32,6 +33,15 @@ class OutcomeFile(NamedTuple):
     outcomes: list[Outcome]
     #: The column that dated them, if one did.
     times: LabelTimes | None
+    #: Why a column that is named like a label's time could not date them.
+    time_fault: str | None = None
+
+    def with_whole_keys(self) -> "OutcomeFile | None":
+        """A data frame writes 1001 as 1001.0 if its column has a gap. None unless every key is written so."""
+        keys = {outcome.key for outcome in self.outcomes if outcome.key}
+        if not (keys and all(map(_WHOLE.fullmatch, keys))):
+            return None
+        return self._replace(outcomes=[replace(each, key=each.key and each.key[:-2]) for each in self.outcomes])
 
 
 def read_outcomes(
@@ -73,35 +83,41 @@ def read_outcomes(
             f"{blanks:,} truths look like no value, such as NA. They count only where that is an option."
         )
     times = None if ignores_times else rows.label_times()
-    if times and (dated := _dated(outcomes, times, summary)):
+    dated, fault = [], None
+    try:
+        dated = _dated(outcomes, times, summary) if times else []
+    except BadInput as error:
+        if "ts" in shape.mapping or len(set(map(_case, outcomes.values()))) < len(outcomes):
+            raise BadInput(
+                f"{error}. To go by the order of the rows, give --ignore-times. Nothing was stored"
+            ) from None
+        if times and not times.is_guess:
+            fault = str(error)
+            summary.notes.append(f"The rows are dated now, because of {error}.")
+    if times and dated:
         summary.columns["ts"] = times.name
-    else:
-        dated, times = list(outcomes.values()), None
-    return OutcomeFile(_standing_last(dated, "grader" in rows.cells, read_options, summary), times)
+    in_order = _standing_last(dated or list(outcomes.values()), "grader" in rows.cells, read_options, summary)
+    return OutcomeFile(in_order, times if dated else None, fault)
 
 
 def _truth_in(cell: object, renamed: Mapping[str, str]) -> object:
     """Whether `NA` or `[1]` is a label depends on the options, so it is stored, and judged when the log is read."""
-    bare = renamed.get(label_key(unwrapped(cell)))
-    truth = renamed.get(label_key(cell), cell if bare is None else bare)
-    if fold(unwrapped(truth)) in ("", "null", "nan"):
+    bare = unwrapped(cell)
+    if fold(bare) in ("", "null", "nan"):
         return None
-    return truth.strip() if isinstance(truth, str) else unwrapped(truth)
+    truth = cell if isinstance(cell, str) and not isinstance(bare, str) else bare
+    truth = renamed.get(label_key(cell), renamed.get(label_key(bare), truth))
+    return truth.strip() or None if isinstance(truth, str) else truth
 
 
 def _dated(outcomes: Mapping[int, Outcome], times: LabelTimes, summary: ReadSummary) -> list[Outcome]:
-    """Oldest first, or none if the column holds no times. A row that has none counts as the file's oldest."""
-    try:
-        seconds = {row: times.at(row) / 1e6 for row in outcomes}
-        newest = max(seconds, key=seconds.__getitem__, default=None)
-        if newest is None or not seconds[newest]:
-            return []
-        if seconds[newest] > time.time() + _FURTHEST_ZONE_S:
-            raise times.fault(newest, "is in the future, so no correction could replace this row")
-    except BadInput as error:
-        if times.is_guess and len(set(map(_case, outcomes.values()))) == len(outcomes):
-            return []
-        raise BadInput(f"{error}. To go by the order of the rows, give --ignore-times. Nothing was stored") from None
+    """Oldest first, or none if the column is empty. A row that has none counts as the file's oldest."""
+    seconds = {row: times.at(row) / 1e6 for row in outcomes}
+    newest = max(seconds, key=seconds.__getitem__, default=None)
+    if newest is None or not seconds[newest]:
+        return []
+    if seconds[newest] > time.time() + _FURTHEST_ZONE_S:
+        raise times.fault(newest, "is in the future, so no correction could replace this row")
     if seconds[newest] > latest_credible_time(time.time()):
         summary.notes.append(
             f"Some times in {times.name} are still to come, and those rows cannot be corrected until then. "

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import compress
 from pathlib import Path
@@ -70,6 +70,7 @@ class Sheet:
         if unknown := [role for role in shape.mapping if role not in roles]:
             raise BadInput(f"--map {unknown[0]}=...: the roles are {', '.join(roles)}")
         self._shape, self._summary, self._roles, self._conflicts = shape, summary, roles, conflicts
+        self._label_times = cache(self._find_label_times)
         self._found: dict[tuple[int, str], Column | None] = {}
         named = [*shape.mapping.values(), *(c.column for c in shape.where), *(shape.on or "").split("=")]
         expected = Expected([*roles, *named, *(part for name in named for part in re.split(r"[.\[]", name))])
@@ -138,7 +139,7 @@ class Sheet:
         truth, correct = (self._shape.mapping.get(role, role) for role in ("truth", "correct"))
         return self._find(truth) or self._find(correct)
 
-    def _label_times(self, index: int) -> LabelTimes | None:
+    def _find_label_times(self, index: int) -> LabelTimes | None:
         """Beside an oracle's answers, `ts` is when it was asked, so a column for the label's time comes first."""
         table, named = self._tables[index], self._shape.mapping.get("ts")
         is_chosen = named is not None and "oracle_answer" not in self._roles
@@ -152,7 +153,7 @@ class Sheet:
         if not ((labels := self._label_column()) and (times := self._label_times(labels.table))):
             return None
         rows = joined[labels.table]
-        return times._replace(cells=_at(times.cells, rows), numbers=_at(times.numbers, rows))
+        return replace(times, cells=_at(times.cells, rows), numbers=_at(times.numbers, rows))
 
     def _uncorrected(self, index: int, rows: list[int]) -> list[int]:
         """Of a label file's rows about one case, the latest with a label. Several graders' votes cannot be joined."""

@@ -1,9 +1,13 @@
 """Times in cells, and the column that says when each row's label was given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import is_missing, text_of
@@ -18,9 +22,40 @@ OF_A_LABEL = (
 #: These may as well be the time of the case.
 OF_ANYTHING = ("timestamp", "created_at", "inserted_at", "datetime", "time", "date")
 
+_DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%b %d, %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
-def microseconds_in(cell: Any) -> int | None:
-    """Since 1970, from ISO 8601 or from Unix time. Raises ValueError with the end of a sentence about the cell."""
+
+def times_in(cells: Sequence[Any], fault: Callable[[int, str], BadInput]) -> list[int | None]:
+    """Microseconds since 1970. Dates in a local form are read if the column leaves only one way to read them."""
+    times: list[int | None] = []
+    local: dict[int, str] = {}
+    for row, cell in enumerate(cells):
+        try:
+            times.append(_standard(cell))
+        except ValueError:
+            times.append(None)
+            local[row] = " ".join(text_of(cell).split())
+    if not local:
+        return times
+    texts, readings = list(dict.fromkeys(local.values())), set()
+    for date in _DATES:
+        with suppress(ValueError):
+            readings.add(tuple(_local(text, [date]) for text in texts))
+    if len(readings) == 1:
+        read = dict(zip(texts, readings.pop(), strict=True))
+        return [read[local[row]] if row in local else at for row, at in enumerate(times)]
+    row = next((row for row, text in local.items() if not _is_a_date(text)), min(local))
+    why = "which could have the day or the month first, and is " if readings else ""
+    raise fault(
+        row,
+        f"is {printable(repr(cells[row]), 40)}, {why}not a time such as 2026-12-25T09:00. Write it so, or as Unix "
+        "time; if the column holds no times, rename it",
+    )
+
+
+def _standard(cell: Any) -> int | None:
+    """ISO 8601 or Unix time."""
     if cell is None or is_missing(cell) or cell == "NaT":
         return None
     with suppress(ValueError, OverflowError):
@@ -30,13 +65,27 @@ def microseconds_in(cell: Any) -> int | None:
         for per_second in (1, 1e3, 1e6, 1e9):
             if 1e8 < count / per_second < 1e10:
                 return round(count * (1e6 / per_second))
-    raise ValueError(
-        f"is {printable(repr(cell), 40)}, not a time such as 2026-12-25T09:00. Write it so, or as Unix time; "
-        "if the column holds no times, rename it"
-    )
+    raise ValueError(cell)
 
 
-class LabelTimes(NamedTuple):
+def _local(text: str, dates: Sequence[str]) -> int:
+    # The library compiles only a few forms at a time, so those that cannot fit are not tried.
+    clocks = [clock for clock in _CLOCKS if clock.count(":") == text.count(":")]
+    for date, clock in product(dates, clocks):
+        with suppress(ValueError):
+            return round(datetime.strptime(text, date + clock).replace(tzinfo=UTC).timestamp() * 1e6)
+    raise ValueError(text)
+
+
+def _is_a_date(text: str) -> bool:
+    with suppress(ValueError):
+        _local(text, _DATES)
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class LabelTimes:
     """A column that orders a label and its corrections."""
 
     path: Path
@@ -50,10 +99,11 @@ class LabelTimes(NamedTuple):
 
     def at(self, row: int) -> int:
         """In microseconds. A row with no time is the oldest, at 0."""
-        try:
-            return microseconds_in(self.cells[row]) or 0
-        except ValueError as error:
-            raise self.fault(row, str(error)) from None
+        return self._times[row] or 0
+
+    @cached_property
+    def _times(self) -> list[int | None]:
+        return times_in(self.cells, self.fault)
 
     def latest(self, rows: Iterable[int]) -> list[int]:
         """Those of these rows that share the latest time."""
