@@ -169,6 +169,28 @@ def test_under_a_gate_the_marked_overrides_are_offered_and_the_watcher_sees(shad
         reviewed(shadow)
 
 
+def test_reviewing_cures_the_blindness_of_keys_that_returned_with_other_inputs(shadow):
+    shadow.configure(mode="enforce", review_share=1, gates={"jev": {"threshold": 0.9, "reason": "a test"}})
+    applied = {"reason": "applied", "mode": "enforce", "gate": shadow.decision.gates["jev"]}
+
+    def overrides(text):
+        return [shadow.consult("a", "b", 0.95, "b", key=f"T-{n}", input=f"{text} {n}", **applied) for n in range(30)]
+
+    def state():
+        return Watcher(shadow.settings).run_pass().gates[0].state
+
+    assert overrides("first")[::-1] == reviewed(shadow)
+    overrides("first")
+    assert (state(), reviewed(shadow)) == ("holding", [])
+    overrides("second")
+    newest = overrides("third")
+    assert (state(), reviewed(shadow), state()) == ("blind", newest[::-1], "holding")
+    # Repeats of a labelled input may not be due yet, and the watcher then judges the overrides before them.
+    hidden = overrides("fourth")
+    overrides("first")
+    assert reviewed(shadow) == hidden[::-1]
+
+
 def test_gain_does_not_speak_for_consults_that_had_no_chance_of_being_counted(shadow, cli):
     shadow.traffic(120)
     reviewed(shadow)

@@ -17,7 +17,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules, names_the_oracle
 from sidecar.core.plan import Plan
-from sidecar.evaluation.evidence.cases import NONE, Group, Ints
+from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case
 from sidecar.evaluation.evidence.pool import next_block, with_block
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
@@ -171,7 +171,7 @@ def _without_self_grading(group: Group) -> Group:
 
 
 def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
-    """Newest first, since that is where harm would be. The guard takes one override for each case."""
+    """Newest first, since that is where harm would be."""
     decision, gate = request.decision, request.decision.gates[request.oracle.name]
     applied = np.flatnonzero(group.applied)
     rows = dict(zip((example.id for example in group.examples(applied.tolist())), applied.tolist(), strict=True))
@@ -181,7 +181,16 @@ def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
         if draw("review", decision.name, Case(consult.key, consult.input_hash)) < decision.review_share
         and any(leg.gate and leg.gate.id in (None, gate.id) and leg.reason == "applied" for leg in consult.legs)
     ]
-    return group.newest_of_each_case(np.unique(np.array(marked, dtype=np.int64)))[::-1]
+    return _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))[::-1]
+
+
+def _judged_by_the_watcher(group: Group, rows: Ints) -> Ints:
+    """The guard takes one override for each case, but a key that returns with another input needs another label."""
+    inputs, labelled = group.inputs[rows], group.labelled[rows]
+    is_answered_elsewhere = ~labelled & (inputs != 0) & np.isin(inputs, inputs[labelled])
+    newest_first = rows[~is_answered_elsewhere][::-1]
+    newest = newest_first[first_of_each_case(group.keys[newest_first], group.inputs[newest_first])]
+    return np.union1d(group.newest_of_each_case(rows), newest)
 
 
 def _under_plan(group: Group, stored: Plan | None, request: ReviewRequest) -> tuple[Queue, list[int]]:
