@@ -30,7 +30,7 @@ def run(
         review: Make a shadow log with no outcomes, and serve the review page on it, with you as the grader.
         oracle_only: Run only the demo's oracle, for a sidecar of your own.
         listen: host:port. Default: 127.0.0.1, at 8787 with --serve, 8788 with --oracle-only and 8790 with --review.
-        dir: Keep the configuration, log, gate and report.html in this new directory.
+        dir: Keep the configuration, log, gate and report.html in this new directory. --review resumes from it.
         rows: Only print the demo's messages, as CSV with the columns key, text and language.
     """
     common.require_extra("demo", "sidecar demo")
@@ -39,7 +39,9 @@ def run(
     if rows:
         return _print_rows()
     try:
-        address = Address.parse(listen or f"127.0.0.1:{8788 if oracle_only else 8787 if serve else 0}")
+        address = Address.parse(
+            listen or f"127.0.0.1:{8788 if oracle_only else 8787 if serve else 8790 if review else 0}"
+        )
     except ValueError as error:
         raise BadInput(f"--listen {error}") from None
     if review and not is_loopback(address.host):
@@ -53,10 +55,9 @@ def run(
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"--dir {directory}: {error.strerror}") from None
-        if any(directory.iterdir()):
-            raise BadInput(f"--dir {directory} is not empty")
         if review:
-            return _review(directory, listen, is_kept=dir is not None)
+            return _review(directory, address, is_kept=dir is not None)
+        _require_empty(directory)
         code = lifecycle.run(_walk(directory, address, serve))
     say(
         "",
@@ -77,17 +78,36 @@ def _print_rows() -> Exit:
     return Exit.YES
 
 
-def _review(directory: Path, listen: str | None, *, is_kept: bool) -> Exit:
-    from sidecar.cli import review
-    from sidecar.workflows.demo.steps import REVIEW_MAX_HARM, log_in_shadow
-    from sidecar.workflows.demo.walk import DECISION
+def _require_empty(directory: Path) -> None:
+    if any(directory.iterdir()):
+        raise BadInput(f"--dir {directory} is not empty")
 
-    lifecycle.run(log_in_shadow(directory, say))
-    code = review.run(
-        decision=DECISION, grader="you", config=directory / "sidecar.toml", max_harm=REVIEW_MAX_HARM, listen=listen
+
+def _review(directory: Path, address: Address, *, is_kept: bool) -> Exit:
+    from sidecar.cli import reviewing
+    from sidecar.evaluation.grading.rule import Rule
+    from sidecar.workflows.demo.steps import REVIEW_MAX_HARM, has_shadow_log, log_in_shadow
+    from sidecar.workflows.demo.walk import DECISION, ORACLE
+    from sidecar.workflows.review.opening import ReviewRequest
+
+    if not has_shadow_log(directory):
+        _require_empty(directory)
+        lifecycle.run(log_in_shadow(directory, say))
+    say("You are the grader: type a few letters of each message's language, and press Enter.")
+    settings = common.loader_for(config := directory / "sidecar.toml").load()
+    request = ReviewRequest(
+        settings=settings,
+        decision=settings.decision(DECISION),
+        oracle=settings.oracles[ORACLE],
+        grader="you",
+        rule=Rule(max_harm=REVIEW_MAX_HARM),
     )
+    resume = ["demo", "--review", "--dir", str(directory), "--listen", str(address)]
+    commands = reviewing.Commands(request, ["--config", str(config)], resume) if is_kept else None
+    common.log_to_stderr()
+    code = reviewing.serve_the_page(request, commands, address, None)
     if not is_kept:
-        say("", "That log is deleted now. To keep it and write the gate: sidecar demo --review --dir DIR")
+        say("", "That log is deleted now. To start again and keep it: sidecar demo --review --dir DIR")
     return code
 
 

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar.cli import common
@@ -83,11 +83,16 @@ def run(
         starts_afresh=new_plan,
     )
     picks = [str(each) for each in request.query.shape.where if each.column != "grader"]
+    spelling = _flags(map_label=labels.map_label, outside_label=labels.outside_label)
+    # The plan keeps its terms, and --new-plan again would draw yet another.
+    again = _flags(config=config, decision=decision, grader=grader, oracle=oracle, where=where)
+    again += _flags(conflicts=labels.conflicts, listen=listen, token_env=token_env) + ["--plan"] * (plan or new_plan)
     commands = reviewing.Commands(
         request,
-        config=_flags(config=[str(config)] if config else []),
-        spelling=_flags(map_label=labels.map_label, outside_label=labels.outside_label),
-        grading=_flags(cost=cost or [], where=picks),
+        config=_flags(config=config),
+        resume=["review", *sources, *again, *spelling],
+        spelling=spelling,
+        grading=_flags(cost=cost, where=picks),
     )
     if export:
         return reviewing.export(request, commands, export, rows or ROWS)
@@ -108,7 +113,9 @@ def _address_and_token(listen: str, token_env: str | None) -> tuple[Address, str
     return address, token
 
 
-def _flags(**given: Iterable[str]) -> list[str]:
-    return [
-        word for name, values in given.items() for value in values for word in (f"--{name.replace('_', '-')}", value)
-    ]
+def _flags(**given: Sequence[str] | Path | None) -> list[str]:
+    words = []
+    for name, values in given.items():
+        for value in [values] if isinstance(values, str | Path) else values or ():
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return words

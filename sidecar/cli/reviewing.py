@@ -33,11 +33,13 @@ class Commands:
 
     request: ReviewRequest
     config: Sequence[str]
+    #: The command that goes on with this review.
+    resume: Sequence[str]
     #: Flags for both `grade` and `watch`, and for `grade` alone.
-    spelling: Sequence[str]
-    grading: Sequence[str]
+    spelling: Sequence[str] = ()
+    grading: Sequence[str] = ()
 
-    def verdict(self, opened: OpenedReview) -> list[str]:
+    def verdict(self, opened: OpenedReview, *, writes_gate: bool = True) -> list[str]:
         decision, grading = self.request.decision, opened.queue.grading
         given = [*(self.request.sources if self.request.named_sources else ()), *self.config, *self.spelling]
         if opened.queue.marked is not None:
@@ -47,7 +49,7 @@ class Commands:
         gate_file = f"{decision.name}{'.new' * bool(decision.gates)}.gate.json"
         rules = grading.group.outcome_rules.flags
         limit = ["--decision", decision.name, "--max-harm", str(grading.rule.max_harm)]
-        return ["grade", *given, *limit, *self.grading, *rules, *picked, "--write-gate", gate_file]
+        return ["grade", *given, *limit, *self.grading, *rules, *picked, *["--write-gate", gate_file] * writes_gate]
 
     def outcomes(self, file: Path) -> list[str]:
         log = self.request.log.directory
@@ -55,7 +57,8 @@ class Commands:
         return ["outcomes", str(file), *place, "--grader", self.request.grader]
 
 
-def serve_the_page(request: ReviewRequest, commands: Commands, address: Address, token: str | None) -> Exit:
+def serve_the_page(request: ReviewRequest, commands: Commands | None, address: Address, token: str | None) -> Exit:
+    """With no `commands`, it names no next step, as for a log that is about to be deleted."""
     bound = listener.bind(address)
     with ReviewService(request) as review:
         _say_what_is_reviewed(request, review.opened)
@@ -63,7 +66,7 @@ def serve_the_page(request: ReviewRequest, commands: Commands, address: Address,
 
         def on_change() -> None:
             nonlocal stage
-            if stage != (stage := review.queue.progress.stage):
+            if (progress := review.final_progress()) and stage != (stage := progress.stage) and stage != "labelling":
                 _say_progress(review.opened, commands)
 
         async def serve() -> None:
@@ -77,8 +80,7 @@ def serve_the_page(request: ReviewRequest, commands: Commands, address: Address,
                 await stop.wait()
 
         lifecycle.run(serve())
-        review.catch_up()
-        _say_progress(review.opened, commands)
+        _say_progress(review.conclusion(), commands)
     return Exit.YES
 
 
@@ -120,15 +122,32 @@ def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
     say(f"Reviewing {request.decision.name} ({request.oracle.name}) {which} {counted}.")
 
 
-def _say_progress(opened: OpenedReview, commands: Commands) -> None:
+def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:
     queue = opened.queue
-    verdict = headlines.headline(queue.grading, queue.ruling) if queue.marked is None else queue.progress.message
+    # An unfinished review's headline names a command too.
+    has_headline = queue.marked is None and (commands or queue.progress.stage not in ("labelling", "exhausted"))
+    verdict = headlines.headline(queue.grading, queue.ruling) if has_headline else queue.progress.message
     say("", f"After {queue.labels:,} labels: {verdict}", style="bold")
-    say("Next:")
-    _say_commands(commands.verdict(opened))
+    if commands is None:
+        return
+    match queue.progress.stage:
+        case "labelling":
+            say("Next, go on from here:")
+            _say_commands(commands.resume)
+        case "exhausted" if queue.marked is None:
+            say("Next, once the log has newer consults:")
+            _say_commands(commands.resume)
+        case "does_not_help":
+            say("There is no gate to write. Next, try another question or model in shadow, and review that.")
+        case "in_doubt":
+            say("There is no gate to write. Next, see what is in doubt:")
+            _say_commands(commands.verdict(opened, writes_gate=False))
+        case _:
+            say("Next:")
+            _say_commands(commands.verdict(opened))
 
 
-def _say_commands(*commands: list[str]) -> None:
+def _say_commands(*commands: Sequence[str]) -> None:
     """Never wrapped, so that they can be copied."""
     for words in commands:
         write(f"  sidecar {printable(shlex.join(words), 20_000)}\n", sys.stdout)

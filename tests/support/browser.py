@@ -26,18 +26,25 @@ def accessibility_violations(page):
 
 
 class Grader:
-    """One tab. `faults` gathers script errors and what the content security policy had to stop."""
+    """One tab. `faults` gathers script errors and what the content security policy had to stop.
 
-    def __init__(self, context, url):
+    The page's timers run `speed` times as fast, so that a test need not wait while each case is read.
+    """
+
+    def __init__(self, context, url, speed=1):
         self.page, self.faults = context.new_page(), []
+        if speed != 1:
+            self.page.add_init_script(
+                f"const real = setTimeout; setTimeout = (call, ms, ...more) => real(call, ms / {speed}, ...more)"
+            )
         self.page.on("pageerror", self.faults.append)
         self.page.on("console", lambda said: "Content Security" in said.text and self.faults.append(said.text))
         self.page.goto(url)
 
     @property
     def case(self):
-        """The text of the case that is shown, or None at the end."""
-        self.page.wait_for_selector("#case[aria-busy=false]:visible, #end:visible")
+        """The text of the case that is shown, once it may be answered. None on a screen with no case."""
+        self.page.wait_for_selector("#case[aria-busy=false]:visible, #end[aria-busy=false]:visible")
         shown = self.page.locator("#input")
         return shown.inner_text() if shown.is_visible() else None
 
@@ -45,6 +52,11 @@ class Grader:
         for key in keys:
             self.page.keyboard.press(key)
         return self.case
+
+    def answer_all(self, keys_for):
+        """Until the review asks for no more, pressing Finish when it is offered."""
+        while (case := self.case) or self.page.get_by_role("button", name="Finish").is_visible():
+            self.press(*keys_for(case) if case else ["Enter"])
 
     def sees(self, text):
         expect(self.page.locator("body")).to_contain_text(text, use_inner_text=True)

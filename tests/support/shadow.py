@@ -39,10 +39,12 @@ class Shadow:
         request = ReviewRequest(settings=self.settings, decision=self.decision, oracle=oracle, grader=grader)
         return replace(request, **{"rule": Rule(max_harm=max_harm), **changes})
 
-    def label(self, review, most=10_000, session="one", **options):
+    def label(self, review, most=10_000, session="one", is_final=True, **options):
         """Until the review offers no more. Gives the consult ids."""
         labelled = []
         while len(labelled) < most and (task := review.view(session, **options).task):
             review.label(session, task.consult_id, self.truths[task.consult_id])
+            if is_final:
+                review.finish(session)
             labelled.append(task.consult_id)
         return labelled

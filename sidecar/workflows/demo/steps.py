@@ -149,11 +149,20 @@ async def _show_pass(walk: Walk, watcher: Watcher, expected: State) -> None:
     expect(gate.state == expected, f"the gate to be {expected}")
 
 
+def has_shadow_log(directory: Path) -> bool:
+    """Whether `log_in_shadow` has run there. The walk leaves its decision enforced."""
+    config = directory / "sidecar.toml"
+    lines = config.read_text("utf-8", "replace").splitlines() if config.is_file() else []
+    return {f'pin = "{PIN}"', 'mode = "shadow"'} <= set(lines) and (directory / "consults").is_dir()
+
+
 async def log_in_shadow(directory: Path, say: Callable[[str], None]) -> None:
-    messages = [message for half in two_halves() for message in half if message.language in _WIDELY_KNOWN]
+    known = [message for half in two_halves() for message in half if message.language in _WIDELY_KNOWN]
+    # Text that is filed under two languages has no one right answer. Some was left in English.
+    languages_of = Counter(message.text for message in set(known))
+    messages = [message for message in known if languages_of[message.text] == 1]
     say(f"Which language is a message in? The application guesses from stop words; the oracle is {PIN}.")
     async with staged(directory, Address("127.0.0.1", 0)) as stage, AsyncClient(stage.sidecar.url) as client:
         await Walk(stage, client, say, say).decide(messages)
     *names, last = (LANGUAGES[code][0] for code in _WIDELY_KNOWN)
     say(f"The shadow log has {len(messages)} messages in {', '.join(names)} and {last}, and no outcomes.")
-    say("You are the grader: type a few letters of each message's language, and press Enter.")

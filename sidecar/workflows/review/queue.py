@@ -1,6 +1,6 @@
 """Which consults a review asks about next, and where it stands. No I/O: labels are handed in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -22,7 +22,7 @@ Stage = Literal["labelling", "ships", "does_not_help", "exhausted", "in_doubt"]
 
 class Progress(NamedTuple):
     stage: Stage
-    #: Safe for a grader to read: it names no answer, and follows no single label.
+    #: For whoever started the review. It names no answer.
     message: str
     #: It ships, and more labels might earn a better gate.
     can_go_on: bool = False
@@ -82,7 +82,7 @@ class Queue:
         truth: Option | None = group.label(group.answers.truth[row])
         return CANNOT_TELL if truth is None else truth
 
-    def with_truths(self, truths: dict[int, tuple[Any, str | None]], vocabulary: Vocabulary) -> Self:
+    def with_truths(self, truths: Mapping[int, tuple[Any, str | None]], vocabulary: Vocabulary) -> Self:
         """Takes a truth and its grader for each of some rows."""
         group = self.grading.group
         answers, labels, graders = group.answers, list(group.answers.labels), list(group.graders)

@@ -1,11 +1,11 @@
-"""The review page's server: a few static files, and the review service behind four routes."""
+"""The review page's server: a few static files, and the review service behind five routes."""
 
 import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib.resources import files
 from typing import Annotated, TypeVar
@@ -25,12 +25,14 @@ from sidecar.workflows.review.tasks import Task
 
 logger = logging.getLogger(__name__)
 
-_EXPIRE_EVERY_S = 5.0
+_LOOK_EVERY_S = 5.0
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "session", "options", "values")},
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "machine", "session", "options", "values")
+    },
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -74,16 +76,16 @@ async def serving(
         app = web.Application(middlewares=[routes.guard])
         for path, (name, kind) in _FILES.items():
             app.router.add_get(path, partial(_file, (files(__package__) / "static" / name).read_bytes(), kind))
-        for handler in (routes.view, routes.label, routes.undo, routes.leave):
+        for handler in (routes.view, routes.label, routes.undo, routes.finish, routes.leave):
             app.router.add_post(f"/{handler.__name__}", handler)
         await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=5)).setup()
-        expiring = asyncio.create_task(routes.keep_expiring())
+        looking = asyncio.create_task(routes.keep_looking())
         try:
             for bound in sockets:
                 await web.SockSite(runner, bound).start()
             yield
         finally:
-            expiring.cancel()
+            looking.cancel()
             await runner.cleanup()
 
 
@@ -127,14 +129,21 @@ class _Routes:
         sent = await _read(request, _Undo)
         return await self._reply(sent, partial(self._service.undo, sent.session, sent.consult_id))
 
+    async def finish(self, request: web.Request) -> web.Response:
+        sent = await _read(request, _Look)
+        return await self._reply(sent, partial(self._service.finish, sent.session))
+
     async def leave(self, request: web.Request) -> web.Response:
         await self._on_its_thread(self._service.leave, (await _read(request, _Look)).session)
         return _json({})
 
-    async def keep_expiring(self) -> None:
+    async def keep_looking(self) -> None:
+        """The labels of a page that was closed become final with no request."""
         while True:
-            await asyncio.sleep(_EXPIRE_EVERY_S)
-            await self._on_its_thread(self._service.expire)
+            await asyncio.sleep(_LOOK_EVERY_S)
+            # The next request meets the same fault, and reports it.
+            with suppress(BadInput):
+                await self._on_its_thread(self._on_change)
 
     async def _reply(self, sent: _Look, store: Callable[[], None] | None = None) -> web.Response:
         def work() -> tuple[bool, View]:
@@ -148,10 +157,10 @@ class _Routes:
             self._on_change()
             return is_stored, view
 
-        is_stored, (standing, task, labels, cases) = await self._on_its_thread(work)
+        is_stored, (standing, task, labels, cases, undoable) = await self._on_its_thread(work)
         is_known = task is not None and sent.has_task and task.consult_id == sent.shown
         progress = {"grader": self._grader, "labels": labels, "cases": cases, **standing._asdict()}
-        return _json({"stored": is_stored, **progress, "task": task and _shown(task, is_known)})
+        return _json({"stored": is_stored, **progress, "undoable": undoable, "task": task and _shown(task, is_known)})
 
 
 def _shown(task: Task, is_known: bool) -> dict[str, object]:
@@ -163,11 +172,15 @@ def _shown(task: Task, is_known: bool) -> dict[str, object]:
         "question": msgspec.json.encode(task.instructions or "").decode(),
         "input": task.input.decode(),
         "options": [
-            {"value": each.value, "name": label(each.value), "description": text_of(each.description or "")}
+            {"value": each.value, "name": _name(each.value), "description": text_of(each.description or "")}
             for each in task.options
         ],
         "offers_cannot_tell": task.offers_cannot_tell,
     }
+
+
+def _name(option: Option) -> str:
+    return ("Yes" if option else "No") if isinstance(option, bool) else label(option)
 
 
 async def _file(content: bytes, kind: str, _: web.Request) -> web.Response:

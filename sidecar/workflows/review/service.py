@@ -1,15 +1,15 @@
-"""A review in progress: hands out cases, stores labels as ordinary outcomes, and sees those of other reviewers."""
+"""A review in progress: hands out cases, stores labels as ordinary outcomes, and sees those of other reviewers.
 
-import fcntl
-import hashlib
-import os
+A label is in the log at once, but decides the next case and the end only when it is final. Otherwise a grader could
+try each option, undo it, and see which one the oracle gave.
+"""
+
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -27,57 +27,25 @@ from sidecar.store.object_store import is_local
 from sidecar.store.reading import Skipped
 from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
 from sidecar.workflows.review.queue import Progress, Queue
+from sidecar.workflows.review.sessions import Session, locked_sessions
 from sidecar.workflows.review.tasks import Task, Tasks
 
 #: The threshold to work on is chosen again after this many cases.
 BATCH = 10
 #: A case goes back into the pool when its grader's page has been silent for this long.
 LEASE_S = 90.0
+#: How long a page has to come back after it was reloaded, or the review restarted.
+GRACE_S = 30.0
+#: How many of a page's latest labels are not final. A review takes this many more than it needs.
+UNDO_DEPTH = 3
 #: A marked review that has run out looks for new consults this often.
 _REREAD_S = 30.0
 
 _outcome = msgspec.json.Decoder(OutcomeRecord).decode
 
 
-class Leases:
-    """File locks that keep two review processes from handing out one case. They end with their process."""
-
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._held: dict[str, int] = {}
-
-    def take(self, consult_id: str) -> bool:
-        if consult_id in self._held:
-            return False
-        try:
-            self._directory.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path := self._path(consult_id), os.O_CREAT | os.O_RDWR, 0o600)
-        except OSError as error:
-            raise BadInput(f"cannot write to {self._directory}: {error.strerror}") from None
-        with suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # Its last holder may have deleted the file between our opening and our locking it.
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                self._held[consult_id] = descriptor
-                return True
-        os.close(descriptor)
-        return False
-
-    def release(self, consult_id: str) -> None:
-        if (descriptor := self._held.pop(consult_id, None)) is not None:
-            self._path(consult_id).unlink(missing_ok=True)
-            os.close(descriptor)
-
-    def close(self) -> None:
-        for consult_id in list(self._held):
-            self.release(consult_id)
-
-    def _path(self, consult_id: str) -> Path:
-        return self._directory / f".lease-{hashlib.sha256(consult_id.encode()).hexdigest()[:24]}"
-
-
 class StaleTask(Exception):
-    """The label is for a case that this grader no longer holds."""
+    """This grader no longer holds the case, or its label is final."""
 
 
 class NotAnOption(BadInput):
@@ -87,29 +55,24 @@ class NotAnOption(BadInput):
 class View(NamedTuple):
     """All that a grader is told."""
 
+    #: By the final labels alone.
     progress: Progress
     #: None at the end, or while other graders hold all that is left.
     task: Task | None
     #: By everyone, and the most that there could be.
     labels: int
     cases: int
-
-
-@dataclass
-class _Session:
-    """One grader's page."""
-
-    seen_at: float
-    holds: str | None = None
-    batch: list[str] = field(default_factory=list)
+    #: The cases whose labels this page can take back.
+    undoable: list[str]
 
 
 class ReviewService:
     """Not safe for threads, and any call may read the log: give it one thread of its own."""
 
-    def __init__(self, request: ReviewRequest, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, request: ReviewRequest, clock: Callable[[], float] = time.time) -> None:
         self._request, self._clock = request, clock
-        self._sessions: dict[str, _Session] = {}
+        #: Those of every review of this log, while their lock is held.
+        self._sessions: list[Session] = []
         #: Their last outcome could not be synced. It may be readable, and is not stored for all that.
         self._unsynced: set[str] = set()
         self._stack = ExitStack()
@@ -117,9 +80,13 @@ class ReviewService:
     def __enter__(self) -> Self:
         with self._stack as stack:
             stack.callback((tasks := Tasks()).close)
-            stack.callback((leases := Leases(self._request.log.directory / plans.FOLDER)).close)
-            self._tasks, self._leases = tasks, leases
+            self._tasks = tasks
             self._read_the_log()
+            self._had_shipped = self.queue.progress.stage == "ships"
+            # No page could reach a review that was down, so that time does not count against it.
+            with locked_sessions(self._request.log.directory / plans.FOLDER) as sessions:
+                for session in (each for each in sessions if each.grader == self._request.grader):
+                    session.expires_at, session.batch = self._clock() + GRACE_S, []
             self._log = stack.enter_context(LiveLog(self._request.log))
             self._stack = stack.pop_all()
         return self
@@ -129,6 +96,7 @@ class ReviewService:
 
     @property
     def queue(self) -> Queue:
+        """With every label, final or not, and so not for a grader's eyes."""
         return self.opened.queue
 
     def view(self, session_name: str, *, goes_on: bool = False, shown: str | None = None) -> View:
@@ -136,56 +104,67 @@ class ReviewService:
 
         After a restart or a pause, the case that a page has `shown` stays its own, unless another grader took it.
         """
-        session = self._session(session_name)
-        self.catch_up()
-        if self.queue.progress.stage == "exhausted" and self._clock() - self._read_at > _REREAD_S:
-            self._read_the_log()
-        if session.holds and not self._is_open(session.holds):
-            self._release(session)
-        if not session.holds and shown:
-            self._hold_if_open(session, shown)
-        progress = self.queue.progress
-        if not session.holds and (progress.stage == "labelling" or (progress.can_go_on and goes_on)):
-            self._assign(session)
-        task = self._tasks[session.holds] if session.holds else None
-        return View(self.queue.progress, task, self.queue.labels, len(self.queue.rows))
+        with self._session(session_name) as session:
+            if self._final_queue().progress.stage == "exhausted" and self._clock() - self._read_at > _REREAD_S:
+                self._read_the_log()
+            if session.holds and not self._is_open(session.holds):
+                session.holds = None
+            if not session.holds and shown:
+                self._hold_if_free(session, shown)
+            progress = self._final_queue().progress
+            if not session.holds and (progress.stage == "labelling" or (progress.can_go_on and goes_on)):
+                self._assign(session)
+            task = self._tasks[session.holds] if session.holds else None
+            return View(self._final_queue().progress, task, self.queue.labels, len(self.queue.rows), session.undoable)
 
     def label(self, session_name: str, consult_id: str, truth: Option | None) -> None:
         """None is "cannot tell". Safe to repeat. Raises StaleTask, or BadInput if the label could not be stored."""
-        session, given = self._session(session_name), CANNOT_TELL if truth is None else truth
-        self.catch_up()
-        if consult_id not in self._unsynced and same_answer(self._own_label(consult_id), given):
-            return
-        # After a restart or a long pause, the page still shows a case that nobody holds.
-        if session.holds != consult_id and not self._hold_if_open(session, consult_id):
-            raise StaleTask
-        if truth is not None and not self._tasks[consult_id].vocabulary.offers(truth):
-            raise NotAnOption("that is not one of the options")
-        self._store(consult_id, given)
-        self._release(session)
+        given = CANNOT_TELL if truth is None else truth
+        with self._session(session_name) as session:
+            if consult_id in self._unsynced or not same_answer(self._own_label(consult_id), given):
+                is_retry = consult_id in self._unsynced and session.holds == consult_id
+                if not is_retry and not self._hold_if_free(session, consult_id):
+                    raise StaleTask
+                if truth is not None and not self._tasks[consult_id].vocabulary.offers(truth):
+                    raise NotAnOption("that is not one of the options")
+                self._store(consult_id, given)
+            if session.holds == consult_id:
+                session.holds, session.undoable = None, [*session.undoable, consult_id][-UNDO_DEPTH:]
 
     def undo(self, session_name: str, consult_id: str) -> None:
-        """Take this grader's label back, and show its case again. Safe to repeat. Raises as `label` does."""
-        session = self._session(session_name)
-        self.catch_up()
-        if consult_id in self._unsynced or self._own_label(consult_id) is not None:
-            self._hold(session, consult_id)
-            self._store(consult_id, UNDONE)
-            self.catch_up()
-            # A label from before a restart has no task yet.
-            if consult_id not in self._tasks:
-                self._read_the_log()
-        elif session.holds != consult_id and not self._hold_if_open(session, consult_id):
-            raise StaleTask
+        """Take this page's label back, and show its case again. Safe to repeat. Raises as `label` does."""
+        with self._session(session_name) as session:
+            if consult_id in session.undoable:
+                if consult_id in self._unsynced or self._own_label(consult_id) is not None:
+                    self._store(consult_id, UNDONE)
+                    self.catch_up()
+                session.undoable.remove(consult_id)
+                # A label from before a restart has no task yet.
+                if consult_id not in self._tasks:
+                    self._read_the_log()
+            if not self._hold_if_free(session, consult_id):
+                raise StaleTask
+
+    def finish(self, session_name: str) -> None:
+        """Make this page's labels final."""
+        with self._session(session_name) as session:
+            session.undoable = []
 
     def leave(self, session_name: str) -> None:
-        if session := self._sessions.pop(session_name, None):
-            self._release(session)
+        with self._session(session_name) as session:
+            session.holds, session.expires_at = None, self._clock() + GRACE_S
 
-    def expire(self) -> None:
-        """Call it every few seconds, since a reviewer in another process cannot."""
-        for name in [name for name, session in self._sessions.items() if self._clock() - session.seen_at > LEASE_S]:
-            self.leave(name)
+    def final_progress(self) -> Progress | None:
+        """None while a label can be undone, since the verdict may yet change."""
+        with self._turn():
+            return None if self._undoable_rows() else self._final_queue().progress
+
+    def conclusion(self) -> OpenedReview:
+        """Where every label so far leaves the review, as `grade` will see it."""
+        self.catch_up()
+        if self.queue.progress.stage == "ships" and not self._had_shipped:
+            self._read_the_log()
+        return self.opened
 
     def _read_the_log(self) -> None:
         self._must_reread = True
@@ -200,6 +179,8 @@ class ReviewService:
             self._request = replace(self._request, starts_afresh=False, wants_plan=True)
         self._ids, self._rows = self.opened.ids, {id: row for row, id in self.opened.ids.items()}
         self._read_at, self._must_reread = self._clock(), False
+        #: The latest one, by the rows that it leaves unlabelled.
+        self._final_queues: dict[frozenset[int], Queue] = {}
 
     def catch_up(self) -> None:
         """Takes in new truths that name a consult's id. Other outcomes count once the log is read again.
@@ -221,13 +202,9 @@ class ReviewService:
                 return
             if self._vocabulary.label((chosen := candidates[standing.place]).truth) is not None:
                 truths[row] = chosen.truth, chosen.grader
-        if not truths:
-            return
-        had_shipped = self.queue.progress.stage == "ships"
-        self.opened = replace(self.opened, queue=self.queue.with_truths(truths, self._vocabulary))
-        # Doubts about how labels are spelled take the whole log, and must not be found only after "it ships".
-        if self.queue.progress.stage == "ships" and not had_shipped:
-            self._read_the_log()
+        if truths:
+            self.opened = replace(self.opened, queue=self.queue.with_truths(truths, self._vocabulary))
+            self._final_queues = {}
 
     def _rows_with_new_outcomes(self) -> set[int]:
         """Adds those outcomes to the rows' candidates."""
@@ -251,28 +228,58 @@ class ReviewService:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.queue.grading.group.answers.offered, spelling=self._request.query.read_options.spelling)
 
-    def _session(self, name: str) -> _Session:
-        session = self._sessions.setdefault(name, _Session(self._clock()))
-        session.seen_at = self._clock()
-        self.expire()
-        return session
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """No other review stores a label or takes a case meanwhile."""
+        with locked_sessions(self._request.log.directory / plans.FOLDER) as self._sessions:
+            self._sessions[:] = [each for each in self._sessions if each.expires_at >= self._clock()]
+            self.catch_up()
+            yield
 
-    def _assign(self, session: _Session) -> None:
+    @contextmanager
+    def _session(self, name: str) -> Iterator[Session]:
+        with self._turn():
+            grader = self._request.grader
+            session = next((each for each in self._sessions if (each.grader, each.name) == (grader, name)), None)
+            if session is None:
+                self._sessions.append(session := Session(grader, name))
+            session.expires_at = self._clock() + LEASE_S
+            yield session
+
+    def _undoable_rows(self) -> frozenset[int]:
+        return frozenset(self._rows[id] for each in self._sessions for id in each.undoable if id in self._rows)
+
+    def _final_queue(self) -> Queue:
+        """The queue as it would be without the labels that any page can still take back."""
+        if (rows := self._undoable_rows()) not in self._final_queues:
+            undone = dict.fromkeys(rows, (UNDONE, None))
+            self._final_queues = {rows: self.queue.with_truths(undone, self._vocabulary) if rows else self.queue}
+        had_shipped, self._had_shipped = self._had_shipped, self._final_queues[rows].progress.stage == "ships"
+        # Doubts about how labels are spelled take the whole log, and must not be found only after the graders left.
+        if self._had_shipped and not had_shipped:
+            self._read_the_log()
+            return self._final_queue()
+        return self._final_queues[rows]
+
+    def _assign(self, session: Session) -> None:
         for consult_id in self._candidates(session):
-            if self._hold_if_open(session, consult_id):
+            if self._hold_if_free(session, consult_id):
                 return
 
-    def _candidates(self, session: _Session) -> Iterator[str]:
+    def _candidates(self, session: Session) -> Iterator[str]:
         """The rest of this grader's batch, and then new batches for as long as others hold all of each."""
         while session.batch:
             yield session.batch.pop(0)
-        if not all(self._ids[row] in self._tasks for row in islice(self.queue.to_label(), BATCH)):
+        if not all(consult_id in self._tasks for consult_id in islice(self._to_label(), BATCH)):
             self._read_the_log()
-        fresh = map(self._ids.__getitem__, self.queue.to_label())
+        fresh = self._to_label()
         while batch := list(islice(fresh, BATCH)):
             session.batch = batch
             while session.batch:
                 yield session.batch.pop(0)
+
+    def _to_label(self) -> Iterator[str]:
+        return (self._ids[row] for row in self._final_queue().to_label() if not self.queue.grading.is_settled[row])
 
     def _is_open(self, consult_id: str) -> bool:
         row = self._rows.get(consult_id)
@@ -282,27 +289,14 @@ class ReviewService:
         row = self._rows.get(consult_id)
         return None if row is None else self.queue.truth_given(row, self._request.grader)
 
-    def _hold_if_open(self, session: _Session, consult_id: str) -> bool:
-        if self._is_open(consult_id) and self._hold(session, consult_id):
-            # Another process may have labelled it just before it let go.
-            self.catch_up()
-            if self._is_open(consult_id):
-                return True
-            self._release(session)
-        return False
-
-    def _hold(self, session: _Session, consult_id: str) -> bool:
-        if taken := self._leases.take(consult_id):
-            if session.holds:
-                session.batch.insert(0, session.holds)
-            self._release(session)
-            session.holds = consult_id
-        return taken
-
-    def _release(self, session: _Session) -> None:
-        if session.holds:
-            self._leases.release(session.holds)
-        session.holds = None
+    def _hold_if_free(self, session: Session, consult_id: str) -> bool:
+        others = (each for each in self._sessions if each is not session)
+        if not self._is_open(consult_id) or any(consult_id in (each.holds, *each.undoable) for each in others):
+            return False
+        if session.holds and session.holds != consult_id:
+            session.batch.insert(0, session.holds)
+        session.holds = consult_id
+        return True
 
     def _store(self, consult_id: str, truth: Option) -> None:
         outcome = Outcome(consult_id=consult_id, grader=self._request.grader, truth=msgspec.json.encode(truth))

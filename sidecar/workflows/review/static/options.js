@@ -1,80 +1,79 @@
-// The options, their number keys, and the box that filters them.
+// The options. A few have number keys. Many have a box that filters them, and then every character is text.
 
 import { element } from "./values.js";
 
 const NUMBER_KEYS = 9;
 const [filter, matches, list] = ["filter", "matches", "options"].map((id) => document.getElementById(id));
 let options = [];
-let choose;
 
 const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
 export function showOptions(offered, onChoice) {
-  choose = onChoice;
-  options = offered.map((option) => ({ ...option, button: buttonFor(option) }));
-  filter.hidden = matches.hidden = options.length <= NUMBER_KEYS;
+  // On a scale of 0 to 4, the key 1 must not mean 0.
+  const areDigits = offered.every(({ name }) => /^\d$/.test(name));
+  const hasKeys = areDigits || offered.length <= NUMBER_KEYS;
+  const keyOf = ({ name }, place) => (!hasKeys ? null : areDigits ? name : `${place + 1}`);
+  options = offered.map((option, place) => ({ ...option, button: buttonFor(option, keyOf(option, place), onChoice) }));
+  filter.hidden = matches.hidden = hasKeys;
   filter.placeholder = `Type to filter ${options.length} options`;
   filter.value = "";
-  list.classList.toggle("many", !filter.hidden);
+  list.classList.toggle("many", !hasKeys);
   applyFilter();
 }
+
+export const isTyping = () => filter.value !== "";
 
 /** Says whether the key was used up. */
 export function press(key) {
   const shown = [...list.children];
   const focused = document.activeElement;
-  const isOnOptions = focused === filter || shown.includes(focused);
-  const numbered = shown.find((button) => button.ariaKeyShortcuts === key);
-  if (numbered) {
-    numbered.click();
-  } else if (key === "Enter" && focused === filter) {
-    list.querySelector(".best")?.click();
-  } else if (isOnOptions && (key === "ArrowDown" || key === "ArrowUp")) {
-    // The best match already looks chosen, so the first step down is to the one after it.
-    const from = focused === filter ? (list.querySelector(".best") ? 0 : -1) : shown.indexOf(focused);
-    (shown[Math.min(from + (key === "ArrowDown" ? 1 : -1), shown.length - 1)] ?? filter).focus();
+  const button = key === "Enter" ? picked() : shown.find((each) => each.ariaKeyShortcuts === key);
+  if (button) {
+    button.click();
+  } else if ((focused === filter || shown.includes(focused)) && (key === "ArrowDown" || key === "ArrowUp")) {
+    const place = shown.indexOf(picked()) + (key === "ArrowDown" ? 1 : -1);
+    (shown[Math.min(place, shown.length - 1)] ?? filter).focus();
   } else if (!filter.hidden && (key === "Escape" || (key === "/" && focused !== filter))) {
     filter.value = "";
     applyFilter();
     filter.focus();
   } else {
     // The browser then types the letter into the box.
-    if (!filter.hidden && (key === "Backspace" || /^\S$/u.test(key))) filter.focus();
+    if (!filter.hidden && /^(\S|Backspace|Dead|Process)$/u.test(key)) filter.focus();
     return false;
   }
   return true;
 }
 
-/** Names such as error_404 must be typed, so their characters are no shortcuts. */
-export const isTyped = (character) => !filter.hidden && options.some(({ name }) => character.test(name));
+/** The button that Enter presses. The highlight and the words "Enter picks" come from here too. */
+function picked() {
+  const focused = document.activeElement;
+  if (focused.matches("button, summary")) return focused.matches(".option") ? focused : null;
+  return plain(filter.value) ? list.firstElementChild : null;
+}
 
-function buttonFor(option) {
-  const button = Object.assign(document.createElement("button"), { type: "button", className: "option" });
+function showPicked() {
+  const [button, count] = [picked(), list.childElementCount];
+  for (const each of options) each.button.classList.toggle("picked", each.button === button);
+  const found = !button && !plain(filter.value) ? "Type a few letters, then press Enter." : count ? `${count} of ${options.length}.` : "No option matches.";
+  matches.textContent = button ? `${found} Enter picks ${button.querySelector("b").textContent}.` : found;
+}
+
+function buttonFor(option, key, onChoice) {
+  const button = Object.assign(document.createElement("button"), { type: "button", className: "option", ariaKeyShortcuts: key });
   const words = document.createElement("span");
   words.append(element("b", "", option.name), " ", element("small", "", option.description));
-  button.append(Object.assign(document.createElement("kbd"), { ariaHidden: "true" }), words);
-  button.addEventListener("click", (event) => choose(event, option.value, option.name));
+  button.append(Object.assign(document.createElement("kbd"), { ariaHidden: "true", textContent: key }), words);
+  button.addEventListener("click", () => onChoice(option, button));
   return button;
 }
 
 function applyFilter() {
   const typed = plain(filter.value);
   const ranked = options.map((option) => [typed ? rank(option, typed) : 0, option]).filter(([place]) => place >= 0);
-  const shown = ranked.sort(([a], [b]) => a - b).map(([, option]) => option);
-  // On a scale of 0 to 4, the key 1 must not mean 0.
-  const areDigits = options.every(({ name }) => /^\d$/.test(name));
-  const numberKeys = isTyped(/\d/) ? 0 : NUMBER_KEYS;
-  shown.forEach(({ button, name }, place) => {
-    const key = areDigits ? name : place < numberKeys ? `${place + 1}` : null;
-    button.ariaKeyShortcuts = button.firstChild.textContent = key;
-    button.firstChild.hidden = !areDigits && !numberKeys;
-    button.classList.toggle("best", typed !== "" && place === 0);
-  });
-  list.replaceChildren(...shown.map(({ button }) => button));
+  list.replaceChildren(...ranked.sort(([a], [b]) => a - b).map(([, option]) => option.button));
   list.scrollTop = 0;
-  if (!typed) matches.textContent = "Type, then Enter picks the first match.";
-  else if (!shown.length) matches.textContent = "No option matches.";
-  else matches.textContent = `${shown.length} of ${options.length}. Enter picks ${shown[0].name}.`;
+  showPicked();
 }
 
 /** Lower is better, and -1 is no match. */
@@ -93,3 +92,4 @@ function rank(option, typed) {
 }
 
 filter.addEventListener("input", applyFilter);
+for (const type of ["focusin", "focusout"]) addEventListener(type, showPicked);

@@ -1,108 +1,101 @@
-// Draws what the service says, and turns keys and clicks into labels.
+// Draws what the service says, and turns keys and clicks into the machine's events.
 
-import { isTyped, press, showOptions } from "./options.js";
+import { machine } from "./machine.js";
+import { isTyping, press, showOptions } from "./options.js";
 import { keepSession, session, send } from "./session.js";
 import { drawn } from "./values.js";
 
-const ENDS = {
-  ships: ["Enough: it ships", "The labels show that the model can be trusted with cases like these."],
-  does_not_help: ["Enough: it does not help", "The labels show that the model would do too much harm."],
-  exhausted: ["There are no more cases", ""],
-  in_doubt: ["More labels cannot settle this", "Please tell whoever started the review."],
-  labelling: ["Waiting for a case", "Other graders have all that are left. If one comes free, it will appear here."],
+const TELL = "Please tell the person who sent you this page that you have finished. Your answers are saved, and you can close it.";
+// The screens that show no case: a headline, an explanation and perhaps a button.
+const PANELS = {
+  taken: ["That case is no longer yours", "Someone else has it now, or has answered it. Nothing was saved for it from this page.", "Continue"],
+  confirm: ["Are you happy with your last answers?", "You can still undo them. After you finish you cannot, and a few more cases may follow.", "Finish"],
+  waiting: ["Waiting for a case", "Other people have all that are left. If one comes free, it will appear here."],
+  optional: ["That is enough. Thank you", `${TELL} If you have time, more answers would still be useful.`, "Answer more"],
+  done: ["That is all. Thank you", TELL],
 };
 const LONG_QUESTION = 200;
-// A key that was meant for one case must not land on another that has just taken its place.
-const SETTLE_MS = 700;
 
 const $ = (id) => document.getElementById(id);
 const number = (count) => count.toLocaleString("en");
-let drawnId = null;
-let swappedAt = -Infinity;
+// What is drawn: a case, by its id, or a panel, by its name.
+let screen = {};
+
+const page = machine((state) => {
+  $("case").ariaBusy = $("end").ariaBusy = $("answers").inert = $("proceed").inert = state !== "ready";
+});
 
 function say(id, text) {
   // A screen reader would repeat it at every heartbeat.
   if ($(id).textContent !== text) $(id).textContent = text;
 }
 
-/** Says whether it was hidden. */
 function reveal(id) {
-  const wasHidden = $(id).hidden;
   for (const each of ["case", "end", "sign-in"]) $(each).hidden = each !== id;
-  return wasHidden;
 }
 
 function onView(view, action) {
   say("trouble", "");
-  if (action) {
-    say("notice", settle(action, view.stored));
-  } else if (drawnId && drawnId !== session.shown) {
-    say("notice", "Another grader has taken the case that was here.");
-    swappedAt = performance.now();
-  }
+  if (action) say("notice", noticeOf(action, view.stored));
   say("grader", `as ${view.grader}`);
-  showProgress(view);
-  $("undo").disabled = !session.labelled.length;
-  $("case").ariaBusy = false;
-  document.querySelector(".chosen")?.classList.remove("chosen");
-  drawnId = session.shown;
-  if (view.task) showCase(view.task);
-  else showEnd(view);
+  say("count", `${number(view.labels)} answered${view.task ? ` · at most ${number(view.cases - view.labels)} to go` : ""}`);
+  $("undo").disabled = !session.undoable.length;
+  // It is drawn even behind a panel, since the service sends each case only once.
+  if (view.task?.options) drawCase(view.task);
+  const next = screenFor(view, action);
+  $("progress").value = ["done", "optional"].includes(next.panel) ? 1 : view.labels / view.cases;
+  if (action || view.task?.options || next.id !== screen.id || next.panel !== screen.panel) show(next);
 }
 
-/** How near the verdict is would tell the grader whether their last label agreed with the oracle. */
-function showProgress({ stage, task, labels, cases }) {
-  const isAtWork = stage === "labelling";
-  const ahead = isAtWork ? ` · at most ${number(cases - labels)} to go` : task && stage === "ships" ? " · it ships" : "";
-  say("count", `${number(labels)} labelled${ahead}`);
-  $("progress").value = isAtWork ? labels / cases : 1;
+function screenFor({ task, stage, can_go_on, stored }, action) {
+  // A case never takes the place of one that was not answered: the grader may be typing, with their eyes on the keys.
+  const isTaken = action ? action.route === "label" && !stored : screen.id && screen.id !== task?.consult_id;
+  if (task) return isTaken || (!action && screen.panel === "taken") ? { panel: "taken" } : { id: task.consult_id };
+  if (session.undoable.length) return { panel: "confirm" };
+  return { panel: stage === "labelling" ? "waiting" : can_go_on ? "optional" : "done" };
 }
 
-function settle({ route, fields, name }, isStored) {
-  if (route === "undo") {
-    session.labelled.pop();
-    return isStored ? `Took back “${name}”. Here is that case again.` : "That label can no longer be taken back.";
-  }
-  if (!isStored) return `“${name}” was not stored: another grader has taken that case.`;
-  session.labelled.push({ id: fields.consult_id, name });
-  return `Stored “${name}”.`;
+function noticeOf({ route, name }, isStored) {
+  if (route === "label") return isStored ? `Saved “${name}”.` : `“${name}” was not saved: someone else has that case.`;
+  if (route === "undo") return isStored ? `Took back “${name}”. Here is that case again.` : "That answer can no longer be taken back.";
+  return name ? `“${name}” was not saved: the options have changed.` : "";
 }
 
-function showCase(task) {
-  reveal("case");
-  if (!task.options) return;
+function drawCase(task) {
   $("question").replaceChildren(task.question === '""' ? "Which is it?" : drawn(task.question));
   $("question").classList.toggle("long", task.question.length > LONG_QUESTION);
   $("input").replaceChildren(drawn(task.input));
   $("cannot-tell").hidden = task.offers_cannot_tell;
   showOptions(task.options, label);
+}
+
+function show(next) {
+  screen = next;
+  reveal(screen.panel ? "end" : "case");
+  if (screen.panel) {
+    const [headline, explanation, button = ""] = PANELS[screen.panel];
+    say("headline", headline);
+    say("explanation", explanation);
+    say("proceed", button);
+    $("proceed").hidden = !button;
+  }
+  if (session.undoable.length) $("about").open = false;
+  document.querySelector(".chosen")?.classList.remove("chosen");
   // A screen reader reads only what newly gets the focus.
-  $("input").blur();
-  $("input").focus({ preventScroll: true });
+  document.activeElement.blur();
+  $(screen.panel ? "headline" : "input").focus({ preventScroll: true });
   $("input").scrollTop = 0;
   scrollTo(0, 0);
+  page.fire("shown");
 }
 
-function showEnd({ stage, message, can_go_on }) {
-  const [headline, explanation] = ENDS[stage];
-  const isNew = reveal("end") || $("end").dataset.stage !== stage;
-  $("end").dataset.stage = stage;
-  say("headline", headline);
-  say("explanation", explanation);
-  say("more", message.replace(`${headline}.`, "").trim());
-  $("more").hidden = stage !== "ships" && stage !== "exhausted";
-  $("go-on").hidden = !can_go_on;
-  $("thanks").hidden = stage === "labelling";
-  if (isNew) $("headline").focus();
-}
-
-function onTrouble(cause, action) {
-  const what = action?.route === "undo" ? "Your undo" : "Your label";
-  const waiting = action ? ` ${what} is not known to be stored, and will be sent again.` : "";
+function onTrouble(cause) {
+  const waiting = session.outbox.length ? " What you just did may not be saved yet, and will be sent again." : "";
   say("trouble", `${cause ? `Sorry, ${cause}.` : "The review cannot be reached."}${waiting} Keep this page open: it keeps trying.`);
 }
 
 function askForToken(wasRefused) {
+  screen = {};
   reveal("sign-in");
   say("trouble", wasRefused ? "That is not the token." : "");
   $("token").select();
@@ -115,45 +108,61 @@ function askForToken(wasRefused) {
   });
 }
 
-function act(action) {
-  $("case").ariaBusy = true;
-  say("notice", "");
-  send(action);
+function label({ value, name }, button) {
+  if (!page.fire("label")) return;
+  button.classList.add("chosen");
+  $("undo").disabled = false;
+  say("notice", `Saving “${name}”…`);
+  send({ route: "label", fields: { consult_id: screen.id, truth: value }, name });
 }
 
-function label(event, truth, name) {
-  // The second half of a double click would land on the next case.
-  if (session.pending || event.detail > 1 || performance.now() - swappedAt < SETTLE_MS) return;
-  event.currentTarget.classList.add("chosen");
-  act({ route: "label", fields: { consult_id: drawnId, truth }, name });
+function undo() {
+  const last = session.outbox[0] ?? session.undoable.at(-1);
+  if (last?.route !== "label" || !page.fire("undo")) return;
+  say("notice", `Taking back “${last.name}”…`);
+  send({ route: "undo", fields: { consult_id: last.fields.consult_id }, name: last.name });
 }
 
-$("cannot-tell").addEventListener("click", (event) => label(event, null, "cannot tell"));
-$("undo").addEventListener("click", () => {
-  const { id, name } = session.labelled.at(-1);
-  if (!session.pending) act({ route: "undo", fields: { consult_id: id }, name });
-});
-$("go-on").addEventListener("click", () => {
-  session.goesOn = true;
-  send(session.pending);
-});
+function proceed() {
+  if (!page.fire("proceed")) return;
+  session.goesOn ||= screen.panel === "optional";
+  send({ route: screen.panel === "confirm" ? "finish" : "view" });
+}
 
-addEventListener("keydown", (event) => {
-  const hasModifier = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  if (event.isComposing || !$("sign-in").hidden) return;
-  if (event.repeat && /^([\d?]|Enter)$/.test(event.key)) return event.preventDefault();
-  if (hasModifier) {
+/** The key as a US keyboard would give it, where this layout has no such character in that place. */
+function shortcutOf({ key, code, shiftKey, ctrlKey, metaKey }) {
+  if (ctrlKey || metaKey) return /^[ -~]$/.test(key) ? key.toLowerCase() : code.replace("Key", "").toLowerCase();
+  if (/^[?؟？]$/.test(key)) return "?";
+  return $("filter").hidden && !shiftKey && /^Digit/.test(code) && !/^\d$/.test(key) ? code.at(-1) : key;
+}
+
+/** Says whether the key was used up. */
+function onKey(event) {
+  const key = shortcutOf(event);
+  if ((event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph")) {
     // In a box that holds text, it is the text that is undone.
-    if (event.key !== "z" || event.altKey || event.repeat || (event.target === $("filter") && $("filter").value)) return;
-    $("undo").click();
-  } else if ($("case").hidden) {
-    return;
-  } else if (event.key === "?" && !$("cannot-tell").hidden && !(event.target === $("filter") && isTyped(/\?/))) {
-    $("cannot-tell").click();
-  } else if (!press(event.key)) {
-    return;
+    if (key !== "z" || event.altKey || event.shiftKey || (event.target === $("filter") && isTyping())) return false;
+    if (!event.repeat) undo();
+    return true;
   }
-  event.preventDefault();
+  if (!/^(.|Enter|Backspace|Dead)$/u.test(key)) return page.is("ready") && !screen.panel && press(key);
+  page.fire("input");
+  // A key that is held down was pressed for an earlier screen.
+  if (event.repeat && key !== "Backspace") return true;
+  if (event.target.matches("#undo, #proceed, summary") && (key === "Enter" || key === " ")) return false;
+  if (!page.is("ready")) return true;
+  const button = screen.panel ? key === "Enter" && $("proceed") : key === "?" && !isTyping() && $("cannot-tell");
+  if (!button || button.hidden) return !screen.panel && press(key);
+  button.click();
+  return true;
+}
+
+$("cannot-tell").addEventListener("click", () => label({ value: null, name: "Cannot tell" }, $("cannot-tell")));
+$("undo").addEventListener("click", undo);
+$("proceed").addEventListener("click", proceed);
+addEventListener("pointerdown", () => page.fire("input"));
+addEventListener("keydown", (event) => {
+  if (!event.isComposing && $("sign-in").hidden && onKey(event)) event.preventDefault();
 });
 
 if (/Mac/.test(navigator.platform)) $("undo").lastElementChild.textContent = "⌘ Z";

@@ -10,13 +10,13 @@ const PATIENCE_MS = 60000;
 const kept = JSON.parse(sessionStorage.getItem("session"));
 sessionStorage.removeItem("session");
 
-export const session = kept ?? {
+export const session = kept?.outbox ? kept : {
   name: crypto.getRandomValues(new Uint32Array(4)).join("-"),
   shown: null,
   goesOn: false,
-  // The labels that can be undone, and the label or undo that is not known to be stored.
-  labelled: [],
-  pending: null,
+  // The labels that can be undone, and the actions that are not known to be stored. Both are oldest first.
+  undoable: [],
+  outbox: [],
 };
 
 let hasTask = false;
@@ -27,37 +27,45 @@ const isIdle = () => Date.now() - activeAt > IDLE_MS;
 const pause = (ms) => new Promise((resolve) => { wake = resolve; if (ms) setTimeout(resolve, ms); });
 
 export function send(action) {
-  session.pending = action;
+  session.outbox.push(action);
   wake();
 }
 
 export async function keepSession({ onView, onTrouble, askForToken }) {
   for (let failures = 0; ; ) {
-    const action = session.pending;
-    const look = { goes_on: session.goesOn, shown: session.shown, has_task: hasTask };
+    const [action] = session.outbox;
+    const look = { goes_on: session.goesOn, shown: session.shown, has_task: hasTask && !action };
     const { status, reply } = await post(action?.route ?? "view", { ...look, ...action?.fields });
     if (status === 401) {
       sessionStorage.setItem("token", await askForToken(sessionStorage.getItem("token") !== null));
     } else if (status === 200) {
       failures = 0;
-      // A heartbeat that a label has overtaken is out of date.
-      if (action !== session.pending) continue;
-      Object.assign(session, { pending: null, shown: reply.task?.consult_id ?? null });
+      // A heartbeat that an action has overtaken is out of date.
+      if (action !== session.outbox[0]) continue;
+      record(action, reply);
+      // So is the case that comes with a label, if its undo is waiting.
+      if (session.outbox.length) continue;
+      session.shown = reply.task?.consult_id ?? null;
       hasTask = true;
       onView(reply, action);
-      if (look.goes_on === session.goesOn) await pause(HEARTBEAT_MS);
-      if (isIdle()) await post("leave");
-      if (isIdle() && !session.pending) await pause();
-    } else if (status === 400 && action) {
+      await pause(HEARTBEAT_MS);
+      if (isIdle() && !session.outbox.length) await post("leave");
+      if (isIdle() && !session.outbox.length) await pause();
+    } else if (status === 400 && action?.route === "label") {
       // The question has changed since this case was drawn.
-      session.pending = null;
-      hasTask = false;
-      onTrouble(reply?.error, null);
+      session.outbox = [{ route: "view", name: action.name }];
     } else {
-      onTrouble(reply?.error, session.pending);
+      onTrouble(reply?.error);
       await pause(Math.min(250 * 2 ** failures++, 2000));
     }
   }
+}
+
+function record(action, { stored, undoable }) {
+  // A label that was refused leaves nothing to undo.
+  session.outbox = stored ? session.outbox.slice(1) : [];
+  if (action?.route === "label") session.undoable.push(action);
+  session.undoable = session.undoable.filter(({ fields }) => undoable.includes(fields.consult_id));
 }
 
 async function post(route, fields = {}) {
@@ -76,11 +84,15 @@ async function post(route, fields = {}) {
 }
 
 for (const type of ["keydown", "pointerdown", "pointermove", "wheel", "scroll", "focus"]) {
-  addEventListener(type, () => {
-    if (isIdle()) wake();
+  addEventListener(type, (event) => {
+    // A tab that was hidden may be a minute from its next try.
+    if (isIdle() || (type === "focus" && event.target === window)) wake();
     activeAt = Date.now();
   }, { capture: true, passive: true });
 }
+addEventListener("beforeunload", (event) => {
+  if (session.outbox.length) event.preventDefault();
+});
 addEventListener("pagehide", () => {
   sessionStorage.setItem("session", JSON.stringify(session));
   post("leave");
