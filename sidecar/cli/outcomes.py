@@ -1,6 +1,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,7 +29,8 @@ def run(
     question: str | None = None,
     conflicts: Conflicts = "latest",
     map_label: list[str] | None = None,
-    keep_unknown_labels: bool = False,
+    outside_label: list[str] | None = None,
+    force: bool = False,
     ignore_times: bool = False,
     files: FileOptions = NO_FILE_OPTIONS,
 ) -> None:
@@ -44,7 +46,8 @@ def run(
         question: The question's id, when consults asked several.
         conflicts: When rows disagree about a consult: the latest stands, or the majority, or the file is refused.
         map_label: FROM=TO, for a label that the file spells otherwise than the options. May be repeated.
-        keep_unknown_labels: Store the file although many of its truths are none of the options.
+        outside_label: A truth that really is none of the options. May be repeated.
+        force: Store the file although its truths are not the options, or call most agreements wrong.
         ignore_times: Date the rows now, in the file's order, so that they replace what the log holds.
     """
     common.require_extra("grade", "sidecar outcomes")
@@ -59,12 +62,13 @@ def run(
     read = read_outcomes(file, files.shape(), defaults, read_options, summary, ignores_times=ignore_times)
     if not read.outcomes:
         raise BadInput(f"{file}: no row has a truth or a correct")
-    found = preview(read, settings.directory, decisions := _decisions(config))
+    joined = partial(preview, directory=settings.directory, decisions=_decisions(config), outside=outside_label or ())
+    found = joined(read)
     whole = read.with_whole_keys() if found.unmatched else None
-    if whole and (better := preview(whole, settings.directory, decisions)).unmatched < found.unmatched:
+    if whole and (better := joined(whole)).unmatched < found.unmatched:
         read, found = whole, better
         summary.notes.append("Keys such as 7.0 were read as 7, which is how the log has them.")
-    refuse_if_unsafe(file, read, found, keeps_strays=keep_unknown_labels)
+    refuse_if_unsafe(file, read, found, is_forced=force)
     with LiveLog(replace(settings, keep_days=None)) as log:
         if not log.writer.append(outcome_lines(read.outcomes, time.time())):
             raise BadInput(f"cannot write to {settings.directory}; nothing was stored")

@@ -117,7 +117,25 @@ def test_file_that_would_count_against_a_good_gate_is_refused_whole(truths, said
     rows = list(zip(enforced.overrides("-" * 40), truths, strict=True))
     ran = add("consult_id truth", rows)
     assert (ran.code, said in ran.err, read_log(enforced.log, "outcome")) == (2, True, [])
-    assert "Stored 40" in add("consult_id truth", rows, "--keep-unknown-labels").out
+    assert "Stored 40" in add("consult_id truth", rows, "--force").out
+
+
+@pytest.mark.parametrize(
+    ("column", "of_agreements", "of_overrides", "code"),
+    [("truth", "c", "a", 2), ("correct", False, False, 2), ("truth", "a", "a", 0), ("truth", "c", "b", 0)],
+)
+def test_swapped_labels_are_told_from_real_harm(column, of_agreements, of_overrides, code, enforced, add):
+    rows = [(enforced.consult("a", "a", reason="agreed"), of_agreements) for _ in range(20)]
+    rows += [(id, of_overrides) for id in enforced.overrides("-" * 20)]
+    ran = add(f"consult_id {column}", rows)
+    assert (ran.code, "20 of 20 answers" in ran.err) == (code, bool(code))
+    assert len(read_log(enforced.log, "outcome")) == (0 if code else 40)
+    assert add(f"consult_id {column}", rows, "--force").code == 0
+
+
+def test_class_that_is_said_to_be_no_option_is_stored(enforced, add):
+    rows = [(id, "other") for id in enforced.overrides("---")]
+    assert "Stored 3" in add("consult_id truth", rows, "--outside-label", "Other").out
 
 
 def test_slip_of_the_hand_is_stored_and_named(enforced, add):

@@ -16,10 +16,10 @@ from sidecar.config.settings import DecisionSettings
 from sidecar.core import jsontext
 from sidecar.core.effect import truth_of
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import AS_WRITTEN, Vocabulary, text_of
+from sidecar.core.labels import AS_WRITTEN, Spelling, Vocabulary, text_of
 from sidecar.core.records import batch_of, outcome_lines
 from sidecar.core.text import printable
-from sidecar.evaluation.evidence.log_join import JoinedLog, joined_log
+from sidecar.evaluation.evidence.log_join import JoinedLog, joined_log, raw_row
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.evidence.outcome_files import OutcomeFile
 from sidecar.store import segments
@@ -27,6 +27,8 @@ from sidecar.store import segments
 _MOST_NAMED = 10
 #: Up to this many truths that are no option pass for slips of the hand.
 _SLIPS = 2
+#: Fewer agreements than this cannot show that a file is misaligned.
+_LEAST_AGREEMENTS = 20
 
 # An outcome counts once, however many legs and consults it is about.
 _MATCHED = """
@@ -40,6 +42,11 @@ SELECT truth, options, decision, applied_by, count(*) FROM (
 _UNMATCHED = """
 SELECT o.truth, o.decision, count(*) FROM outcomes o ANTI JOIN candidates m ON m.outcome = o.row
 WHERE starts_with(o.id, ?) AND o.truth IS NOT NULL GROUP BY ALL ORDER BY ALL
+"""
+_JUDGED = """
+SELECT c.reason = 'applied', c.own_answer, c.oracle_answer, c.options, o.truth, o.correct, c.emitted, count(*)
+FROM outcomes o JOIN chosen m ON m.outcome = o.row JOIN consults c ON c.row = m.row
+WHERE starts_with(o.id, ?) AND c.reason IN ('applied', 'agreed') GROUP BY ALL
 """
 # The file's outcomes that contradict one in the log, and those of them that lose to it by their time.
 _CONTRADICTING = """
@@ -63,6 +70,15 @@ class Preview:
     strays: Counter[str] = field(default_factory=Counter)
     strays_on_overrides: int = 0
     options: dict[str, None] = field(default_factory=dict)
+    #: The agreements that the file judges, by whether it calls their answer wrong, and the overrides that it does.
+    agreements: Counter[bool] = field(default_factory=Counter)
+    wrong_overrides: int = 0
+
+    @property
+    def looks_misaligned(self) -> bool:
+        """A bad oracle is wrong where it overrides. Bad labels make both sides wrong where they agree."""
+        is_telling = self.agreements.total() >= _LEAST_AGREEMENTS and self.wrong_overrides > _SLIPS
+        return is_telling and self.agreements[True] > self.agreements[False]
 
     @property
     def named_strays(self) -> str:
@@ -80,7 +96,9 @@ class Preview:
             self.options |= dict.fromkeys(text_of(option) for _, each in answers for option in each.options)
 
 
-def preview(file: OutcomeFile, directory: Path, decisions: Mapping[str, DecisionSettings]) -> Preview:
+def preview(
+    file: OutcomeFile, directory: Path, decisions: Mapping[str, DecisionSettings], outside: Sequence[str]
+) -> Preview:
     """Joins the file's outcomes to the log as if they were in it."""
     lines = outcome_lines(file.outcomes, time.time())
     with TemporaryDirectory(prefix="sidecar-outcomes-") as scratch:
@@ -89,17 +107,30 @@ def preview(file: OutcomeFile, directory: Path, decisions: Mapping[str, Decision
         with joined_log([*stored, added], ReadOptions()) as log:
             [(contradicting, outdated)] = log.database.execute(_CONTRADICTING, [batch]).fetchall()
             found = Preview(log.unmatched_outcomes(id_prefix=batch), contradicting, outdated)
-            _count_truths(found, log, batch, decisions)
+            _count_truths(found, log, batch, decisions, Spelling(outside=outside))
+            _count_wrong_answers(found, log, batch)
     return found
 
 
-def _count_truths(found: Preview, log: JoinedLog, batch: str, decisions: Mapping[str, DecisionSettings]) -> None:
+def _count_wrong_answers(found: Preview, log: JoinedLog, batch: str) -> None:
+    for is_override, *texts, times in log.database.execute(_JUDGED, [batch]).fetchall():
+        vocabulary = Vocabulary((row := raw_row(texts)).options or ())
+        truth = truth_of(row.truth, row.correct, row.emitted, vocabulary)
+        if truth and (truth.ruled_out is not None or vocabulary.offers(truth.answer)):
+            is_wrong = not vocabulary.are_same(truth.answer, row.oracle_answer)
+            found.agreements[is_wrong] += times * (not is_override)
+            found.wrong_overrides += times * (is_override and is_wrong)
+
+
+def _count_truths(
+    found: Preview, log: JoinedLog, batch: str, decisions: Mapping[str, DecisionSettings], said: Spelling
+) -> None:
     @cache
     def vocabularies(options: str, decision: str | None, oracle: str | None = None) -> list[Vocabulary]:
         """As the watcher reads labels: with what the gate file says about them."""
         gates = decisions[decision].gates if decision and decision in decisions else {}
         spellings = [gate.terms.spelling for name, gate in gates.items() if oracle in (None, name)] or [AS_WRITTEN]
-        return [Vocabulary(_parsed(options) or (), spelling=spelling) for spelling in spellings]
+        return [Vocabulary(_parsed(options) or (), spelling=spelling.overlaid_with(said)) for spelling in spellings]
 
     for given, options, decision, applied_by, times in log.database.execute(_MATCHED, [batch]).fetchall():
         found.count(given, times, vocabularies(options, decision, applied_by), applied_by is not None)
@@ -121,7 +152,7 @@ def _count_truths(found: Preview, log: JoinedLog, batch: str, decisions: Mapping
         found.count(given, times, possible(decision))
 
 
-def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, keeps_strays: bool) -> None:
+def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, is_forced: bool) -> None:
     if found.contradicting and file.time_fault:
         raise BadInput(
             f"{file.time_fault}. The times are needed, since {found.contradicting:,} rows say otherwise than the log; "
@@ -133,8 +164,15 @@ def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, keeps_str
             f"otherwise. If that column says when they were labelled, give --map ts={file.times.name}; if they are to "
             "replace those outcomes, give --ignore-times. Nothing was stored"
         )
+    if found.looks_misaligned and not is_forced:
+        raise BadInput(
+            f"{path}: it says that {found.agreements[True]:,} of {found.agreements.total():,} answers on which the "
+            f"application and the oracle agreed are wrong, and {found.wrong_overrides:,} overrides. Its rows may be "
+            "shifted, its labels swapped or for another decision, or only complaints. If they are right as they are, "
+            "give --force. Nothing was stored"
+        )
     strays = found.strays.total()
-    if keeps_strays or not strays:
+    if is_forced or not strays:
         return
     if not found.placed:
         fault = "no truth is an option"
@@ -147,7 +185,7 @@ def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, keeps_str
     raise BadInput(
         f"{path}: {fault}: {found.named_strays}. The options are {_listed([printable(o, 60) for o in found.options])}. "
         "Such a truth counts against a gate. Check --map truth=COLUMN, or rename labels with --map-label FROM=TO; if "
-        "they are right as they are, give --keep-unknown-labels. Nothing was stored"
+        "one really is none of the options, give --outside-label LABEL. Nothing was stored"
     )
 
 
