@@ -1,14 +1,19 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sidecar.cli import common
-from sidecar.cli.common import configured_log, log_sources, write_file
+from sidecar.cli.common import configured_log, loader_for, log_sources, write_file
 from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions, costs, moment, numbers
 from sidecar.cli.terminal import print_json, print_section, say
+from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.encodings import pretty
 from sidecar.core.errors import BadInput, Exit
-from sidecar.core.gate import Operator
+from sidecar.core.gate import Gate, Operator
+
+if TYPE_CHECKING:
+    from sidecar.evaluation.evidence.sources import Source
 
 _STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
 
@@ -53,7 +58,7 @@ def run(
         max_harm: Accept this share of broken answers among those fixed or broken: above 0, at most 0.5.
         thresholds: With --max-harm, test these, as in 0.8,0.9,0.97. Choose them before you see any result.
         cost: ANSWER=N: wrongly giving that answer costs N, and any other mistake 1. May be repeated.
-        missing_at_random: State that whether a row has an outcome does not depend on which answer was right.
+        missing_at_random: State that the rows with an outcome are a random sample, not chosen by score or result.
         own_answer: For rows that have no own answer: the application would always say this.
         own_abstains: For rows that have no own answer: the application would abstain.
         probability_of: CLASS=COLUMN, for a file that holds only the probability of one of two classes.
@@ -75,7 +80,7 @@ def run(
     from sidecar.evaluation.evidence.sources import Query, open_source
     from sidecar.evaluation.grading.rule import Rule
     from sidecar.evaluation.grading.verdict import grading_of, rule_on
-    from sidecar.evaluation.report.sections import opening, sections, summary_section
+    from sidecar.evaluation.report import sections
     from sidecar.evaluation.report.values import build_report, overall
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
@@ -97,7 +102,11 @@ def run(
         )
         gradings = [grading_of(group, rule, names_scalar=scalar is not None) for group in source.groups]
         ruled = [(grading, rule_on(grading)) for grading in gradings]
-        graded = [(grading, build_report(grading, ruling, by)) for grading, ruling in ruled]
+        gates = _configured_gates(config, source)
+        graded = [
+            (each, build_report(each, ruling, by, gates.get((each.group.id.decision, each.group.id.oracle))))
+            for each, ruling in ruled
+        ]
     reports, summary = [report for _, report in graded], source.summary
 
     if html:
@@ -116,15 +125,17 @@ def run(
         read = {**summary.counts, "columns": summary.columns, "by_reason": coverage, "notes": summary.notes}
         print_json({"groups": reports, "read": read})
     else:
+        if overview := sections.overview(reports):
+            print_section(overview)
         for report in reports:
-            headline, *rest = opening(report)
+            headline, *rest = sections.opening(report)
             say(headline, style=_STYLES[report.verdict.exit])
             say(*rest, "")
-            for section in sections(report):
+            for section in (*sections.leading_sections(report), *sections.further_sections(report)):
                 print_section(section)
         if not reports:
-            say("Cannot grade: no row has an answer from the oracle.", "", style=_STYLES[Exit.DEFERRED])
-        print_section(summary_section(summary))
+            say(sections.NOTHING_TO_GRADE, "", style=_STYLES[Exit.DEFERRED])
+        print_section(sections.summary_section(summary))
     if write_gate:
         say(
             f"Wrote {write_gate}." if shipping else f"Did not write {write_gate}: the verdict is not ship.", stderr=True
@@ -134,3 +145,15 @@ def run(
     if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):
         say(f"The watcher and the review will choose its outcomes by: {shlex.join(flags)}", stderr=True)
     return overall(reports)
+
+
+def _configured_gates(config: Path | None, source: "Source") -> dict[tuple[str | None, str | None], Gate]:
+    """By decision and oracle. Grading needs no configuration, so one that cannot be read is only noted."""
+    if not (config or DEFAULT_PATH.exists()) or not any(group.id.decision for group in source.groups):
+        return {}
+    try:
+        decisions = loader_for(config).load().decisions
+    except BadInput as error:
+        source.summary.notes.append(f"The configuration cannot be read, so its gates were not graded: {error}")
+        return {}
+    return {(name, oracle): gate for name, decision in decisions.items() for oracle, gate in decision.gates.items()}

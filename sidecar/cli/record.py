@@ -37,7 +37,7 @@ def run(
         since: Only consults from this time: 2026-12-25T09:00 (UTC unless it has an offset), or 7d ago.
         until: Only consults before this time.
         synthetic: Mark the oracle's answers as made up.
-        missing_at_random: State that whether a consult has an outcome does not depend on which answer was right.
+        missing_at_random: State that the consults with an outcome are a random sample, not chosen by score or result.
         force: Replace a fixture that is there, its targets included.
     """
     common.require_extra("grade", "sidecar record")

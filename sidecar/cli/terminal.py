@@ -57,9 +57,14 @@ def print_json(value: object) -> None:
 
 def print_section(section: "Section") -> None:
     say(section.title, style="bold")
-    if section.rows:
+    width = sum(max(map(len, column)) + 3 for column in zip(section.headings, *section.rows, strict=True))
+    if section.is_wordy and width > console().width:
+        for row in section.rows:
+            first, *rest = (f"{name}: {cell}" for name, cell in zip(section.headings, row, strict=True) if cell)
+            say(f"- {first}", *(f"  {line}" for line in rest))
+    elif section.rows:
         print_table(section.headings, section.rows, numbers=section.numbers)
-    say(*section.paragraphs, "")
+    say(*("- " * section.warns + paragraph for paragraph in section.paragraphs), "")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[int] = ()) -> None:

@@ -52,7 +52,7 @@ def graded(shadow, cli):
 
 def test_each_answer_gets_its_own_threshold_or_none_at_a_bar_for_all_of_them(graded, cli):
     assert (graded["gate"]["by_answer"], graded["gate"]["threshold"], graded["bar"]) == ({"block": None}, 0.95, 400)
-    assert "Ship at never for 'block', >= 0.95 for any other answer" in cli("grade", *COST, "--html", "a.html").out
+    assert "Ship at >= 0.95 for any answer but 'block': " in cli("grade", *COST, "--html", "a.html").out
 
 
 def test_only_a_gate_by_answer_is_version_2_and_it_refuses_unknown_fields(graded, shadow, cli):
@@ -136,5 +136,5 @@ def test_costs_save_more_than_one_threshold_on_real_reviews(cli):
         return 100 * total / len(rows)
 
     plain, costed = (cli("grade", path, *flags, *cost, "--json").group for cost in ((), ("--cost", "1=10")))
-    assert f"saving {saved(costed['gate']):.1f} in every 100" in costed["headline"]
+    assert f"saving the cost of {saved(costed['gate']):.1f} ordinary mistakes in every 100 cases" in costed["headline"]
     assert saved(costed["gate"]) > 1.4 * saved(plain["gate"])

@@ -99,7 +99,7 @@ def test_table_of_many_segments_is_bounded_and_keeps_values_as_text(shadow, cli,
     printed = cli("grade", *LIMIT, "--by", "tags.user", "--html", "page.html").out
     assert printed.count("<b>") == 19
     assert "(281 more)" in printed
-    assert "<td>&lt;b&gt;0</td>" in (tmp_path / "page.html").read_text()
+    assert ">&lt;b&gt;0</td>" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import GRID, NEAR_ONE, Rule
 from sidecar.evaluation.grading.verdict import rule_on
 from tests.simulation.scenarios import SCENARIOS
-from tests.simulation.traffic import BOTH_WRONG, untouched
+from tests.simulation.traffic import untouched
 
 MOST_FALSE = 0.05
 #: So that the claims cannot be met by always deferring.
@@ -39,7 +39,7 @@ def is_good(scenario, gate):
     traffic, repeats = scenario.traffic, scenario.harmed_repeats
     if not (firing := gate.is_cleared_by(traffic.scores).mean()):
         return False
-    others = (1 - repeats) * traffic.overrides * (1 - BOTH_WRONG) * firing
+    others = (1 - repeats) * traffic.overrides * (1 - traffic.both_wrong) * firing
     return (others * traffic.harm_share(gate) + repeats) / (others + repeats) < (scenario.max_harm or 0.5) - _ROUNDING
 
 
@@ -49,7 +49,7 @@ def could_ship(scenario, grading):
 
 
 def simulate(scenario, runs, seed=0):
-    tally, rule = Tally(runs), Rule(max_harm=scenario.max_harm)
+    tally, rule = Tally(runs), Rule(max_harm=scenario.max_harm, missing_at_random=scenario.missing_at_random)
     random = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())])
     for _ in range(runs):
         rows = scenario.befall(scenario.traffic.draw(random, scenario.looks[-1]), random)

@@ -9,11 +9,14 @@ from sidecar.evaluation.grading.rule import GRID, NEAR_ONE
 from tests.simulation.traffic import (
     SPREAD,
     Traffic,
+    abstaining,
     after,
     each_text_repeated,
     frequent_input,
+    near_copies,
     only_correct,
     outcomes,
+    outcomes_by_score,
     renamed,
     untouched,
 )
@@ -45,6 +48,7 @@ class Scenario:
     options: tuple | None = OPTIONS
     #: The method promises at most 5% of false verdicts here.
     is_claimed: bool = True
+    missing_at_random: bool = False
 
 
 def frequent(name, share, right, *, harmed, labelled_once=False, is_claimed=True):
@@ -54,6 +58,11 @@ def frequent(name, share, right, *, harmed, labelled_once=False, is_claimed=True
 
 def free(name, traffic, right, looks):
     return Scenario(f"Free interval: {name}", traffic, None, right, looks=looks, is_claimed=False)
+
+
+def alone(error):
+    """For `abstaining`. With or without an own answer, the harm share is then how often the oracle is wrong."""
+    return Traffic(error, agreements_right=1 - error, both_wrong=0)
 
 
 GOOD, USELESS, AT_A_QUARTER = Traffic(0.1), Traffic(0.5), Traffic(0.25)
@@ -66,6 +75,9 @@ CROWDED = 1 - np.geomspace(1e-2, 1e-7, 1000)[1:]
 ON_THE_FLIP = np.concatenate([np.repeat(GRID, 6), np.repeat(NEAR_ONE[4:], 10)])
 FLOAT32 = np.array([0.6, 0.7], dtype=np.float32).astype(float)
 COMPLAINTS, AT_RANDOM = outcomes(0.5, 0), outcomes(0.3, 0.3)
+#: On the labelled rows every threshold looks good, but those up to 0.3 are over a limit of 0.25.
+WORSE_BELOW = Traffic(np.where(SPREAD < 0.7, 0.45, 0.05))
+HIGH_SCORES = outcomes_by_score(0.7, 0.1)
 PAST = after(GOOD, 5000)
 RERUN = range(10, 301, 10)
 
@@ -93,6 +105,31 @@ SCENARIOS = [
     ),
     Scenario("Missing at random, useless", USELESS, 0.5, NO_SHIP, AT_RANDOM),
     Scenario("Missing at random, good", GOOD, 0.25, SHIP, AT_RANDOM),
+    Scenario("Abstains, right answers labelled more", alone(0.3), 0.25, CENSORED, abstaining(0.6, 0.1)),
+    Scenario("Abstains on 80%, right answers labelled more", alone(0.3), 0.25, CENSORED, abstaining(0.6, 0.1, 0.8)),
+    Scenario(
+        "Never abstains, right answers labelled more",
+        alone(0.3),
+        0.25,
+        CENSORED,
+        abstaining(0.6, 0.1, 0),
+        is_claimed=False,
+    ),
+    Scenario("Abstains, all labelled, good", alone(0.1), 0.25, SHIP, abstaining(1, 1)),
+    Scenario("Abstains, 95% labelled at random, good", alone(0.1), 0.25, SHIP, abstaining(0.95, 0.95)),
+    Scenario("Abstains, 30% labelled at random, good", alone(0.1), 0.25, SHIP, abstaining(0.3, 0.3), is_claimed=False),
+    Scenario(
+        "Abstains, 30% labelled at random and so stated, good",
+        alone(0.1),
+        0.25,
+        SHIP,
+        abstaining(0.3, 0.3),
+        missing_at_random=True,
+    ),
+    Scenario("High scores labelled, a tenth of the rest", WORSE_BELOW, 0.25, SHIP, HIGH_SCORES),
+    Scenario("High scores labelled, half of the rest", WORSE_BELOW, 0.25, SHIP, outcomes_by_score(0.7, 0.5)),
+    Scenario("High scores labelled, good", GOOD, 0.25, SHIP, HIGH_SCORES),
+    Scenario("Near copies in threes, at the limit", AT_A_QUARTER, 0.25, NO_SHIP, near_copies(3), is_claimed=False),
     frequent("Frequent input harmed", 0.2, NOT_YET, harmed=True),
     frequent("Frequent input harmed, labelled once", 0.2, NOT_YET, harmed=True, labelled_once=True),
     frequent("Frequent input harmed, just to the limit", 0.052, NO_SHIP, harmed=True, is_claimed=False),

@@ -8,8 +8,6 @@ from sidecar.evaluation.evidence.cases import NONE
 from tests.support.groups import OPTIONS, group_of
 
 SPREAD = np.linspace(0.0005, 0.9995, 1000)
-#: The share of overrides on which both answers are wrong.
-BOTH_WRONG = 0.1
 _MINUTE = 60_000_000
 
 
@@ -44,7 +42,9 @@ class Rows:
 class Traffic:
     """Three classes, and a score drawn from `scores`. `harm` is the harm share, overall or at each of those scores."""
 
-    def __init__(self, harm, scores=SPREAD, *, overrides=0.3, agreements_right=0.85, classes=None):
+    def __init__(self, harm, scores=SPREAD, *, overrides=0.3, agreements_right=0.85, classes=None, both_wrong=0.1):
+        #: The share of overrides on which both answers are wrong.
+        self.both_wrong = both_wrong
         self.scores, self.harm = np.asarray(scores), np.broadcast_to(harm, len(scores))
         self.overrides, self.agreements_right, self.classes = overrides, agreements_right, classes
 
@@ -53,14 +53,14 @@ class Traffic:
 
     def gain(self, gate):
         """Fixed less broken, as a share of all rows."""
-        return self.overrides * (1 - BOTH_WRONG) * np.mean(gate.is_cleared_by(self.scores) * (1 - 2 * self.harm))
+        return self.overrides * (1 - self.both_wrong) * np.mean(gate.is_cleared_by(self.scores) * (1 - 2 * self.harm))
 
     def draw(self, random, size):
         level, truth = random.integers(len(self.scores), size=size), random.choice(3, size, p=self.classes)
         step = random.integers(1, 3, size)
         wrong, other_wrong = (truth + step) % 3, (truth - step) % 3
         agreed = np.where(random.random(size) < self.agreements_right, truth, wrong)
-        kinds = [random.random(size) >= self.overrides, random.random(size) < BOTH_WRONG]
+        kinds = [random.random(size) >= self.overrides, random.random(size) < self.both_wrong]
         kinds.append(random.random(size) < self.harm[level])
         own = np.select(kinds, [agreed, wrong, truth], wrong)
         oracle = np.select(kinds, [agreed, other_wrong, wrong], truth)
@@ -79,6 +79,27 @@ def outcomes(if_own_wrong, if_own_right):
         return rows.labelled_only(random.random(len(rows)) < chance)
 
     return befall
+
+
+def outcomes_by_score(from_score, below):
+    """Every row from that score up has an outcome, and a share `below` of the others, agreements alike."""
+    return lambda rows, random: rows.labelled_only((rows.score >= from_score) | (random.random(len(rows)) < below))
+
+
+def abstaining(if_oracle_right, if_oracle_wrong, share=1.0):
+    """The own answer abstains on `share` of the rows. Each row has an outcome with one of these two chances."""
+
+    def befall(rows, random):
+        rows = replace(rows, own=np.where(random.random(len(rows)) < share, NONE, rows.own))
+        chance = np.where(rows.oracle == rows.truth, if_oracle_right, if_oracle_wrong)
+        return rows.labelled_only(random.random(len(rows)) < chance)
+
+    return befall
+
+
+def near_copies(times):
+    """Each incident comes as a burst of rows, each with a text and a key of its own."""
+    return lambda rows, random: replace(each_text_repeated(times)(rows, random), inputs=rows.inputs)
 
 
 def frequent_input(share, *, harmed, labelled_once=False):

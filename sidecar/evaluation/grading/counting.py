@@ -35,6 +35,15 @@ class Fired(NamedTuple):
     def net(self) -> int:
         return self.fixed - self.broken
 
+    @property
+    def harm_share(self) -> float | None:
+        return self.broken / (self.broken + self.fixed) if self.broken + self.fixed else None
+
+    @property
+    def at_worst(self) -> "Fired":
+        """With those that have no outcome taken as harmful."""
+        return Fired(self.fixed, self.broken + self.unlabelled, self.overrides + self.unlabelled, 0)
+
 
 class Interval(NamedTuple):
     """From the highest harmful score to the lowest beneficial one, with the rows on each side."""
@@ -48,6 +57,10 @@ class Interval(NamedTuple):
 class Share(NamedTuple):
     labelled: int
     cases: int
+
+    @property
+    def rate(self) -> float:
+        return self.labelled / self.cases
 
 
 @dataclass(frozen=True)

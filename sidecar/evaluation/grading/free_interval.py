@@ -4,6 +4,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator
 from sidecar.evaluation.grading import selection_bias
 from sidecar.evaluation.grading.counting import Grading, Interval
+from sidecar.evaluation.grading.rule import without_noise
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
 
@@ -25,9 +26,16 @@ def would_ship(grading: Grading, gate: Gate) -> bool:
     return not grading.on_rows(gate).broken
 
 
+def ends_to_show(interval: Interval) -> tuple[float, float]:
+    """Without float32 noise, unless the gap is no wider than that."""
+    low, high = without_noise(interval.low), without_noise(interval.high)
+    return (low, high) if low < high else (interval.low, interval.high)
+
+
 def show_interval(interval: Interval, operator: Operator) -> str:
     opening, closing = "(]" if operator == ">=" else "[)"
-    return f"{opening}{interval.low:.12g}, {interval.high:.12g}{closing}"
+    low, high = ends_to_show(interval)
+    return f"{opening}{low:.12g}, {high:.12g}{closing}"
 
 
 def _inside(grading: Grading, interval: Interval) -> Gate:

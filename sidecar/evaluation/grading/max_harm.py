@@ -12,11 +12,9 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence.cases import NONE, Ints
 from sidecar.evaluation.grading import selection_bias, statistics
-from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.counting import Fired, Grading
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
-#: What to aim for when the overrides so far point nowhere.
-_A_USEFUL_SAMPLE = 30
 #: After this many, the chance that the next one outscores them all is under 5%.
 _CASES_TO_WAIT = 20
 
@@ -53,12 +51,21 @@ def would_ship(grading: Grading, gate: Gate) -> bool:
 
 
 def holds(grading: Grading, gate: Gate, *, unlabelled_harm: bool = False) -> bool:
-    """The test counts each case once. But the application meets every repeat, so those must be under the share too."""
-    share, traffic = grading.harm_limit, grading.on_traffic(gate)
-    harm = traffic.broken + traffic.unlabelled * unlabelled_harm
-    is_under = passes(grading, gate, unlabelled_harm) and harm < share * (harm + traffic.fixed)
+    return passes(grading, gate, unlabelled_harm) and _is_on_course(grading, gate, unlabelled_harm)
+
+
+def _is_on_course(grading: Grading, gate: Gate, unlabelled_harm: bool) -> bool:
+    """It lacks nothing but evidence, so enough rows like these would ship it."""
+    seen = harm_seen(grading, gate, unlabelled_harm)
+    is_under = seen.broken < grading.harm_limit * (seen.broken + seen.fixed)
     # Where both answers are wrong, an override can still swap a cheap mistake for a dear one.
     return is_under and grading.saving(grading.counted(gate)) > 0
+
+
+def harm_seen(grading: Grading, gate: Gate, unlabelled_harm: bool) -> Fired:
+    """The test counts each case once, but the application meets every repeat. This is the worse of the two counts."""
+    counts = grading.on_cases(gate), grading.on_traffic(gate)
+    return max((each.at_worst if unlabelled_harm else each for each in counts), key=lambda each: each.harm_share or 0)
 
 
 def passes(grading: Grading, gate: Gate, unlabelled_harm: bool = False) -> bool:
@@ -104,24 +111,37 @@ def _first_row_of_alarm(grading: Grading, dated: Ints, ahead: Ints) -> int | Non
 def _not_passing(grading: Grading) -> Ruling:
     share, gates = grading.harm_limit, list(grading.tested.values())
     counted = {gate: grading.on_cases(gate) for gate in gates}
-    fired = {gate: cases for gate, cases in counted.items() if cases.fixed + cases.broken}
 
     if is_too_harmful([(cases.fixed + cases.unlabelled, cases.broken) for cases in counted.values()], share):
         return Ruling(Cause.TOO_HARMFUL)
     if refusal := passing_only_by_cases(grading, gates):
         return refusal
-    if grading.on_traffic(gates[0]).unlabelled and (refusal := selection_bias.refusal(grading, gates[0])):
-        return refusal
+    doubt = selection_bias.refusal(grading, gates[0]) if grading.on_traffic(gates[0]).unlabelled else None
+    too_few = _too_few(grading, counted, unlabelled_harm=doubt is not None)
+    # Having nothing to compare with is no sign of selection, and the scores that are all labelled may yet ship.
+    is_waived = doubt and (
+        doubt.cause is Cause.NOTHING_TO_COMPARE or (doubt.cause is Cause.SELECTED_BY_SCORE and too_few.gate)
+    )
+    if doubt and not is_waived:
+        return doubt
     if is_too_harmful([(cases.fixed, cases.broken) for cases in counted.values()], share):
         return Ruling(Cause.TOO_HARMFUL)
+    return too_few
 
-    needs = {g: statistics.growth_needed(cases.broken, cases.fixed, share, grading.bar) for g, cases in fired.items()}
-    growth = {gate: factor for gate, factor in needs.items() if factor}
-    nearest = min(reversed(growth), key=growth.__getitem__, default=None)
-    graded = max((cases.fixed + cases.broken for cases in fired.values()), default=1)
-    factor = max(_A_USEFUL_SAMPLE / graded, 2) if nearest is None else growth[nearest]
-    more = max(math.ceil(int((grading.group.is_new & grading.group.labelled).sum()) * (factor - 1)), 1)
-    return Ruling(Cause.TOO_FEW, nearest, more_rows=round(more, 2 - len(str(more))))
+
+def _too_few(grading: Grading, counted: dict[Gate, Fired], *, unlabelled_harm: bool) -> Ruling:
+    growth = {}
+    for gate, cases in counted.items():
+        harm = cases.broken + cases.unlabelled * unlabelled_harm
+        factor = statistics.growth_needed(harm, cases.fixed, grading.harm_limit, grading.bar)
+        if factor and _is_on_course(grading, gate, unlabelled_harm):
+            growth[gate] = factor
+    if (nearest := min(reversed(growth), key=growth.__getitem__, default=None)) is None:
+        return Ruling(Cause.TOO_FEW, takes_unlabelled_as_harm=unlabelled_harm)
+    more = max(math.ceil(int((grading.group.is_new & grading.group.labelled).sum()) * (growth[nearest] - 1)), 1)
+    return Ruling(
+        Cause.TOO_FEW, nearest, more_rows=round(more, 2 - len(str(more))), takes_unlabelled_as_harm=unlabelled_harm
+    )
 
 
 def passing_only_by_cases(grading: Grading, gates: list[Gate]) -> Ruling | None:

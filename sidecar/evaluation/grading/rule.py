@@ -25,10 +25,19 @@ def grid_for(scores: Floats, wanted: float | None) -> Sequence[float]:
 
 def past_noise(threshold: float, operator: Operator, scores: Floats) -> float:
     """In float32, 0.7 is 0.699999988, which `>= 0.7` leaves out, and 0.8 is 0.800000012, which `> 0.8` takes in."""
-    # Next to 1, scores that truly differ lie closer together than that: 0.999998 is not 0.999999.
-    noise = min(_NOISE, (1 - threshold) / 10) if threshold < 1 else _NOISE
-    same = scores[abs(scores - threshold) <= noise]
+    same = scores[abs(scores - threshold) <= _noise_at(threshold)]
     return float(same.min(initial=threshold) if operator == ">=" else same.max(initial=threshold))
+
+
+def without_noise(threshold: float) -> float:
+    """For showing it: the number that `past_noise` moved."""
+    rounded = (round(threshold, digits) for digits in range(1, 7))
+    return next((each for each in rounded if each < 1 and abs(each - threshold) < _noise_at(each) / 2), threshold)
+
+
+def _noise_at(threshold: float) -> float:
+    # Next to 1, scores that truly differ lie closer together than the noise: 0.999998 is not 0.999999.
+    return min(_NOISE, (1 - threshold) / 10) if threshold < 1 else _NOISE
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ class Cause(Enum):
     ONLY_APPLIED = auto()
     SELECTED = auto()
     AGREEMENTS_MOSTLY_WRONG = auto()
+    SELECTED_BY_SCORE = auto()
+    NOTHING_TO_COMPARE = auto()
     NEWEST_LOOK_HARMFUL = auto()
 
     UNDER_COMMONEST_CLASS = auto()
@@ -71,6 +73,7 @@ class Cause(Enum):
 _VERDICTS = {
     **dict.fromkeys((Cause.NO_AGREEMENT, Cause.ONLY_APPLIED, Cause.NEWEST_LOOK_HARMFUL), Verdict.CENSORED),
     **dict.fromkeys((Cause.SELECTED, Cause.AGREEMENTS_MOSTLY_WRONG), Verdict.CENSORED),
+    **dict.fromkeys((Cause.SELECTED_BY_SCORE, Cause.NOTHING_TO_COMPARE), Verdict.CENSORED),
     **dict.fromkeys((Cause.UNDER_COMMONEST_CLASS, Cause.TOO_HARMFUL, Cause.TURNED_HARMFUL), Verdict.DOES_NOT_HELP),
     Cause.ONE_SIDE_EMPTY: Verdict.ONE_SIDE_EMPTY,
     Cause.NO_GAP: Verdict.NO_GAP,
@@ -87,7 +90,10 @@ class Ruling:
     gate: Gate | None = None
     #: It ships only if the overrides that have no outcome are like those that have one.
     assumes_missing_at_random: bool = False
+    #: Only from a threshold that is on course to pass.
     more_rows: int | None = None
+    #: In looking for one, the overrides that have no outcome were taken as harmful.
+    takes_unlabelled_as_harm: bool = False
     #: The row at which the harm began.
     since_row: int | None = None
     grader: str | None = None

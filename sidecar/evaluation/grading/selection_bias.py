@@ -1,22 +1,49 @@
 """Outcomes that come for some answers more than for others, as complaints do. More rows do not cure that."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from sidecar.core.effect import Effect
 from sidecar.core.gate import Gate
+from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.grading import statistics
 from sidecar.evaluation.grading.counting import Grading, Share
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
 _LEAST_FACTOR = 1.2
 _LEVEL = 0.01
+#: As a share of all cases.
+_LEAST_AGREEMENTS = 0.1
+_DECILES = np.arange(1, 10) / 10
+
+
+class ScoreSplit(NamedTuple):
+    """The labelled share of the overrides that score under `score`, and of the others."""
+
+    score: float
+    below: Share
+    above: Share
 
 
 def refusal(grading: Grading, gate: Gate) -> Ruling | None:
-    """Why the overrides that have an outcome cannot speak for those that have none, if there is a sign of that."""
+    """Why the overrides that have an outcome cannot speak for those that have none, or cannot be seen to."""
     if grading.rule.missing_at_random:
         return None
     if uneven_shares(grading, gate):
         return Ruling(Cause.SELECTED, gate)
-    return Ruling(Cause.AGREEMENTS_MOSTLY_WRONG, gate) if _agreements_are_mostly_wrong(grading) else None
+    if _agreements_are_mostly_wrong(grading):
+        return Ruling(Cause.AGREEMENTS_MOSTLY_WRONG, gate)
+    if uneven_by_score(grading, gate):
+        return Ruling(Cause.SELECTED_BY_SCORE, gate)
+    return None if _can_compare(grading) else Ruling(Cause.NOTHING_TO_COMPARE, gate)
+
+
+def _can_compare(grading: Grading) -> bool:
+    """Agreements show how outcomes come only if they are a fair part of the traffic. An abstention is never one."""
+    answers, is_new = grading.group.answers, grading.group.is_new
+    agreements, abstentions = (int((rows & is_new).sum()) for rows in (~answers.is_override, answers.own == NONE))
+    return agreements >= max(abstentions, _LEAST_AGREEMENTS * int(is_new.sum()))
 
 
 def uneven_shares(grading: Grading, gate: Gate | None = None) -> tuple[Share, Share] | None:
@@ -28,12 +55,32 @@ def uneven_shares(grading: Grading, gate: Gate | None = None) -> tuple[Share, Sh
     return None
 
 
+def uneven_by_score(grading: Grading, gate: Gate) -> ScoreSplit | None:
+    """Where the labelled share of the overrides that fire changes most with the score, if it does."""
+    rows = grading.firing(gate)
+    rows = rows[grading.group.is_new[rows]]
+    if grading.group.labelled[rows].all():
+        return None
+    rows = rows[np.argsort(grading.scores[rows])]
+    scores, labelled = grading.scores[rows], np.append(0, np.cumsum(grading.group.labelled[rows])).tolist()
+    # Equal scores stay together, so a decile is cut on both sides of its ties.
+    deciles, total = scores[(_DECILES * len(rows)).astype(int)], len(rows)
+    starts, ends = np.searchsorted(scores, deciles), np.searchsorted(scores, deciles, "right")
+    cuts = {*starts.tolist(), *ends[ends - starts > 1].tolist()} - {0, total}
+    splits = [
+        ScoreSplit(float(scores[cut]), Share(labelled[cut], cut), Share(labelled[-1] - labelled[cut], total - cut))
+        for cut in sorted(cuts)
+    ]
+    uneven = (split for split in splits if _differ(split.below, split.above, _LEVEL / len(splits)))
+    return max(uneven, key=lambda split: abs(split.below.rate - split.above.rate), default=None)
+
+
 def _agreements_are_mostly_wrong(grading: Grading) -> bool:
     """An oracle that guesses draws complaints as often when it agrees as when it does not, so the shares are even."""
     right = grading.oracle_right[(grading.effects == Effect.AGREEMENT) & grading.group.is_new]
     return bool(2 * right.sum() < len(right))
 
 
-def _differ(a: Share, b: Share) -> bool:
+def _differ(a: Share, b: Share, level: float = _LEVEL) -> bool:
     low, high = sorted((a.labelled * b.cases, b.labelled * a.cases))
-    return high > _LEAST_FACTOR * low and statistics.fisher(*a, *b) < _LEVEL
+    return high > _LEAST_FACTOR * low and statistics.fisher(*a, *b) < level

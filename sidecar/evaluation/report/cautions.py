@@ -1,6 +1,7 @@
 """What a reader should know beside the verdict. Whatever could make the verdict wrong has stopped it already."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,6 +36,15 @@ def limits_of_selection(group: Group) -> Iterator[str]:
         yield f"Only rows with {' and '.join(map(str, group.selection))} were graded, so this holds for no others."
     if precondition := precondition_for(group.selection):
         yield f"To enforce a gate from them, the decision's precondition must include: {precondition}"
+
+
+def about_the_gate(group: Group, gate: Gate) -> Iterator[str]:
+    """Why these rows may not speak for the configured gate."""
+    if misfit := gate.misfit(group.id):
+        yield f"The configured gate does not apply to these rows: {misfit}."
+    elif (rules := gate.terms.outcome_rules) != group.outcome_rules:
+        flags = shlex.join(rules.flags) or "neither --conflicts nor --where grader="
+        yield f"The watcher chooses the configured gate's outcomes otherwise. To count as it does, give {flags}."
 
 
 def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
@@ -82,14 +92,16 @@ def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
     if undetermined := grading.counts["undetermined"]:
         at_worst = int(harmful.sum()) - grading.counts["harmful"]
         yield (
-            f"{undetermined:,} overrides have an outcome but no truth. They are taken at their worst: "
-            f"{at_worst:,} as harmful and {undetermined - at_worst:,} as both wrong."
+            f"{undetermined:,} overrides have an outcome but no truth, as when a grader cannot tell. They are taken "
+            f"at their worst: {at_worst:,} as harmful and {undetermined - at_worst:,} as both wrong."
         )
     if group.is_reviewed:
         return
+    if ruling.assumes_missing_at_random:
+        yield "It ships only if the overrides that have no outcome are like those that have one."
     if shares := uneven_shares(grading):
         yield f"Outcomes may be selective: {show_shares(*shares)}."
-    elif rows < len(group) / 2:
+    elif rows < len(group) / 2 and not grading.rule.missing_at_random:
         yield f"Outcomes may be selective: {rows / len(group):.0%} of rows have one. Were they picked at random?"
 
 

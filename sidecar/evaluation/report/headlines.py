@@ -12,16 +12,21 @@ from sidecar.core.labels import text_of
 from sidecar.core.text import printable
 from sidecar.core.withdrawal import minute
 from sidecar.evaluation.evidence.cases import moment
-from sidecar.evaluation.grading import planned, statistics
+from sidecar.evaluation.grading import max_harm, planned, statistics
 from sidecar.evaluation.grading.compare import Comparison
 from sidecar.evaluation.grading.counting import Fired, Grading, Share, count_effects
+from sidecar.evaluation.grading.free_interval import ends_to_show
+from sidecar.evaluation.grading.rule import without_noise
 from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
-from sidecar.evaluation.grading.selection_bias import uneven_shares
+from sidecar.evaluation.grading.selection_bias import uneven_by_score, uneven_shares
 from sidecar.evaluation.grading.verdict import strata_ruled_on
 
 #: A looser bound on the harm share than this is weak evidence.
 LOOSE_BOUND = 0.1
 NOTHING_TO_ADD = "More labels would add nothing."
+#: A harm share among fewer cases says little about the next ones.
+_FEW_CASES = 30
+_LACKS_ROWS = (Cause.TOO_FEW, Cause.TOO_FEW_LABELS, Cause.POOL_LABELLED)
 
 _OPENINGS = {
     Verdict.CANNOT_GRADE: "Cannot grade",
@@ -32,10 +37,8 @@ _OPENINGS = {
     Verdict.NOT_ENOUGH_ROWS: "Not enough rows",
 }
 _UNSEEN = "so harm could go unseen. Collect outcomes whatever the oracle said, as in shadow mode"
-_COMPLAINTS = (
-    "as happens when outcomes come with complaints. Get outcomes for a random sample or, if having one does not "
-    "depend on which answer was right, give --missing-at-random"
-)
+_CURE = "Run `sidecar review` or, if the rows that have an outcome are a random sample, give --missing-at-random"
+_COMPLAINTS = f"as happens when outcomes come with complaints. {_CURE}"
 _FIXED = {
     Cause.AGREEMENTS_MOSTLY_WRONG: f"most agreements that have an outcome are wrong, {_COMPLAINTS}",
     Cause.EXCERPT: "these rows alone would ship, but a fixture keeps neither times nor the consults that had no "
@@ -60,18 +63,41 @@ def headline(grading: Grading, ruling: Ruling) -> str:
         if gain := planned_gain(grading, ruling):
             points = f"{100 * gain.estimate:+.1f} points (at least {100 * gain.low:+.1f})"
             strata = _shipped_strata(grading, ruling)
-            saves = f", saving {100 * sum(planned.saving(*stratum) for stratum in strata):.1f} in every 100" * bool(
-                ruling.strata
-            )
+            saves = f", saving {_cost(100 * sum(planned.saving(*each) for each in strata))}" if ruling.strata else ""
             cases = "the cases of that time" if overrides_not_sampled(grading, ruling) else "all cases"
             return f"{text} of {fired.overrides} reviewed, which on {cases} is {points}{saves}."
         is_weak = ruling.cause is Cause.FREE_INTERVAL and (bound := harm_bound(grading, gate)) > LOOSE_BOUND
         caveat = f" (weak evidence: up to {bound:.0%} of overrides could do harm)" if is_weak else ""
-        saves = f", saving {saving(grading, gate):.1f} in every 100" if grading.rule.costs else ""
+        saves = f", saving {_cost(saving(grading, gate))}" if grading.rule.costs else ""
         return f"{text}, {_points(grading, gate)} on {rows} rows{saves}{caveat}."
     grading = ruling.about or grading
     stratum = f"for overrides to {grading.stratum}, " if grading.stratum and ruling.about else ""
-    return f"{_OPENINGS[ruling.verdict]}: {stratum}{_FIXED.get(ruling.cause) or _cause(grading, ruling)}."
+    opening = "No threshold is on course to pass" if _off_course(grading, ruling) else _OPENINGS[ruling.verdict]
+    return f"{opening}: {stratum}{_FIXED.get(ruling.cause) or _cause(grading, ruling)}."
+
+
+def how_it_fares(grading: Grading, ruling: Ruling) -> str:
+    """For one threshold of a configured gate."""
+    [gate] = grading.tested.values()
+    cases, limit = grading.on_cases(gate), f"its limit of {show_share(grading.harm_limit)}"
+    name = f"The configured gate ({gate.scalar} {cutoff(gate)}"
+    name += f" for overrides to {grading.stratum})" if grading.stratum else ")"
+    pending = f", and {cases.unlabelled:,} more have no outcome" * bool(cases.unlabelled)
+    share = "" if cases.harm_share is None else f" (harm share {cases.harm_share:.1%})"
+    counts = f"it fixes {cases.fixed:,} cases and breaks {cases.broken:,}{share}{pending}."
+    if ruling.shipped:
+        assumed = " This assumes that those are missing at random." * ruling.assumes_missing_at_random
+        return f"{name} is within {limit}: {counts}{assumed}"
+    if ruling.cause is Cause.TOO_HARMFUL:
+        return f"{name} is over {limit}: {counts}"
+    state = "has gone over" if ruling.cause is Cause.TURNED_HARMFUL else "is not shown to be within"
+    why = f" The reason: {_FIXED.get(ruling.cause) or _cause(grading, ruling)}." * (ruling.cause not in _LACKS_ROWS)
+    return f"{name} {state} {limit}: {counts}{why}"
+
+
+def _cost(saved: float) -> str:
+    """An ordinary mistake is one that --cost does not name, and costs 1."""
+    return f"the cost of {saved:.1f} ordinary mistakes in every 100 cases"
 
 
 def _shipped_strata(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Gate]]:
@@ -110,9 +136,7 @@ def what_more_could_add(grading: Grading, ruling: Ruling) -> str:
     """Under a plan, for a gate that ships."""
     room = sum(planned.room_to_gain(stratum, each.shipped) for stratum, each in strata_ruled_on(grading, ruling))
     if round(100 * room, 1):
-        more = (
-            f"save about {100 * room:.1f} more in every 100" if ruling.strata else f"add about {100 * room:.1f} points"
-        )
+        more = f"also save about {_cost(100 * room)}" if ruling.strata else f"add about {100 * room:.1f} points"
         return f"More labels could earn a lower threshold. If that is as good, it would {more}."
     is_open = any(each.cause is Cause.TOO_FEW_LABELS for _, each in ruling.strata)
     return "More labels could earn a threshold for another answer." if is_open else NOTHING_TO_ADD
@@ -123,7 +147,9 @@ def reason(grading: Grading, ruling: Ruling) -> str:
     assert ruling.shipped
     if ruling.strata:
         return " ".join(
-            f"Overrides to {each.stratum}: " + (reason(each, its) if its.shipped else f"never. {headline(each, its)}")
+            f"Overrides to {each.stratum} ship. {reason(each, its)}"
+            if its.shipped
+            else f"No override to {each.stratum} ships. {headline(each, its)}"
             for each, its in ruling.strata
         )
     gate, share = ruling.shipped, grading.rule.max_harm and grading.harm_limit
@@ -133,15 +159,16 @@ def reason(grading: Grading, ruling: Ruling) -> str:
         text = (
             f"Counting each case once, it fixes {fixed} and breaks {broken}: a harm share of "
             f"{broken}/{broken + fixed} = {broken / (broken + fixed):.1%}. The evidence that the true share is under "
-            f"{share:.3g} is {evidence} to 1, and {grading.bar} is enough."
+            f"{show_share(share)} is {evidence} to 1, and {grading.bar} is enough."
         )
     else:
         interval = grading.interval
         assert interval
+        low, high = ends_to_show(interval)
         text = (
-            f"The highest {grading.rule.scalar} of {interval.harmful_rows} harmful rows is {interval.low!r} and the "
-            f"lowest of {interval.beneficial_rows} beneficial rows is {interval.high!r}, a gap of "
-            f"{interval.high - interval.low:.6g}. No harm in {fixed} distinct overrides bounds the harm share at "
+            f"The highest {grading.rule.scalar} of {interval.harmful_rows} harmful rows is {low!r} and the "
+            f"lowest of {interval.beneficial_rows} beneficial rows is {high!r}, a gap of "
+            f"{high - low:.6g}. No harm in {fixed} distinct overrides bounds the harm share at "
             f"1 - 0.05^(1/{fixed}) = {harm_bound(grading, gate):.1%} (95%)."
         )
     if grading.group.pool is not None:
@@ -185,7 +212,24 @@ def comparison_headline(found: Comparison) -> str:
 
 
 def cutoff(gate: Gate) -> str:
-    return str(gate).removeprefix(f"{gate.scalar} ")
+    """In a gate by answer, what fires comes first."""
+    named = [(repr(answer), threshold) for answer, threshold in gate.by_answer or ()]
+    firing = [f"{show_threshold(gate.operator, each)} for {name}" for name, each in named if each is not None]
+    never = " or ".join(name for name, each in named if each is None)
+    if gate.threshold is None:
+        return f"{' and '.join(firing)}, and for no other answer"
+    rest = show_threshold(gate.operator, gate.threshold)
+    if not firing:
+        return f"{rest} for any answer but {never}" if never else rest
+    return f"{', '.join(firing)} and {rest} for any other answer" + f" but {never}" * bool(never)
+
+
+def show_threshold(operator: str, threshold: float) -> str:
+    return f"{operator} {without_noise(threshold):.12g}"
+
+
+def show_share(limit: float) -> str:
+    return f"{100 * limit:.3g}%"
 
 
 def show_evidence(ratio: float) -> str:
@@ -198,10 +242,31 @@ def show_labels(labels: list[Any]) -> str:
 
 
 def show_shares(overrides: Share, agreements: Share) -> str:
-    def shown(share: Share) -> str:
-        return f"{share.labelled / share.cases:.0%} ({share.labelled:,} of {share.cases:,})"
+    return f"{_labelled(overrides)} of overrides have an outcome, but {_labelled(agreements)} of agreements"
 
-    return f"{shown(overrides)} of overrides have an outcome, but {shown(agreements)} of agreements"
+
+def _labelled(share: Share) -> str:
+    return f"{share.rate:.0%} ({share.labelled:,} of {share.cases:,})"
+
+
+def _off_course(grading: Grading, ruling: Ruling) -> str | None:
+    """The lowest harm share seen, where a ruling lacks rows and yet no threshold is under the limit."""
+    if ruling.cause not in _LACKS_ROWS or ruling.gate:
+        return None
+    at_worst = ruling.takes_unlabelled_as_harm
+    seen = {gate: max_harm.harm_seen(grading, gate, at_worst) for gate in grading.tested.values()}
+    if not (shares := {gate: each.harm_share for gate, each in seen.items() if each.harm_share is not None}):
+        return None
+    # Equal counts are those of the highest threshold that has them.
+    best = min(reversed(shares), key=lambda gate: (shares[gate], -seen[gate].fixed))
+    if shares[best] < grading.harm_limit:
+        return None
+    total = seen[best].broken + seen[best].fixed
+    unsure = ", though so few cases may not be typical" * (total < _FEW_CASES)
+    return (
+        f"the best harm share is {shares[best]:.1%} ({seen[best].broken:,} of {total:,}, at {cutoff(best)}) against a "
+        f"limit of {show_share(grading.harm_limit)}, so more rows like these will not help{unsure}"
+    )
 
 
 def _points(grading: Grading, gate: Gate) -> str:
@@ -250,6 +315,21 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             shares = uneven_shares(grading, gate)
             assert shares
             return f"{show_shares(*shares)}, {_COMPLAINTS}"
+        case Cause.SELECTED_BY_SCORE:
+            split = gate and uneven_by_score(grading, gate)
+            assert split
+            return (
+                f"outcomes depend on the score. {_labelled(split.above)} of the overrides that fire from "
+                f"{split.score:g} up have one, but {_labelled(split.below)} of those below. Run `sidecar review`, or "
+                "label the same share at every score"
+            )
+        case Cause.NOTHING_TO_COMPARE:
+            assert gate
+            return (
+                f"{cutoff(gate)} would ship, but not if the {grading.on_traffic(gate).unlabelled:,} overrides that "
+                "fire with no outcome are harmful, and there are too few agreements to check whether the outcomes "
+                f"were chosen. {_CURE}"
+            )
         case Cause.UNPLACED_OWN_ANSWER:
             assert ruling.may_name
             own, meant = (printable(text_of(group.label(code)), 60) for code in ruling.may_name)
@@ -282,7 +362,7 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             return f"{right}, and always giving the commonest class gets {grading.majority / rows:.1%}"
         case Cause.TOO_HARMFUL:
             return (
-                f"wherever it fires, over {grading.harm_limit:.0%} of the answers that it fixes or breaks are "
+                f"wherever it fires, over {show_share(grading.harm_limit)} of the answers that it fixes or breaks are "
                 f"broken (thresholds tried: {tried})"
             )
         case Cause.ONE_SIDE_EMPTY:
@@ -295,12 +375,14 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             return f"{cutoff(gate)} passes, but where both answers are wrong it adds more cost than it saves elsewhere"
         case Cause.TOO_FEW_LABELS:
             if gate is None:
-                return "no threshold is in view yet. `sidecar review` offers the cases that would tell"
-            hope = f"could show that {cutoff(gate)} keeps harm under {grading.harm_limit:.0%}"
-            return f"about {ruling.more_rows:,} more labels from `sidecar review` {hope}"
+                seen = _off_course(grading, ruling) or "no threshold is in view yet"
+                return f"{seen}. `sidecar review` offers the cases that are left"
+            return f"about {ruling.more_rows:,} more labels from `sidecar review` {_hope(grading, gate)}"
         case Cause.REPEATS_HARMED if gate is None:
             return "at every threshold it harms inputs that recur. Keep those from the oracle with a precondition"
         case Cause.POOL_LABELLED:
+            if seen := _off_course(grading, ruling):
+                return f"every override in the review's pool has a label, and {seen}"
             return "every override in the review's pool has a label. Run `sidecar review` again when the log has grown"
         case Cause.REPEATS_HARMED:
             assert gate
@@ -311,11 +393,19 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
                 "oracle with a precondition"
             )
         case _:
-            hope = f"could show that {cutoff(gate)} keeps harm under {grading.harm_limit:.0%}" if gate else "would tell"
-            text = f"about {ruling.more_rows:,} more like these {hope} (thresholds tried: {tried})"
+            if gate:
+                text = f"about {ruling.more_rows:,} more like these {_hope(grading, gate)}"
+            else:
+                text = _off_course(grading, ruling) or "no threshold has done more good than harm so far"
+            if ruling.takes_unlabelled_as_harm:
+                text += f". Overrides with no outcome count as harmful, since outcomes may have been chosen. {_CURE}"
             if unsure := _harmful_at_worst(grading):
                 text += f". For want of a `truth`, {unsure:,} wrong overrides count as harmful; with it, fewer may do"
             return text
+
+
+def _hope(grading: Grading, gate: Gate) -> str:
+    return f"could show that {cutoff(gate)} keeps harm under {show_share(grading.harm_limit)}"
 
 
 def _harmful_at_worst(grading: Grading) -> int:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from sidecar.evaluation.grading.counting import Grading
-from sidecar.evaluation.report.sections import opening, sections, summary_section
+from sidecar.evaluation.report import sections
 from sidecar.evaluation.report.values import Report
 from sidecar.evaluation.tables.read_summary import ReadSummary
 
@@ -79,10 +79,17 @@ def render_page(graded: Sequence[tuple[Grading, Report]], summary: ReadSummary) 
     groups = [
         {
             "verdict": report.verdict.exit.name.lower(),
-            "opening": opening(report),
+            "opening": sections.opening(report),
+            "leading": list(sections.leading_sections(report)),
             "charts": charts(grading, report) if report.counts and any(map(len, grading.sides)) else [],
-            "sections": list(sections(report)),
+            "further": list(sections.further_sections(report)),
         }
         for grading, report in graded
     ]
-    return templates.get_template("page.html").render(groups=groups, summary=summary_section(summary))
+    return templates.get_template("page.html").render(
+        overview=sections.overview([report for _, report in graded]),
+        groups=groups,
+        summary=sections.summary_section(summary),
+        nothing_to_grade=sections.NOTHING_TO_GRADE,
+        ships=sections.SHIPS,
+    )

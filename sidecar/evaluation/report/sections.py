@@ -5,20 +5,27 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.gate import Stratum
 from sidecar.core.labels import text_of
 from sidecar.core.text import printable
 from sidecar.evaluation.grading.counting import Interval
 from sidecar.evaluation.grading.free_interval import show_interval
 from sidecar.evaluation.grading.segments import Basis, Segment
-from sidecar.evaluation.report.headlines import show_evidence
+from sidecar.evaluation.report.headlines import show_evidence, show_share, show_threshold
 from sidecar.evaluation.report.values import THIN_CLASS, Report, Segmenting, ThresholdRow
 from sidecar.evaluation.tables.read_summary import ReadSummary
 
 _CLASSES_IN_TABLE = 12
-_CLASSES_IN_LIST = 200
+_CLASSES_ON_PAGE = 500
 _SEGMENTS_IN_TABLE = 20
 
+#: Marks the row of the threshold that ships.
+SHIPS = "ships"
+NOTHING_TO_GRADE = "Nothing ships. Cannot grade: no row has an answer from the oracle."
+
+_COUNTS = ("cases", "fixed", "broken", "net", "harm share", "bound")
+_NO_VALUE = {"own_answer": "(abstains)", "truth": "(not known)"}
 _COUNTED = {
     "rows": "rows read",
     "failed": "failed (no oracle answer)",
@@ -40,53 +47,67 @@ class Section:
     #: The columns that hold numbers.
     numbers: Sequence[int] = ()
     paragraphs: Sequence[str] = ()
+    #: Further rows, which the page folds away and the terminal leaves out.
+    folded: Sequence[Sequence[str]] = ()
+    #: The paragraphs are warnings.
+    warns: bool = False
+    #: The rows are mostly users' text, so they are listed cell by cell where a table would break words.
+    is_wordy: bool = False
+
+
+def overview(reports: Sequence[Report]) -> Section | None:
+    """With several groups, so that the first one's verdict is not taken for all."""
+    if len(reports) < 2:
+        return None
+    shipping = sum(report.gate is not None for report in reports)
+    title = f"A gate ships for {shipping} of" if shipping else "Nothing ships for any of"
+    rows = [(report.verdict.value, printable(str(report.id), 300)) for report in reports]
+    return Section(f"{title} {len(reports):,} groups", ("verdict", "group"), rows)
 
 
 def opening(report: Report) -> list[str]:
-    """The headline, and what follows from it."""
-    lines = [report.headline]
+    """The headline, and what a reader must not take it for."""
+    lines = [report.headline, *(each.headline for each in report.configured_gate)]
+    if other := report.alternative:
+        result = f"It would ship{other.headline.removeprefix('Ship')}" if other.gate else None
+        lines.append(
+            f"What if you accepted any gate that fixes more than it breaks (--max-harm {other.max_harm})? "
+            + (result or f"Nothing would ship. {other.headline}")
+        )
+    return lines
+
+
+def leading_sections(report: Report) -> Iterator[Section]:
+    """What a decision rests on."""
+    if report.warnings:
+        yield Section("Warnings", paragraphs=report.warnings, warns=True)
     if report.gate:
-        lines += [*report.made_worse, report.gate.reason]
-    spent = {"calls": report.calls_per_net_fix, "tokens": report.tokens_per_net_fix}
-    if known := [f"{count:,.{int(count < 100)}f} {unit}" for unit, count in spent.items() if count is not None]:
-        lines.append(f"Each net fix takes about {' and '.join(known)}.")
-    if report.alternative:
-        lines.append(f"With --max-harm {report.alternative.max_harm}: {report.alternative.headline}")
-    return [*lines, f"Verdict: {report.verdict}, on {report.scalar}, for {report.id}."]
-
-
-def sections(report: Report) -> Iterator[Section]:
+        yield _gate(report, report.gate.reason)
     if report.segmenting and report.segments:
         yield _segments(report.segmenting, report.segments)
+    if report.worst:
+        yield _worst(report)
+
+
+def further_sections(report: Report) -> Iterator[Section]:
+    if report.rows and report.counts:
+        for answer, tested in groupby(report.thresholds, lambda row: row.answer):
+            yield _thresholds(report, answer, list(tested))
+        yield _effects(report)
     if report.rows and report.accuracy_intervals:
         yield _accuracy(report)
         yield _per_class(report)
-    if report.rows and report.counts:
-        yield _effects(report)
-        for answer, tested in groupby(report.thresholds, lambda row: row.answer):
-            yield _thresholds(report, answer, list(tested))
     if report.separation:
         ranked = sorted(report.separation.items(), key=lambda entry: -entry[1])
         listed = ", ".join(f"{scalar} {area:.3f}" for scalar, area in ranked)
         best = f" {ranked[0][0]} separates best." if len(ranked) > 1 else ""
         meaning = "The chance that a beneficial row outscores a harmful one (0.5 is a coin)"
         yield Section("Scalars", paragraphs=[f"{meaning}: {listed}.{best}"])
-    if report.worst:
-        rows = [
-            (
-                f"{row.score:.3f}",
-                row.id,
-                *map(_label, (row.own_answer, row.oracle_answer, row.truth)),
-                printable(row.input, 80),
-            )
-            for row in report.worst
-        ]
-        yield Section("Highest-scoring harmful rows", ("score", "id", "own", "oracle", "truth", "input"), rows, (0,))
-    if report.warnings:
-        yield Section("Warnings", paragraphs=report.warnings)
     dates = " to ".join(dict.fromkeys(report.dates)) if report.dates else "not recorded"
     measured = f"Model: {report.model or 'unknown'}. Dates: {dates}. Grader: {', '.join(report.graders) or 'unknown'}."
-    yield Section("Measured on", paragraphs=[measured])
+    yield Section(
+        "Measured on", paragraphs=[f"Verdict: {report.verdict}, on {report.scalar}, for {report.id}.", measured]
+    )
 
 
 def summary_section(summary: ReadSummary) -> Section:
@@ -104,6 +125,70 @@ def summary_section(summary: ReadSummary) -> Section:
     )
 
 
+def _gate(report: Report, reason: str) -> Section:
+    chosen, paragraphs = [row for row in report.thresholds if _ships(report, row)], [reason]
+    if report.plan:
+        paragraphs.append(
+            "The headline and this table count a review's labels in the plan's order, up to the first case that has "
+            "none. Other tables count every label."
+        )
+    elif any(map(_has_repeats, chosen)):
+        paragraphs.append("The headline counts every row, repeats included. This table counts each case once.")
+    if len(chosen) > 1:
+        paragraphs.append("The headline adds up these rows.")
+    meaning = "A point is one more right answer in every 100 cases."
+    paragraphs.append(meaning + " An ordinary mistake is one that costs 1." * bool(report.costs))
+    spent = {"calls": report.calls_per_net_fix, "tokens": report.tokens_per_net_fix}
+    if known := [f"{count:,.{int(count < 100)}f} {unit}" for unit, count in spent.items() if count is not None]:
+        paragraphs.append(f"Each net fix takes about {' and '.join(known)}.")
+    rows = [
+        (
+            show_threshold(report.operator, row.threshold)
+            + f" for {Stratum(row.answer, row.limit)}" * bool(report.costs),
+            *_counts(row),
+            show_share(row.limit),
+        )
+        for row in chosen
+    ]
+    return Section("What ships", ("gate", *_COUNTS, "limit"), rows, range(1, 8), paragraphs)
+
+
+def _ships(report: Report, row: ThresholdRow) -> bool:
+    """The free interval's threshold is none of those that are tested."""
+    if not (report.gate and report.max_harm):
+        return False
+    return row.threshold == (report.gate.threshold if row.answer is None else (report.gate.by_answer or {})[row.answer])
+
+
+def _has_repeats(row: ThresholdRow) -> bool:
+    return (row.fixed, row.broken) != (row.cases_fixed, row.cases_broken)
+
+
+def _counts(row: ThresholdRow) -> tuple[str, ...]:
+    return (
+        *(f"{count:,}" for count in (row.cases, row.cases_fixed, row.cases_broken)),
+        f"{row.cases_fixed - row.cases_broken:+,}",
+        "" if row.harm_share is None else f"{row.harm_share:.1%}",
+        f"{row.harm_bound:.1%}",
+    )
+
+
+def _worst(report: Report) -> Section:
+    rows = [
+        (
+            f"{row.score:.3f}",
+            printable(row.input, 80),
+            _label(row.own_answer, _NO_VALUE["own_answer"]),
+            _label(row.oracle_answer),
+            _label(row.truth, CANNOT_TELL if row.cannot_tell else _NO_VALUE["truth"]),
+            row.id,
+        )
+        for row in report.worst
+    ]
+    headings = ("score", "input", "own", "oracle", "truth", "id")
+    return Section("Highest-scoring harmful rows", headings, rows, (0,), is_wordy=True)
+
+
 def _accuracy(report: Report) -> Section:
     names = {"oracle": "oracle", "own": "own answer", "majority": "commonest class"}
     rows = [
@@ -111,30 +196,27 @@ def _accuracy(report: Report) -> Section:
         for who, name in names.items()
         if who in report.accuracy_intervals
     ]
-    return Section(f"Accuracy on {report.rows:,} rows", ("", "right", "95% Wilson interval"), rows, (1, 2))
+    return Section(f"Accuracy on {report.rows:,} rows", ("answer", "right", "95% Wilson interval"), rows, (1, 2))
 
 
 def _per_class(report: Report) -> Section:
-    shown, rest = report.classes[:_CLASSES_IN_TABLE], report.classes[_CLASSES_IN_TABLE:]
     rows = [
         (
             _label(c.label),
             f"{c.rows:,}",
             f"{c.oracle_right:,}",
             f"{c.own_right:,}" if report.counts else "",
-            "" if c.validated else "not validated",
+            "yes" if c.validated else "no",
         )
-        for c in shown
+        for c in report.classes[:_CLASSES_ON_PAGE]
     ]
-    paragraphs = []
-    for validated, name in ((True, "Also validated"), (False, "Also not validated")):
-        if listed := [f"{_label(c.label)} {c.rows}" for c in rest if c.validated is validated]:
-            more = f", and {len(listed) - _CLASSES_IN_LIST:,} more" if len(listed) > _CLASSES_IN_LIST else ""
-            paragraphs.append(f"{name}: {', '.join(listed[:_CLASSES_IN_LIST])}{more}.")
-    thin = sum(not c.validated for c in report.classes)
-    title = f"Rows by class: {thin} of {len(report.classes)} have under {THIN_CLASS} rows and are not validated"
-    headings = ("class", "rows", "oracle right", "own right", "")
-    return Section(title if thin else "Rows by class", headings, rows, (1, 2, 3), paragraphs)
+    total, paragraphs = len(report.classes), []
+    if thin := sum(not c.validated for c in report.classes):
+        paragraphs.append(f"{thin:,} of {total:,} classes have under {THIN_CLASS} rows and are not validated.")
+    if total > _CLASSES_IN_TABLE:
+        paragraphs.append(f"The table has the {_CLASSES_IN_TABLE} largest of {total:,}; --json lists them all.")
+    headings = ("class", "rows", "oracle right", "own right", "validated")
+    return Section("Rows by class", headings, rows[:_CLASSES_IN_TABLE], (1, 2, 3), paragraphs, rows[_CLASSES_IN_TABLE:])
 
 
 def _effects(report: Report) -> Section:
@@ -143,10 +225,11 @@ def _effects(report: Report) -> Section:
         "harmful": "oracle wrong, own answer right or absent",
         "agreement": "same answer; set aside",
         "both_wrong": "set aside",
-        "undetermined": "outcome without a truth; taken at its worst",
+        "undetermined": "cannot tell, or no truth given; taken at its worst",
     }
     rows = [(name.replace("_", " "), f"{report.counts[name]:,}", meaning) for name, meaning in meanings.items()]
-    note = "These are not a random sample of all rows." if report.plan else "There is no free interval."
+    note = "These are all the rows with an outcome, whatever their score. "
+    note += "They are not a random sample." if report.plan else "There is no free interval."
     if found := report.interval:
         interval = Interval(found["low"], found["high"], int(found["harmful_rows"]), int(found["beneficial_rows"]))
         note = (
@@ -154,40 +237,35 @@ def _effects(report: Report) -> Section:
             f"{interval.harmful_rows:,} harmful rows below it and {interval.beneficial_rows:,} beneficial rows above. "
             "It means that no harm was observed there, not that none is possible."
         )
-    return Section("What an override would do", ("", "rows", ""), rows, (1,), [note])
+    return Section("What an override would do", ("effect", "rows", "meaning"), rows, (1,), [note])
 
 
 def _thresholds(report: Report, answer: str | None, tested: list[ThresholdRow]) -> Section:
-    shipped = report.gate and (report.gate.threshold if answer is None else (report.gate.by_answer or {})[answer])
     title = f"Thresholds for overrides to {Stratum(answer, tested[0].limit)}" if report.costs else "Thresholds"
+    with_repeats = not report.plan and any(map(_has_repeats, tested))
     rows = [
         (
-            f"{report.operator} {row.threshold:.12g}",
-            *(f"{count:,}" for count in (row.overrides, row.cases_fixed, row.cases_broken)),
-            f"{row.cases_fixed - row.cases_broken:+,}",
-            "" if row.harm_share is None else f"{row.harm_share:.1%}",
-            f"{row.harm_bound:.1%}",
+            show_threshold(report.operator, row.threshold) + f" {SHIPS}" * _ships(report, row),
+            *_counts(row),
             show_evidence(row.evidence),
-            f"{row.fixed:,} - {row.broken:,}",
-            "ship" if shipped == row.threshold else "",
+            *[f"{row.fixed:,} - {row.broken:,}"] * with_repeats,
         )
         for row in tested
     ]
     best = "saving" if report.costs else "net"
-    counting = (
-        "Fixed, broken and net count the pool's rows that fire, up to the first that has no label."
-        if report.plan
-        else f"Fixed, broken and net count each case once, and the passing threshold with the highest {best} ships."
-    )
+    if report.plan:
+        counting = "Each row counts the pool's cases that fire, up to the first that has no label."
+    elif report.max_harm:
+        counting = f"Each case counts once, and the passing threshold with the highest {best} ships."
+    else:
+        counting = "Each case counts once. This is what --max-harm would test, and the verdict does not rest on it."
     legend = (
-        f"{counting} Harm share is broken / (fixed "
-        f"+ broken). Its bound holds for all {len(report.thresholds)} thresholds together at 95%, however often you "
-        f"look. Evidence is for a share under {tested[0].limit:.3g}; {report.bar} passes."
+        f"{counting} Harm share is broken / (fixed + broken). Its bound holds for all {len(report.thresholds)} "
+        f"thresholds together at 95%, however often you look. Evidence is for a share under "
+        f"{show_share(tested[0].limit)}; {report.bar} passes."
     )
-    headings = ("gate", "overrides", "fixed", "broken", "net", "harm share", "bound", "evidence", "with repeats", "")
-    if report.plan or all((row.fixed, row.broken) == (row.cases_fixed, row.cases_broken) for row in tested):
-        return Section(title, (*headings[:-2], ""), [(*row[:-2], row[-1]) for row in rows], range(1, 8), [legend])
-    return Section(title, headings, rows, range(1, 9), [legend])
+    headings = ("gate", *_COUNTS, "evidence", *["with repeats"] * with_repeats)
+    return Section(title, headings, rows, range(1, len(headings)), [legend])
 
 
 def _segments(how: Segmenting, segments: list[Segment]) -> Section:
@@ -195,7 +273,7 @@ def _segments(how: Segmenting, segments: list[Segment]) -> Section:
         counts = [sum(getattr(each, count) for each in among) for count in ("rows", "overrides", "fixed", "broken")]
         return (name, *(f"{count:,}" for count in counts), f"{counts[-2] - counts[-1]:+,}")
 
-    rows = [row(_label(each.value), [each]) for each in segments[:_SEGMENTS_IN_TABLE]]
+    rows = [row(_label(each.value, _NO_VALUE.get(how.by, "(none)")), [each]) for each in segments[:_SEGMENTS_IN_TABLE]]
     note = {
         Basis.SHIPPED_GATE: f"Counted under the gate that ships, {how.gate}.",
         Basis.GATE_IN_QUESTION: f"Counted under {how.gate}, which the verdict is about and which does not ship.",
@@ -213,5 +291,5 @@ def _segments(how: Segmenting, segments: list[Segment]) -> Section:
     return Section(f"Segments by {headings[0]}, the most harmed first", headings, rows, range(1, 6), [note])
 
 
-def _label(value: Any) -> str:
-    return "(none)" if value is None else printable(text_of(value), 60)
+def _label(value: Any, none: str = "(none)") -> str:
+    return none if value is None else printable(text_of(value), 60)

@@ -20,13 +20,13 @@ from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
 from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.evidence.selection import precondition_for
-from sidecar.evaluation.grading import by_answer, statistics
+from sidecar.evaluation.grading import by_answer, configured, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling, Verdict
 from sidecar.evaluation.grading.segments import Basis, Segment, firing_under, segments
 from sidecar.evaluation.grading.verdict import rule_on
 from sidecar.evaluation.report import headlines
-from sidecar.evaluation.report.cautions import cautions, classes_made_worse, limits_of_selection
+from sidecar.evaluation.report.cautions import about_the_gate, cautions, classes_made_worse, limits_of_selection
 
 #: A class with fewer rows is not validated: even with no miss, its accuracy could be under 90%.
 THIN_CLASS = 30
@@ -47,6 +47,7 @@ class ThresholdRow(msgspec.Struct):
     fixed: int
     broken: int
     # These count each case once, and are what a threshold is tested and chosen on.
+    cases: int
     cases_fixed: int
     cases_broken: int
     harm_share: float | None
@@ -64,6 +65,8 @@ class HarmfulRow(msgspec.Struct):
     own_answer: Any
     oracle_answer: Any
     truth: Any
+    #: The truth is null since the grader could not tell.
+    cannot_tell: bool
     input: str
 
 
@@ -88,6 +91,20 @@ class Alternative(msgspec.Struct):
     verdict: Verdict
     headline: str
     gate: Shipped | None
+
+
+class Configured(msgspec.Struct):
+    """One threshold of the decision's gate, graded alone under that gate's limit. It counts each case once."""
+
+    #: In a gate by answer: whose overrides these are, or null for the rest.
+    answer: str | None
+    threshold: float
+    limit: float
+    verdict: Verdict
+    headline: str
+    fixed: int
+    broken: int
+    unlabelled: int
 
 
 class Segmenting(msgspec.Struct):
@@ -137,6 +154,8 @@ class Report(msgspec.Struct, kw_only=True):
     costs: dict[str, float]
     more_rows: int | None
     alternative: Alternative | None
+    #: Empty unless the configuration has a gate that fits these rows.
+    configured_gate: list[Configured]
     thresholds: list[ThresholdRow]
     #: The evidence that a threshold needs.
     bar: int
@@ -182,7 +201,10 @@ class Report(msgspec.Struct, kw_only=True):
         )
 
 
-def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None = None) -> Report:
+def build_report(
+    grading: Grading, ruling: Ruling | None = None, by: str | None = None, gate: Gate | None = None
+) -> Report:
+    """`gate` is the one that the configuration has for this group."""
     group, rule, ruling = grading.group, grading.rule, ruling or rule_on(grading)
     rows, has_effects = group.labelled_rows, group.has_own_answers
     right = {
@@ -202,7 +224,7 @@ def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None 
     calls, tokens = _per_net_fix(grading, ruling)
     return Report(
         verdict=ruling.verdict,
-        headline=headlines.headline(grading, ruling),
+        headline="Nothing ships. " * (not ruling.shipped) + headlines.headline(grading, ruling),
         **group.id._asdict(),
         host=group.host,
         graders=sorted(filter(None, grading.graders)),
@@ -229,15 +251,16 @@ def build_report(grading: Grading, ruling: Ruling | None = None, by: str | None 
         costs=rule.costs,
         more_rows=ruling.more_rows,
         alternative=_alternative(grading, ruling),
+        configured_gate=_configured(grading, gate) if gate and has_effects and not gate.misfit(group.id) else [],
         thresholds=[
-            _threshold_row(stratum, gate) for stratum in strata for gate in stratum.tested.values() if has_effects
+            _threshold_row(stratum, each) for stratum in strata for each in stratum.tested.values() if has_effects
         ],
         bar=strata[0].bar,
         separation={name: area for name, area in separation.items() if area is not None and has_effects and is_sample},
         classes=_class_rows(grading) if is_sample else [],
         worst=_worst_rows(grading) if has_effects else [],
         made_worse=made_worse,
-        warnings=[*made_worse, *cautions(grading, ruling)],
+        warnings=[*made_worse, *cautions(grading, ruling), *(about_the_gate(group, gate) if gate else ())],
     )
 
 
@@ -263,9 +286,9 @@ def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
 def _segmented(grading: Grading, ruling: Ruling, by: str) -> tuple[Segmenting, list[Segment]]:
     basis, gate, rows = firing_under(grading, ruling)
     stratum = f" for overrides to {ruling.about.stratum}" if ruling.about else ""
-    return Segmenting(by, basis, f"{gate}{stratum}" if gate else None, grading.group.is_reviewed), segments(
-        grading, by, rows
-    )
+    return Segmenting(
+        by, basis, f"{gate.scalar} {headlines.cutoff(gate)}{stratum}" if gate else None, grading.group.is_reviewed
+    ), segments(grading, by, rows)
 
 
 def _per_net_fix(grading: Grading, ruling: Ruling) -> list[float | None]:
@@ -289,16 +312,28 @@ def _alternative(grading: Grading, ruling: Ruling) -> Alternative | None:
     return Alternative(EVEN, found.verdict, headlines.headline(other, found), _shipped(other, found))
 
 
+def _configured(grading: Grading, gate: Gate) -> list[Configured]:
+    def row(alone: Grading, ruling: Ruling) -> Configured:
+        [(threshold, tested)] = alone.tested.items()
+        fixed, broken, _, unlabelled = alone.on_cases(tested)
+        answer, text = alone.stratum.answer if alone.stratum else None, headlines.how_it_fares(alone, ruling)
+        return Configured(answer, threshold, alone.harm_limit, ruling.verdict, text, fixed, broken, unlabelled)
+
+    return [row(*each) for each in configured.rule_on_gate(grading, gate)]
+
+
 def _threshold_row(grading: Grading, gate: Gate) -> ThresholdRow:
-    every, (fixed, broken, *_) = grading.on_rows(gate), grading.on_cases(gate)
+    every, cases = grading.on_rows(gate), grading.on_cases(gate)
+    fixed, broken = cases.fixed, cases.broken
     return ThresholdRow(
         threshold=gate.rule["threshold"],
         overrides=every.overrides,
         fixed=every.fixed,
         broken=every.broken,
+        cases=cases.overrides,
         cases_fixed=fixed,
         cases_broken=broken,
-        harm_share=broken / (broken + fixed) if broken + fixed else None,
+        harm_share=cases.harm_share,
         harm_bound=statistics.harm_bound(broken, fixed, grading.bar),
         evidence=statistics.evidence(broken, fixed, grading.harm_limit),
         answer=grading.stratum.answer if grading.stratum else None,
@@ -332,6 +367,7 @@ def _worst_rows(grading: Grading) -> list[HarmfulRow]:
             own_answer=group.label(answers.own[row]),
             oracle_answer=group.label(answers.oracle[row]),
             truth=group.label(answers.truth[row]),
+            cannot_tell=bool(answers.effect[row] == Effect.CANNOT_TELL),
             input=example.input,
         )
         for row, example in zip(worst, group.examples(worst), strict=True)
