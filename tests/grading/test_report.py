@@ -47,7 +47,8 @@ def test_narrow_terminal_has_the_warnings_then_the_gate_and_breaks_no_class_name
     monkeypatch.setattr(console(stderr=False), "width", 80)
     out = cli("grade", many_classes, *HALF).out
     titles = ["Ship at", "\nWarnings\n", "\nWhat ships\n", "\nHighest-scoring harmful rows\n", "\nRows by class\n"]
-    assert (places := list(map(out.index, titles))) == sorted(places)
+    places = list(map(out.index, titles))
+    assert places == sorted(places)
     harmful = out[places[3] : out.index("\nThresholds\n")]
     assert sum(word in CLASSES for word in harmful.split()) == 15
     assert out[places[4] :].count("balance_not") == 12
