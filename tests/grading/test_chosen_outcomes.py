@@ -2,7 +2,9 @@
 
 import pytest
 
+from sidecar.workflows.review.service import ReviewService
 from tests.support.logs import write_rows
+from tests.support.shadow import Shadow
 
 QUARTER = ("--max-harm", "0.25")
 
@@ -103,3 +105,14 @@ def test_more_rows_are_not_promised_when_repeats_would_stop_the_threshold(cli, t
     assert cli("grade", distinct, *QUARTER, "--json").group["more_rows"]
     group = cli("grade", distinct, repeated, *QUARTER, "--json").group
     assert (group["more_rows"], "75.0% (30 of 40" in group["headline"]) == (None, True)
+
+
+def test_review_that_ends_over_the_limit_is_not_told_to_wait_for_more(cli, tmp_path):
+    shadow = Shadow(tmp_path)
+    for number in range(30):
+        shadow.consult("a", "b", 0.9, "a" if number < 9 else "b")
+    with ReviewService(shadow.request(max_harm=0.25)) as review:
+        assert len(shadow.label(review)) == 30
+    group = cli("grade", "--json").group
+    assert group["more_rows"] is None
+    assert all(words in group["headline"] for words in ("30.0% (9 of 30", "more rows like these will not help"))

@@ -375,8 +375,8 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
             return f"{cutoff(gate)} passes, but where both answers are wrong it adds more cost than it saves elsewhere"
         case Cause.TOO_FEW_LABELS:
             if gate is None:
-                seen = _off_course(grading, ruling) or "no threshold is in view yet"
-                return f"{seen}. `sidecar review` offers the cases that are left"
+                so_far = _off_course(grading, ruling) or "no threshold is in view yet"
+                return f"{so_far}. `sidecar review` offers the cases that are left"
             return f"about {ruling.more_rows:,} more labels from `sidecar review` {_hope(grading, gate)}"
         case Cause.REPEATS_HARMED if gate is None:
             return "at every threshold it harms inputs that recur. Keep those from the oracle with a precondition"
