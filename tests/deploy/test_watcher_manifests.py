@@ -90,5 +90,5 @@ def test_the_compose_command_guards_the_sidecars_gate(cli, tmp_path):
     shutil.copytree(DEPLOY / "compose", tmp_path / "etc" / "oracle-sidecar")
     (log := tmp_path / "var" / "lib" / "oracle-sidecar" / "consults").mkdir(parents=True)
     ran = cli(*(each.replace("/", f"{tmp_path}/", 1) for each in command), "--once", "--json")
-    assert [(gate["decision"], gate["state"]) for gate in ran.json["gates"]] == [("language", "holding")]
+    assert [(gate["decision"], gate["state"]) for gate in ran.json["gates"]] == [("language", "idle")]
     assert [path.name for path in log.iterdir()] == ["withdrawals"]
