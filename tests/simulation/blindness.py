@@ -5,7 +5,6 @@ import random
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,8 @@ from sidecar.core.case import Case, draw
 from tests.support.enforced import Enforced
 
 GOOD, BAD, REVIEW_SHARE = 0.1, 0.5, 0.05
+#: The share of harm that someone complains of.
+COMPLAINTS = 0.3
 #: Enough for a review to have marked the 14 cases that it needs.
 WARM_UP = 600
 #: Shorter than any blind spell with the fixes that end it, so that no pass misses one.
@@ -22,23 +23,23 @@ TOLERANCE = 0.2
 
 
 class Reporting(NamedTuple):
-    #: Takes whether the override is harmful, whether it is marked, whether the warm-up is over, and a random share.
-    has_outcome: Callable[[bool, bool, bool, float], bool]
-    review_share: float
+    #: The shares of harmful and of beneficial overrides that get an outcome unasked.
+    of_harm: float
+    of_fixes: float
     #: Expected: overrides until it stops holding, and bounds on the share of the time that a good gate is blind.
     delay: int
     blind: tuple[float, float]
+    review_share: float = 0
+    graders_stop: bool = False
 
 
 REPORTINGS = {
-    "All": Reporting(lambda *_: True, 0, 56, (0, 0)),
-    "80%, at random": Reporting(lambda _, __, ___, chance: chance < 0.8, 0, 31, (0, 0.02)),
-    "Complaints only": Reporting(lambda harmful, *_: harmful, 0, 0, (1, 1)),
-    "Complaints, and 5% reviewed": Reporting(lambda harmful, marked, *_: harmful or marked, REVIEW_SHARE, 1029, (0, 0)),
-    "The same, and the graders stop": Reporting(
-        lambda harmful, marked, is_later, _: harmful or (marked and not is_later), REVIEW_SHARE, 276, (0.95, 0.99)
-    ),
-    "Only good news": Reporting(lambda harmful, *_: not harmful, 0, 55, (0, 0)),
+    "All": Reporting(1, 1, 56, (0, 0)),
+    "80%, at random": Reporting(0.8, 0.8, 31, (0, 0.02)),
+    "Complaints only": Reporting(COMPLAINTS, 0, 0, (1, 1)),
+    "Complaints, and 5% reviewed": Reporting(COMPLAINTS, 0, 1029, (0, 0), REVIEW_SHARE),
+    "The same, and the graders stop": Reporting(COMPLAINTS, 0, 276, (0.95, 0.99), REVIEW_SHARE, graders_stop=True),
+    "Only good news": Reporting(0, 1, 55, (0, 0)),
 }
 
 
@@ -51,10 +52,12 @@ class Traffic:
         self.watcher, self.times = self.enforced.watcher(withdraws=False), []
 
     def report_after(self, overrides, harm):
+        reporting = self.reporting
         for _ in range(overrides):
             key, harmful = f"T-{self.chance.random()}", self.chance.random() < harm
-            marked = draw("review", "queue", Case(key, None)) < REVIEW_SHARE
-            is_known = self.reporting.has_outcome(harmful, marked, len(self.times) >= WARM_UP, self.chance.random())
+            is_marked = draw("review", "queue", Case(key, None)) < reporting.review_share
+            is_reviewed = is_marked and not (reporting.graders_stop and len(self.times) >= WARM_UP)
+            is_known = is_reviewed or self.chance.random() < (reporting.of_harm if harmful else reporting.of_fixes)
             self.times.append(self.enforced.now + 1)
             self.enforced.overrides("BH"[harmful] if is_known else "-", key=key)
         return self.watcher.run_pass().gates[0]
