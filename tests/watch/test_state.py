@@ -5,6 +5,7 @@ import math
 import random
 import re
 import shlex
+import shutil
 import time
 
 import pytest
@@ -161,6 +162,17 @@ def test_whatever_outcomes_are_missing_a_gate_at_its_bar_is_never_holding(seed, 
             harmful_moments += 1
             assert watcher.run_pass().gates[0].state in ("blind", "withdrawn")
     assert harmful_moments
+
+
+@pytest.mark.parametrize("part", ["behind a link", "of a later format"])
+def test_gate_is_not_holding_while_part_of_the_log_is_unread(part, enforced, tmp_path):
+    enforced.overrides("BBB")
+    if part == "behind a link":
+        (enforced.log / "replica").symlink_to(shutil.copytree(enforced.log, tmp_path / "elsewhere"))
+    else:
+        enforced.append(b'{"v":2,"type":"consult","id":"a","ts":"2026-01-01T00:00:00Z"}\n')
+    (gate,) = enforced.watcher().run_pass().gates
+    assert (gate.state, gate.blindness) == ("blind", "unread")
 
 
 def test_gate_is_idle_until_it_has_applied_something_and_an_empty_log_is_not_fine(enforced, cli):

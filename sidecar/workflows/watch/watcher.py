@@ -227,7 +227,7 @@ class Watcher:
         # Just after a reinstatement, replicas still log the withdrawal as their reason.
         misfit = decision.foreseen_misfit(self.settings.oracles[name.oracle])
         misfit = misfit or logged_misfit(index, own, after=watched.since + _TO_NOTICE_S)
-        is_partly_read = any(each.unread_until or each.errors or each.refused for each in progress)
+        is_partly_read = self._is_partly_read(index, progress)
         blindness = found.blindness or ("unread" if is_partly_read else None)
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit, blindness=blindness, applied=counts.applied)
         assert state
@@ -257,6 +257,13 @@ class Watcher:
             applied_by_other_gates=applied_by_others(index, own, others),
             is_partly_read=is_partly_read or UNSET,
             ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
+        )
+
+    def _is_partly_read(self, index: Index, progress: list[Progress]) -> bool:
+        return (
+            any(each.unread_until or each.errors or each.refused for each in progress)
+            or any(reader.unreached for reader in self._readers)
+            or index.execute("SELECT 1 FROM unread WHERE error NOT NULL").fetchone() is not None
         )
 
     def _reinstatements_to_come(self) -> Iterator[str]:
