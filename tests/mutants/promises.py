@@ -156,6 +156,16 @@ MUTANTS = [
         ["watch/test_watching.py::test_withdrawal_names_the_first_override_of_the_harm"],
     ),
     Mutant(
+        "a gate whose outcomes are overdue is called holding",
+        "core/guard.py",
+        "Effect.HARMFUL if each is None",
+        "Effect.BENEFICIAL if each is None",
+        [
+            "watch/test_state.py::test_pending_cases_do_not_outvote_reported_harm",
+            "watch/test_state.py::test_whatever_outcomes_are_missing_a_gate_at_its_bar_is_never_holding[0]",
+        ],
+    ),
+    Mutant(
         "`check` passes a changed request",
         "workflows/check/requests.py",
         "!= row.request_hash",
