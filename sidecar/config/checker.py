@@ -127,7 +127,8 @@ class Checker:
                     self._convert(name, names, (*path, name)): self._value(entry, entries, (*path, name))
                     for name, entry in value.items()
                 }
-            if hasattr(kind, "__struct_fields__") and isinstance(value, dict):
+            is_table = hasattr(kind, "__struct_fields__") and isinstance(value, dict)
+            if is_table and getattr(kind, "chosen_by", None) in (None, *value):
                 values = self._fields(value, kind, path)
                 return kind(**values) if len(self.faults) == before else None
         value = self._filled(value, path)
@@ -151,7 +152,7 @@ class Checker:
             return [self._filled(item, path) for item in value]
         self.origins.setdefault(key := ".".join(path), [])
         # A question is sent to the oracle exactly as it is written.
-        if not isinstance(value, str) or self.environment is None or path[2:3] == ("question",):
+        if not isinstance(value, str) or self.environment is None or path[2:3] in (("question",), ("questions",)):
             return value
         try:
             value, origins = expand(value, self.environment)

@@ -1,6 +1,7 @@
 """One `[decisions.NAME]` table, checked, with its gates."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jmespath
@@ -11,17 +12,25 @@ from msgspec.structs import replace
 from sidecar.config import schema
 from sidecar.config.context import Context
 from sidecar.config.files import read_gate_file
-from sidecar.config.settings import DecisionSettings, OracleSettings
+from sidecar.config.questions import MOST_QUESTIONS, fingerprints_of, rules_of, wording_of
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import Vocabulary
 from sidecar.core.question import Question, label
+from sidecar.core.when import When
+from sidecar.protocols.base import SeveralQuestions
 
 _LONGEST_DEADLINE_MS = 600_000
 
+_Table = schema.Decision | schema.DecisionWithQuestions
+#: Both by a question's name. Gates are then by oracle.
+_Questions = dict[str | None, schema.Question]
+_Gates = dict[str | None, dict[str, str | schema.Gate]]
+
 
 def build_decision(
-    name: str, table: schema.Decision, oracles: Mapping[str, OracleSettings], context: Context
+    name: str, table: _Table, oracles: Mapping[str, OracleSettings], context: Context
 ) -> DecisionSettings | None:
     key, fault = f"decisions.{name}", context.checker.fault
     context.check_name(key, name)
@@ -34,50 +43,80 @@ def build_decision(
     for oracle in table.gates.keys() - set(table.oracles):
         fault(f"{key}.gates.{oracle}", "is not one of this decision's oracles")
     precondition = _precondition(f"{key}.precondition", table.precondition, context)
-    question = _question(f"{key}.question", table.question, context)
+    tables, gates = _by_question(key, table, context)
     if unknown := [oracle for oracle in table.oracles if oracle not in oracles]:
         fault(f"{key}.oracles", f"there is no oracle {unknown[0]!r}; there are: {', '.join(oracles)}")
-    if unknown or question is None:
+    asked = [] if unknown else [oracles[oracle] for oracle in table.oracles]
+    if not (questions := _questions(name, tables, gates, asked, context)) or not asked:
         return None
-
-    asked = [oracles[oracle] for oracle in table.oracles]
-    by_request = table.question.criteria == "request"
-    gates = {
-        oracle.name: _gate(f"{key}.gates.{oracle.name}", table.gates[oracle.name], oracle, question, context)
-        for oracle in asked
-        if oracle.name in table.gates
-    }
-    for gated, gate in gates.items():
-        if gate and table.mode == "enforce" and precondition:
-            _check_covered(key, gated, gate, precondition, context)
+    for question in questions.values():
+        for gated, gate in question.gates.items():
+            if table.mode == "enforce" and precondition:
+                _check_covered(key, ".".join(filter(None, (gated, question.name))), gate, precondition, context)
     total_ms = min(sum(oracle.deadline_ms for oracle in asked), _LONGEST_DEADLINE_MS)
+    takes_several = all(isinstance(oracle.protocol, SeveralQuestions) for oracle in asked)
     return DecisionSettings(
         **schema.values(table, schema.DecisionKeys, deadline_ms=table.deadline_ms or total_ms),
         name=name,
         precondition=precondition,
-        question=question,
-        criteria_by_request=by_request,
-        fingerprints={
-            o.name: question.fingerprint(
-                o.protocol.name, o.protocol.fingerprinted_options, with_criteria=not by_request
-            )
-            for o in asked
-        },
-        gates={oracle: gate for oracle, gate in gates.items() if gate},
-        gate_files={oracle: context.path(gate) for oracle, gate in table.gates.items() if isinstance(gate, str)},
+        questions=questions,
+        most_calls=1 if takes_several else sum(not each.when for each in questions.values()),
     )
 
 
-def _question(key: str, table: schema.Question, context: Context) -> Question | None:
-    try:
-        if table.criteria != "request":
-            return Question.of(table.type, table.instructions, table.criteria)
-        if table.type == "yes_no":
-            raise ValueError('criteria = "request" is for choice and score questions')
-        return Question(table.type, table.instructions, None, ())
-    except ValueError as error:
-        context.checker.fault(f"{key}.criteria", str(error))
+def _by_question(key: str, table: _Table, context: Context) -> tuple[_Questions, _Gates]:
+    """A decision with `question` is the case of one, which has no name."""
+    if isinstance(table, schema.Decision):
+        return {None: table.question}, {None: table.gates}
+    fault = context.checker.fault
+    if table.question is not None:
+        fault(f"{key}.question", "cannot stand beside `questions`; give it a name there")
+    if not 0 < len(table.questions) <= MOST_QUESTIONS:
+        fault(f"{key}.questions", f"must have from 1 to {MOST_QUESTIONS}, not {len(table.questions)}")
+    for name in table.questions:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+            fault(
+                f"{key}.questions.{name}", "a question's name is a letter, then up to 63 letters, digits, '_' and '-'"
+            )
+    gates: _Gates = {name: {} for name in table.questions}
+    for oracle, by_question in table.gates.items():
+        for name, gate in by_question.items():
+            if name in gates:
+                gates[name][oracle] = gate
+            else:
+                fault(
+                    f"{key}.gates.{oracle}.{name}",
+                    f"there is no such question; there are: {', '.join(table.questions)}",
+                )
+    return dict(table.questions.items()), gates
+
+
+def _questions(
+    decision: str, tables: _Questions, gates: _Gates, oracles: Sequence[OracleSettings], context: Context
+) -> dict[str, QuestionSettings] | None:
+    key, wordings = f"decisions.{decision}", {}
+    for name, table in tables.items():
+        where = f"{key}.questions.{name}" if name else f"{key}.question"
+        if wording := wording_of(where, table, context, is_named=bool(name)):
+            wordings[name or decision] = wording
+    named = {name: table for name, table in tables.items() if name}
+    if len(wordings) < len(tables) or (rules := rules_of(f"{key}.questions", named, wordings, context)) is None:
         return None
+    fingerprints, questions = {each.name: fingerprints_of(wordings, rules, each) for each in oracles}, {}
+    for id in (*(id for id in wordings if id not in rules), *rules):
+        written = gates[name := id if named else None]
+        question = QuestionSettings(
+            decision=decision,
+            name=name,
+            wording=wordings[id],
+            when=rules.get(id),
+            fingerprints={oracle: each[id] for oracle, each in fingerprints.items()},
+            gates={},
+            gate_files={oracle: context.path(gate) for oracle, gate in written.items() if isinstance(gate, str)},
+        )
+        loaded = {o.name: _gate(written[o.name], o, question, context) for o in oracles if o.name in written}
+        questions[id] = replace(question, gates={oracle: gate for oracle, gate in loaded.items() if gate})
+    return questions
 
 
 def _precondition(key: str, expression: str | None, context: Context) -> ParsedResult | None:
@@ -120,8 +159,9 @@ def _nodes(node: Any) -> Iterator[dict[str, Any]]:
 
 
 def _gate(
-    key: str, written: str | schema.Gate, oracle: OracleSettings, question: Question, context: Context
+    written: str | schema.Gate, oracle: OracleSettings, question: QuestionSettings, context: Context
 ) -> Gate | None:
+    key = ".".join(filter(None, ("decisions", question.decision, "gates", oracle.name, question.name)))
     if isinstance(written, str):
         try:
             file = read_gate_file(context.watched(written))
@@ -141,12 +181,13 @@ def _gate(
             measured=False,
             models=oracle.pinned_models,
         )
-    if gate.scalar not in (scalars := oracle.protocol.scalars(question)):
-        kind = f"a {question.type} question over {oracle.protocol.name}"
+    gate, wording = replace(gate, question=question.name), question.wording
+    if gate.scalar not in (scalars := When.SCALARS if question.when else oracle.protocol.scalars(wording)):
+        kind = "a question with `when`" if question.when else f"a {wording.type} question over {oracle.protocol.name}"
         context.checker.fault(key, f"{kind} has no {gate.scalar}; it has {' and '.join(scalars) or 'no score'}")
     if not gate.can_fire:
         context.checker.fault(key, "no score is above 1, so this gate could never fire")
-    return _spelled_as_offered(key, gate, question, context) if gate.by_answer else gate
+    return _spelled_as_offered(key, gate, wording, context) if gate.by_answer else gate
 
 
 def _threshold(written: float | schema.Never) -> float | None:

@@ -23,7 +23,7 @@ def effective_values(loader: Loader, settings: Settings) -> Iterator[tuple[str, 
     for path, value in _leaves(_in_force(loader.written, settings), ()):
         key = ".".join(path)
         value = shown_with_care.get(key, value)
-        if value in (None, (), {}) or _is_foreign_option(path, settings):
+        if value in (None, (), {}) or (path[-1], value) == ("first_level", 0) or _is_foreign_option(path, settings):
             continue
         found = [origins for name, origins in loader.origins.items() if name == key or name.startswith(f"{key}.")]
         variables = dict.fromkeys(origin for origins in found for origin in origins)
@@ -42,7 +42,7 @@ def effective_values(loader: Loader, settings: Settings) -> Iterator[tuple[str, 
 def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(node, msgspec.Struct):
         node = msgspec.structs.asdict(node)
-    if isinstance(node, dict) and not (len(path) > 2 and path[-1] in ("criteria", "instructions", "template")):
+    if isinstance(node, dict) and not (len(path) > 2 and path[-1] in ("criteria", "instructions", "template", "when")):
         for name, child in node.items():
             yield from _leaves(child, (*path, name))
     else:

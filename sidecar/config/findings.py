@@ -1,15 +1,16 @@
 """What is wrong, or worth a second look, in settings that are valid enough to start with."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from sidecar.config.settings import DecisionSettings, OracleSettings, Settings, is_loopback
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings, is_loopback
 from sidecar.core.errors import MissingExtra
-from sidecar.protocols.base import sends_instructions
+from sidecar.protocols.base import prose, sends_instructions
 from sidecar.protocols.chat import Chat
 
 _TO_SEND_INSTRUCTIONS = {
@@ -57,21 +58,50 @@ def _oracle(oracle: OracleSettings) -> Iterator[Finding]:
 
 
 def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Finding]:
+    questions = decision.questions.values()
+    for question in questions:
+        yield from _scale(question)
     for name in decision.oracles:
-        where, gate = f"decision {decision.name}, oracle {name}", decision.gates.get(name)
-        if not sends_instructions(protocol := settings.oracles[name].protocol):
+        where, oracle = f"decision {decision.name}, oracle {name}", settings.oracles[name]
+        if not sends_instructions(protocol := oracle.protocol):
             advice = _TO_SEND_INSTRUCTIONS.get(protocol.name) if protocol.options.zero_shot else None
             unsent = "the question's instructions are not sent, so any other would make the same request"
             yield Finding("warning", f"{where}: {unsent}; {advice or 'the model answers only what it was trained for'}")
-        if isinstance(protocol, Chat):
+        for question in questions:
             yield from (
-                Finding("warning", f"{where}: {caution}") for caution in protocol.reader.cautions(decision.question)
+                Finding("warning", f"{question}, oracle {name}: {each}")
+                for each in _cautions(question, decision, oracle)
             )
-        if gate is None:
-            if decision.mode == "enforce":
-                yield Finding("warning", f"{where}: there is no gate, so this oracle never overrides")
-            continue
-        if misfit := decision.foreseen_misfit(settings.oracles[name]):
+            yield from _gate(question, oracle)
+        if decision.mode == "enforce" and not any(name in question.gates for question in questions):
+            yield Finding("warning", f"{where}: there is no gate, so this oracle never overrides")
+
+
+def _scale(question: QuestionSettings) -> Iterator[Finding]:
+    wording = question.wording
+    names = [re.match(r"\s*(-?\d+)\b", prose(each)) for each in wording.criteria or ()]
+    numbers = tuple(int(name[1]) for name in names if name)
+    if wording.type == "score" and len(numbers) == len(names) and numbers != wording.options:
+        answers = f"{wording.options[0]} to {wording.options[-1]}"
+        is_in_a_row = numbers == tuple(range(numbers[0], numbers[0] + len(numbers)))
+        advice = f"set first_level = {numbers[0]}" if is_in_a_row else "own answers and outcomes must use those"
+        named = f"its levels are named {numbers[0]} to {numbers[-1]}, but its answers are {answers}"
+        yield Finding("warning", f"{question}: {named}; {advice}")
+
+
+def _cautions(question: QuestionSettings, decision: DecisionSettings, oracle: OracleSettings) -> Iterator[str]:
+    if question.when:
+        for needed in map(decision.question, question.when.needs):
+            if not needed.when and "top_probability" not in oracle.protocol.scalars(needed.wording):
+                yield f"it needs the probabilities of {needed.name}, which this oracle does not give"
+    elif isinstance(oracle.protocol, Chat):
+        yield from oracle.protocol.reader.cautions(question.wording.as_sent)
+
+
+def _gate(question: QuestionSettings, oracle: OracleSettings) -> Iterator[Finding]:
+    if gate := question.gates.get(oracle.name):
+        where = f"{question}, oracle {oracle.name}"
+        if misfit := question.foreseen_misfit(oracle):
             yield Finding("fault", f"{where}: the gate would never apply: {misfit} (id {gate.id})")
         elif not gate.measured:
             yield Finding("warning", f"{where}: the gate is hand-written, not measured ({gate}, id {gate.id})")
@@ -80,5 +110,5 @@ def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Findin
             yield Finding("warning", f"{where}: {unnamed} ({gate}, id {gate.id})")
         else:
             yield Finding("ok", f"{where}: measured gate, {gate} (id {gate.id})")
-        if moved := decision.change_of_host(settings.oracles[name]):
+        if moved := question.change_of_host(oracle):
             yield Finding("warning", f"{where}: {moved}")

@@ -4,7 +4,7 @@ Each key is declared here and nowhere else. Those in a `Keys` class reach the se
 extend that class. The table below it adds the keys that loading turns into something else, such as a gate's file.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -94,6 +94,9 @@ class Question(Struct, frozen=True):
     type: QuestionType
     instructions: Annotated[str, Meta(min_length=1, description="text")] | dict[str, Any] | list[Any]
     criteria: Literal["request"] | dict[str, Any] | list[Any] | None = None
+    first_level: Annotated[int, Meta(ge=-1000, le=1000)] = 0
+    variables: tuple[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z", description="a name, without its $")], ...] = ()
+    when: dict[str, Any] | list[Any] | None = None
 
 
 class Gate(Struct, frozen=True):
@@ -121,6 +124,18 @@ class Decision(DecisionKeys, frozen=True, kw_only=True):
     gates: dict[str, str | Gate] = {}
 
 
+class DecisionWithQuestions(DecisionKeys, frozen=True, kw_only=True):
+    #: A table is of this kind if it has that key.
+    chosen_by: ClassVar[str] = "questions"
+
+    questions: dict[str, Question]
+    #: Only so that it can be refused by name.
+    question: Any = None
+    precondition: str | None = None
+    #: By oracle, and then by question.
+    gates: dict[str, dict[str, str | Gate]] = {}
+
+
 class FileKeys(Struct, frozen=True, kw_only=True):
     token_env: Variable | None = None
     allow_anonymous: bool = False
@@ -134,7 +149,7 @@ class File(FileKeys, frozen=True, kw_only=True):
     admin_listen: str | None = None
     log: Log = Log()
     oracles: dict[str, Oracle] = {}
-    decisions: dict[str, Decision] = {}
+    decisions: dict[str, DecisionWithQuestions | Decision] = {}
 
 
 def values(table: Struct, keys: type[Struct], **worked_out: Any) -> dict[str, Any]:

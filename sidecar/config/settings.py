@@ -8,20 +8,25 @@ import ipaddress
 import json
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from jmespath.parser import ParsedResult
+from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar.config import schema
+from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question
+from sidecar.core.variables import filled
+from sidecar.core.when import When
 from sidecar.core.withdrawal import GateName
 from sidecar.protocols.base import Protocol
 from sidecar.protocols.errors import ErrorPattern
@@ -132,30 +137,57 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
         return (base.rstrip("/") + below if below else base) or "/"
 
 
-class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True):
-    deadline_ms: float
+class QuestionSettings(Struct, frozen=True, kw_only=True):
+    """One question of a decision. Each is settled, graded, guarded and withdrawn on its own."""
 
-    name: str
-    precondition: ParsedResult | None
-    #: With `criteria_by_request`, its criteria are only a stand-in.
-    question: Question
-    criteria_by_request: bool
+    decision: str
+    #: None where the decision has `question`, and not `questions`.
+    name: str | None
+    #: With `criteria_by_request`, it has none yet.
+    wording: Question
+    #: If it is worked out from others, and never sent.
+    when: When | None
     #: By oracle.
     fingerprints: Mapping[str, str]
     gates: Mapping[str, Gate]
     gate_files: Mapping[str, Path]
 
     @property
-    def deadline_s(self) -> float:
-        return self.deadline_ms / 1000
+    def id(self) -> str:
+        """In the log and in requests."""
+        return self.name or self.decision
+
+    @property
+    def criteria_by_request(self) -> bool:
+        return not self.wording.options
+
+    def __str__(self) -> str:
+        return f"decision {self.decision}" + f", question {self.name}" * bool(self.name)
+
+    @property
+    def flags(self) -> list[str]:
+        """What names it to a command."""
+        return ["--decision", self.decision, *(["--question", self.name] if self.name else [])]
+
+    def worded(self, criteria: bytes | None, variables: Mapping[str, str]) -> Question:
+        """As one request puts it, with its raw criteria if this question takes any. Raises ValueError."""
+        wording = self.wording
+        if wording.variables:
+            wording = replace(wording, instructions=filled(wording.instructions, variables), variables=())
+        if wording.options:
+            return wording
+        try:
+            return wording.with_criteria(jsontext.parse(criteria or b"null"))
+        except ValueError as error:
+            raise ValueError(f"question {self.name}: {error}") if self.name else error from None
 
     def gate_name(self, oracle: str) -> GateName:
-        return GateName(self.name, oracle, self.gates[oracle].id)
+        return GateName(self.decision, oracle, self.gates[oracle].id)
 
     def measurement_key(self, oracle: OracleSettings) -> MeasurementKey:
         """What asking this oracle would measure now. The own version comes with each request."""
         fingerprint = self.fingerprints[oracle.name]
-        return MeasurementKey(oracle.name, self.name, self.name, oracle.model, fingerprint, None, oracle.endpoint())
+        return MeasurementKey(oracle.name, self.decision, self.id, oracle.model, fingerprint, None, oracle.endpoint())
 
     def foreseen_misfit(self, oracle: OracleSettings) -> str | None:
         """Why this oracle's gate will not fit, as far as that is known before any reply."""
@@ -174,6 +206,47 @@ class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True):
             return None
         measured = f"replies name no model, and the gate was measured on host {gate.host}, not {oracle.host}"
         return f"{measured}; it holds only if both serve the same model"
+
+
+class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True, dict=True):
+    deadline_ms: float
+
+    name: str
+    precondition: ParsedResult | None
+    #: By id. One that is worked out comes after those that it needs.
+    questions: Mapping[str, QuestionSettings]
+    #: The most calls that one of its oracles gets at once, each with a copy of the input.
+    most_calls: int
+
+    @property
+    def deadline_s(self) -> float:
+        return self.deadline_ms / 1000
+
+    @cached_property
+    def names_questions(self) -> bool:
+        """It has `questions`, if only one."""
+        return any(each.name for each in self.questions.values())
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(sorted({name for each in self.questions.values() for name in each.wording.variables}))
+
+    def question(self, name: str | None = None) -> QuestionSettings:
+        """The named one, or the only one."""
+        if name is None and len(self.questions) == 1:
+            return next(iter(self.questions.values()))
+        if name is None or name not in self.questions:
+            fault = "several questions, so name one with --question" if name is None else f"no question {name!r}"
+            raise BadInput(f"decision {self.name} has {fault}; it has: {', '.join(self.questions)}")
+        return self.questions[name]
+
+    def with_needs(self, ids: Iterable[str]) -> list[str]:
+        """These questions and all that they are worked out from, in order."""
+        wanted = set(ids)
+        for id, question in reversed(list(self.questions.items())):
+            if question.when and id in wanted:
+                wanted.update(question.when.needs)
+        return [id for id in self.questions if id in wanted]
 
 
 class LogSettings(schema.LogKeys, frozen=True, kw_only=True, dict=True):
@@ -231,13 +304,22 @@ class Settings(schema.FileKeys, frozen=True, kw_only=True):
         return self.oracles[name or decision.oracles[0]]
 
     @property
+    def questions(self) -> list[QuestionSettings]:
+        return [question for decision in self.decisions.values() for question in decision.questions.values()]
+
+    @property
     def gates_in_force(self) -> list[GateName]:
-        enforced = (decision for decision in self.decisions.values() if decision.mode == "enforce")
-        return [decision.gate_name(oracle) for decision in enforced for oracle in decision.gates]
+        enforced = (each for each in self.questions if self.decisions[each.decision].mode == "enforce")
+        return [question.gate_name(oracle) for question in enforced for oracle in question.gates]
+
+    def question_of(self, gate: GateName) -> QuestionSettings:
+        """That of a configured gate."""
+        gated = (each for each in self.decisions[gate.decision].questions.values() if gate.oracle in each.gates)
+        return next(each for each in gated if each.gate_name(gate.oracle) == gate)
 
     def expected_models(self, oracle: OracleSettings) -> tuple[str, ...]:
         """A reply from any other model is drift: the pinned ones or, without a firm pin, the measured ones."""
         if not oracle.pin_floats:
             return oracle.pinned_models
-        gates = (decision.gates.get(oracle.name) for decision in self.decisions.values())
+        gates = (question.gates.get(oracle.name) for question in self.questions)
         return tuple(model for gate in gates if gate and gate.measured for model in gate.models) or oracle.pinned_models

@@ -39,6 +39,13 @@ class OracleAnswer(msgspec.Struct, frozen=True):
     def mean_level(self) -> float:
         return sum(int(level) * p for level, p in (self.distribution or {}).items())
 
+    def renumbered(self, by: int) -> Self:
+        """The same answer to a score whose levels are numbered that much higher."""
+        if not by:
+            return self
+        distribution = self.distribution and {str(int(level) + by): p for level, p in self.distribution.items()}
+        return msgspec.structs.replace(self, value=int(self.value) + by, distribution=distribution)
+
     @classmethod
     def yes_no(cls, probability: Any, confidence: Any = None) -> Self:
         yes = as_share(probability)

@@ -54,6 +54,9 @@ class Settlement(msgspec.Struct, frozen=True):
     misfit: str | None = None
     #: Why the gate may not be applied, whether or not it fits.
     why_withdrawn: str | None = None
+    #: What the oracle said, applied or not, and which model said it.
+    answer: OracleAnswer | None = None
+    model: str | None = None
 
     @property
     def source(self) -> Literal["oracle", "own"]:
@@ -61,7 +64,7 @@ class Settlement(msgspec.Struct, frozen=True):
 
 
 class Leg(msgspec.Struct, frozen=True, kw_only=True):
-    """What came of asking one oracle."""
+    """What came of asking one oracle. One that takes a single question at a time has a leg for each."""
 
     oracle: str
     role: Role = "first"
@@ -98,8 +101,13 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
         return self.reason is Reason.ANSWERED or self.reason is Reason.REFUSED or self.model is not None
 
     @property
+    def results(self) -> tuple[OracleAnswer | Reason, ...]:
+        """For each question asked, its answer or why it has none."""
+        return self.answers or (self.reason,) * len(self.asked)
+
+    @property
     def answer(self) -> OracleAnswer | None:
-        """The answer to the first question, which on the decide route is the only one."""
+        """The answer to the first question."""
         return self.answers[0] if self.answers and isinstance(self.answers[0], OracleAnswer) else None
 
 
@@ -119,7 +127,7 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     own_version: str | None = None
     #: The caller's W3C trace context, if it was valid.
     traceparent: str | None = None
-    #: Raw JSON, like `tags` and `criteria`.
+    #: Raw JSON, like `tags`, `criteria` and `variables`.
     input: bytes = b"null"
     tags: bytes | None = None
 
@@ -127,6 +135,9 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     decision: str | None = None
     mode: Mode | None = None
     criteria: bytes | None = None
+    variables: bytes | None = None
+    #: The decision has `questions`, so each has its own reason, gate and emitted answer.
+    names_questions: bool = False
     #: The one that stands for each question.
     settlements: tuple[Settlement, ...] = ()
     #: Set by `sidecar backfill`: the row that was sent again.

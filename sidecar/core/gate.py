@@ -48,7 +48,7 @@ def strata_of(costs: Costs, max_harm: float, options: Collection[str], *, has_ot
 
 
 Operator = Literal[">=", ">"]
-Mode = Literal["off", "shadow", "enforce"]
+Mode = Literal["off", "shadow", "advise", "enforce"]
 
 
 def can_override(option_count: Any) -> Any:
@@ -96,6 +96,8 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     #: Where the endpoint was. The same model may well move, so another host only warns.
     host: str | None = None
     rows_hash: str | None = None
+    #: Only under `questions`, where it tells apart two gates with one rule.
+    question: str | None = None
     terms: Terms = Terms()
 
     @classmethod

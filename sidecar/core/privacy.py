@@ -8,6 +8,8 @@ import msgspec
 from sidecar.core import jsontext
 
 MASK = b'"[masked]"'
+#: Among the pointers that hid something, when variables were hidden.
+MASKED_VARIABLES = "variables"
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 
 
@@ -31,6 +33,10 @@ class Privacy(msgspec.Struct, frozen=True):
                 text = hidden
                 masked.append(pointer)
         return text, masked
+
+    def apply_to_variables(self, text: bytes) -> bytes:
+        """A variable may be a copy of any part of the input, so any mask hides every value."""
+        return jsontext.join(dict.fromkeys(jsontext.members(text), MASK)) if self.mask else text
 
 
 def _hide(text: bytes, path: list[str]) -> bytes | None:

@@ -9,7 +9,7 @@ import orjson
 
 QuestionType = Literal["choice", "yes_no", "score"]
 
-#: A choice's option, a yes or no, or the index of a score's level.
+#: A choice's option, a yes or no, or the number of a score's level.
 Option = str | bool | int
 
 
@@ -29,24 +29,38 @@ class Question(msgspec.Struct, frozen=True, dict=True):
     options: tuple[Option, ...]
     #: From a drop-in caller's schema, which is then part of `instructions`.
     field: AnswerField | None = None
+    #: The number of a score's lowest level. Oracles always count from 0.
+    first_level: int = 0
+    #: The `$words` of `instructions` that are still to be filled.
+    variables: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, type: QuestionType, instructions: Any, criteria: Any) -> Self:
         """Build a question, or raise ValueError saying what `criteria` should have been."""
+        return cls(type, instructions, None, ()).with_criteria(criteria)
+
+    def with_criteria(self, criteria: Any) -> Self:
         options: tuple[Option, ...]
-        if type == "choice":
+        if self.type == "choice":
             if not isinstance(criteria, dict) or not criteria:
                 raise ValueError("a choice needs criteria that map each option to its description")
             options = tuple(criteria)
-        elif type == "score":
+        elif self.type == "score":
             if not isinstance(criteria, list) or not criteria:
                 raise ValueError("a score needs criteria that list its levels, lowest first")
-            options = tuple(range(len(criteria)))
+            options = tuple(range(self.first_level, self.first_level + len(criteria)))
         else:
             if criteria is not None and not (isinstance(criteria, dict) and criteria.keys() <= {"true", "false"}):
                 raise ValueError("the criteria of a yes_no question may only describe 'true' and 'false'")
             options = (True, False)
-        return cls(type, instructions, criteria, options)
+        return msgspec.structs.replace(self, criteria=criteria, options=options)
+
+    @cached_property
+    def as_sent(self) -> "Question":
+        """With its levels numbered as an oracle numbers them."""
+        if not self.first_level:
+            return self
+        return msgspec.structs.replace(self, first_level=0, options=tuple(range(len(self.options))))
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -66,7 +80,7 @@ class Question(msgspec.Struct, frozen=True, dict=True):
     def describe(self, option: Option) -> Any:
         if self.type == "yes_no":
             return (self.criteria or {}).get(label(option))
-        return self.criteria[option]
+        return self.criteria[int(option) - self.first_level if self.first_level else option]
 
     def fingerprint(self, protocol: str, template: str | None = None, *, with_criteria: bool = True) -> str:
         """Names this exact wording and option order. A gate holds only for the fingerprint that was measured."""
@@ -74,7 +88,9 @@ class Question(msgspec.Struct, frozen=True, dict=True):
             criteria = self.criteria if with_criteria else "request"
             if isinstance(criteria, dict):
                 criteria = list(criteria.items())
-            text = orjson.dumps([protocol, template, self.type, self.instructions, criteria])
+            # Only when they are set, so that released fingerprints stay as they are.
+            later = [[self.first_level, self.variables]] if self.first_level or self.variables else []
+            text = orjson.dumps([protocol, template, self.type, self.instructions, criteria, *later])
             self._fingerprints[key] = "v1:" + hashlib.sha256(text).hexdigest()
         return self._fingerprints[key]
 

@@ -16,7 +16,7 @@ from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Asked, Consult, Leg, Settlement, Usage, new_id
 from sidecar.core.outcome import Outcome
-from sidecar.core.privacy import Privacy
+from sidecar.core.privacy import MASKED_VARIABLES, Privacy
 from sidecar.core.question import Option
 from sidecar.core.reasons import Reason
 
@@ -37,6 +37,16 @@ class Head(Struct, kw_only=True):
     ts: str
 
 
+class GateRecord(Struct, kw_only=True):
+    id: str | None = None
+    scalar: str
+    operator: str
+    threshold: float | None
+    by_answer: dict[str, float | None] | UnsetType = UNSET
+    measured: bool
+    misfit: str | None = None
+
+
 class QuestionRecord(Struct, kw_only=True):
     id: str = ""
     type: str = ""
@@ -50,6 +60,8 @@ class QuestionRecord(Struct, kw_only=True):
     margin: float | None = None
     confidence: float | None = None
     distribution: dict[str, float] | None = None
+    #: Under `questions`, where `reason` is also the gate's and not just `answered`. Otherwise the leg has both.
+    gate: GateRecord | UnsetType = UNSET
 
 
 class UsageRecord(Struct):
@@ -57,16 +69,6 @@ class UsageRecord(Struct):
     output_tokens: int
     cached_tokens: int | UnsetType = UNSET
     cache_write_tokens: int | UnsetType = UNSET
-
-
-class GateRecord(Struct, kw_only=True):
-    id: str | None = None
-    scalar: str
-    operator: str
-    threshold: float | None
-    by_answer: dict[str, float | None] | UnsetType = UNSET
-    measured: bool
-    misfit: str | None = None
 
 
 class LegRecord(Struct, kw_only=True):
@@ -89,11 +91,19 @@ class LegRecord(Struct, kw_only=True):
     questions: tuple[QuestionRecord, ...] = ()
 
 
+class EmittedAnswer(Struct, kw_only=True):
+    answer: Raw
+    source: Literal["oracle", "own"]
+    reason: str
+    oracle: str
+
+
 class Emitted(Struct, kw_only=True, omit_defaults=True):
-    """The first two on the decide route, and the last on the drop-in route."""
+    """The first two for a decision with `question`, the third for `questions`, and the last on the drop-in route."""
 
     answer: Raw = Raw()
     source: Literal["oracle", "own"] | UnsetType = UNSET
+    answers: dict[str, EmittedAnswer] | UnsetType = UNSET
     status: int | UnsetType | None = UNSET
 
 
@@ -116,6 +126,7 @@ class ConsultRecord(Head, kw_only=True):
     input_stored: bool = True
     masked: tuple[str, ...] = ()
     criteria: Raw = NULL
+    variables: Raw | UnsetType = UNSET
     legs: tuple[LegRecord, ...] = ()
     incomplete: bool | UnsetType = UNSET
 
@@ -164,7 +175,10 @@ def consult_line(consult: Consult, privacy: Privacy) -> bytes:
     record.input_hash, record.masked = jsontext.digest(text, consult.attachments), tuple(masked)
     if stored is not None:
         record.input, record.input_stored, record.criteria = Raw(stored), True, _raw(consult.criteria)
-    record.legs = tuple(map(_leg, consult.legs))
+        if consult.variables:
+            record.variables = Raw(privacy.apply_to_variables(consult.variables))
+            record.masked += (MASKED_VARIABLES,) * bool(privacy.mask)
+    record.legs = tuple([_leg(leg, consult.names_questions) for leg in consult.legs])
     return _line(record)
 
 
@@ -200,7 +214,7 @@ def batch_of(outcome_lines: bytes) -> str:
 
 
 def _summary(consult: Consult) -> ConsultRecord:
-    settled = next(iter(consult.settlements), None)
+    settled = None if consult.names_questions else next(iter(consult.settlements), None)
     return ConsultRecord(
         type="consult",
         id=consult.id,
@@ -217,14 +231,30 @@ def _summary(consult: Consult) -> ConsultRecord:
         backfill_of=consult.backfill_of,
         elapsed_ms=round(consult.elapsed_s * 1000, 3),
         own_answer=_raw(settled.own_answer if settled else None),
-        emitted=Emitted(answer=_raw(settled.emitted), source=settled.source)
-        if settled
-        else Emitted(status=consult.status),
+        emitted=_emitted(consult),
         input_stored=False,
     )
 
 
-def _leg(leg: Leg) -> LegRecord:
+def _emitted(consult: Consult) -> Emitted:
+    if consult.names_questions:
+        answers = {
+            each.question: EmittedAnswer(
+                answer=_raw(each.emitted), source=each.source, reason=each.reason, oracle=each.oracle
+            )
+            for each in consult.settlements
+        }
+        return Emitted(answers=answers)
+    if consult.settlements:
+        return Emitted(answer=_raw(consult.settlements[0].emitted), source=consult.settlements[0].source)
+    return Emitted(status=consult.status)
+
+
+def _leg(leg: Leg, names_questions: bool = False) -> LegRecord:
+    questions = tuple(map(_question, leg.asked, leg.results))
+    if names_questions:
+        for record, settled in zip(questions, leg.settlements, strict=True):
+            record.reason, record.gate = settled.reason, _gate(settled) or UNSET
     return LegRecord(
         oracle=leg.oracle,
         reason=leg.reason,
@@ -241,8 +271,8 @@ def _leg(leg: Leg) -> LegRecord:
         retires_at=timestamp(leg.retires_at) if leg.retires_at else UNSET,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=_usage(leg.usage) if leg.usage else None,
-        gate=_gate(leg.settlements[0]) if leg.settlements else None,
-        questions=tuple(map(_question, leg.asked, leg.answers or (leg.reason,) * len(leg.asked))),
+        gate=_gate(leg.settlements[0]) if leg.settlements and not names_questions else None,
+        questions=questions,
     )
 
 

@@ -76,6 +76,8 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
     #: What the gate was for, as far as it said.
     models: tuple[str, ...] = ()
     fingerprint: str | None = None
+    #: Only under `questions`.
+    question: str | msgspec.UnsetType = msgspec.UNSET
 
     def __str__(self) -> str:
         return f"the gate was withdrawn at {minute(self.ts)}: {self.harm or 'its file cannot be read'}"
@@ -83,7 +85,7 @@ class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):
     def bears_on(self, gate: GateName, key: MeasurementKey) -> bool:
         """Another model or wording has done no harm yet. What is not known to differ is taken to be the same."""
         model = self.models[0] if self.models and key.model else key.model
-        withdrawn = MeasurementKey(gate.oracle, gate.decision, None, model, self.fingerprint)
+        withdrawn = MeasurementKey(gate.oracle, gate.decision, self.question or None, model, self.fingerprint)
         return not withdrawn.difference(key, aliases=self.models, ignoring=("own_version",))
 
 

@@ -126,6 +126,11 @@ class Protocol(ABC):
     def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
         """The request body for one question about a raw JSON input."""
 
+    def request_for(self, asked: Sequence[Asked], input: bytes, model: str | None) -> bytes:
+        """The sidecar's own request, for as many questions as the protocol takes at once."""
+        (only,) = asked
+        return self.build(only.id, only.question.as_sent, input, model)
+
     @abstractmethod
     def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         """Never raises for a wrong shape: saying what is wrong with a request is the oracle's job.
@@ -148,6 +153,13 @@ class Protocol(ABC):
     def read_answer(self, reply: Any, asked: Asked) -> OracleAnswer:
         """Raises Unusable or Refused. A reply of the wrong shape may also raise one of WRONG_SHAPE."""
 
+    def answer_to(self, reply: Any, asked: Asked) -> OracleAnswer:
+        """As `read_answer`, with a score's levels numbered as the question has them."""
+        if not (first_level := asked.question.first_level):
+            return self.read_answer(reply, asked)
+        sent = msgspec.structs.replace(asked, question=asked.question.as_sent)
+        return self.read_answer(reply, sent).renumbered(first_level)
+
     @abstractmethod
     def write_reply(self, answers: Sequence[tuple[Asked, OracleAnswer]], model: str | None) -> Any:
         """A reply that the protocol's SDK parses. With no answers, it carries a sentinel.
@@ -162,6 +174,23 @@ class Protocol(ABC):
     def shaped_for(self, request: bytes, written: Any) -> Any:
         """A written reply, where its shape depends on what a drop-in caller sent. Never raises."""
         return written
+
+
+class SeveralQuestions(Protocol):
+    """A protocol whose request takes several questions about one input."""
+
+    @abstractmethod
+    def build_all(self, questions: Mapping[str, Question], input: bytes, model: str | None) -> bytes: ...
+
+    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
+        return self.build_all({id: question}, input, model)
+
+    def request_for(self, asked: Sequence[Asked], input: bytes, model: str | None) -> bytes:
+        return self.build_all({each.id: each.question.as_sent for each in asked}, input, model)
+
+    def with_names(self, reply: Any, ids: Sequence[str]) -> Any:
+        """A reply to these questions, in which no answer can be taken for another question's. Never raises."""
+        return reply
 
 
 def sends_model(protocol: Protocol) -> bool:

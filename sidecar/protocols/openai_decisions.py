@@ -10,32 +10,32 @@ from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, label
-from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, prose, remembered, request_body
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Refused, SeveralQuestions, prose, remembered, request_body
 
 _WIRE_TYPES = {"yes_no": "predicate", "choice": "choice", "score": "score"}
 
 
-class OpenAIDecisions(Protocol):
+class OpenAIDecisions(SeveralQuestions):
     name = "openai-decisions"
     endpoint = "decisions"
 
     def scalars(self, question: Question) -> tuple[Scalar, ...]:
         return ("top_probability", "margin") if question.type == "yes_no" else SCALARS
 
-    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
-        wire: dict[str, Any] = {"type": _WIRE_TYPES[question.type], "name": id}
-        wire["instructions"] = prose(question.instructions)
-        if question.type == "choice":
-            wire["choices"] = [
-                {"value": option, **({"description": prose(text)} if text else {})}
-                for option, text in question.criteria.items()
-            ]
-        elif question.type == "score":
-            wire["levels"] = [{"label": prose(level)} for level in question.criteria]
-        elif question.criteria:
-            # A predicate has no field for these.
-            wire["instructions"] += "".join(f"\n{side}: {prose(text)}" for side, text in question.criteria.items())
-        return request_body(model, {"input": orjson.Fragment(jsontext.as_text(input)), "questions": [wire]})
+    def build_all(self, questions: Mapping[str, Question], input: bytes, model: str | None) -> bytes:
+        wire = [_wire_question(id, question) for id, question in questions.items()]
+        return request_body(model, {"input": orjson.Fragment(jsontext.as_text(input)), "questions": wire})
+
+    def with_names(self, reply: Any, ids: Sequence[str]) -> Any:
+        """The place of an answer that has no name tells its question only if none is missing."""
+        with suppress(*WRONG_SHAPE):
+            answers = [each if isinstance(each, dict) else {} for each in reply["answers"]]
+            if len(answers) == len(ids) and all(
+                each.get("name") in (None, "", id) for each, id in zip(answers, ids, strict=True)
+            ):
+                return {"answers": [each | {"name": id} for each, id in zip(answers, ids, strict=True)]}
+            return {"answers": [each for each in answers if each.get("name")]}
+        return reply
 
     def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         return Incoming(members.get("input", b"null"), *_read_questions(members.get("questions", b"[]")))
@@ -60,6 +60,22 @@ class OpenAIDecisions(Protocol):
             "answers": [_write(asked, answer) for asked, answer in answers],
             "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
         }
+
+
+def _wire_question(id: str, question: Question) -> dict[str, Any]:
+    wire: dict[str, Any] = {"type": _WIRE_TYPES[question.type], "name": id}
+    wire["instructions"] = prose(question.instructions)
+    if question.type == "choice":
+        wire["choices"] = [
+            {"value": option, **({"description": prose(text)} if text else {})}
+            for option, text in question.criteria.items()
+        ]
+    elif question.type == "score":
+        wire["levels"] = [{"label": prose(level)} for level in question.criteria]
+    elif question.criteria:
+        # A predicate has no field for these.
+        wire["instructions"] += "".join(f"\n{side}: {prose(text)}" for side, text in question.criteria.items())
+    return wire
 
 
 @remembered

@@ -10,13 +10,13 @@ from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar, Unusable
 from sidecar.core.consult import Asked
 from sidecar.core.question import Question, QuestionType
-from sidecar.protocols.base import WRONG_SHAPE, Incoming, Protocol, Refused, Unwrapped, remembered, request_body
+from sidecar.protocols.base import WRONG_SHAPE, Incoming, Refused, SeveralQuestions, Unwrapped, remembered, request_body
 
 _TYPES: dict[str, QuestionType] = {"noul": "yes_no", "choice": "choice", "score": "score"}
 _WIRE_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
 
 
-class SystemOne(Protocol):
+class SystemOne(SeveralQuestions):
     name = "systemone"
     endpoint = "systemone"
     aliases = ("jev-latest", "jev-preview")
@@ -25,11 +25,9 @@ class SystemOne(Protocol):
     def scalars(self, question: Question) -> tuple[Scalar, ...]:
         return ("top_probability", "margin") if question.type == "yes_no" else SCALARS
 
-    def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
-        wire = {"type": _WIRE_TYPES[question.type], "instructions": question.instructions}
-        if question.criteria is not None:
-            wire["criteria"] = question.criteria
-        return request_body(model, {"state": orjson.Fragment(input), "questions": {id: wire}})
+    def build_all(self, questions: Mapping[str, Question], input: bytes, model: str | None) -> bytes:
+        wire = {id: _wire_question(question) for id, question in questions.items()}
+        return request_body(model, {"state": orjson.Fragment(input), "questions": wire})
 
     def read_request(self, members: Mapping[str, bytes], own_answer: Any = None) -> Incoming:
         return Incoming(members.get("state", b"null"), *_read_questions(members.get("questions", b"{}")))
@@ -58,6 +56,11 @@ class SystemOne(Protocol):
             "answers": {asked.id: _write(asked.question, answer) for asked, answer in answers},
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
+
+
+def _wire_question(question: Question) -> dict[str, Any]:
+    wire = {"type": _WIRE_TYPES[question.type], "instructions": question.instructions}
+    return wire if question.criteria is None else wire | {"criteria": question.criteria}
 
 
 @remembered

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,20 +14,23 @@ from msgspec.structs import replace
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.case import Case, draw
-from sidecar.core.consult import Consult, Leg, Role, Settlement, new_id
+from sidecar.core.consult import Asked, Consult, Leg, Role, Settlement, new_id
 from sidecar.core.gate import Mode
-from sidecar.core.reasons import FAILURES, Reason
+from sidecar.core.reasons import FAILURES, SETTLED, Reason
+from sidecar.protocols.base import SeveralQuestions
 from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
 from sidecar.runtime.byte_budget import replies_released
 from sidecar.runtime.offload import LARGE, by_size
-from sidecar.runtime.oracles.oracle import Oracle
-from sidecar.runtime.oracles.transport import Reply
+from sidecar.runtime.oracles.oracle import Exchange, Oracle
+from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.precondition import passes_precondition
-from sidecar.runtime.request import ConsultRequest, QuestionToSettle
+from sidecar.runtime.request import ConsultRequest
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Takes each finished consult, and must not raise. A reply waits for its readers, which go in order.
 Reader = Callable[[Consult], Awaitable[None] | None]
@@ -86,16 +89,13 @@ class Pipeline:
             standing: dict[str, Settlement] = {}
             unsettled, waited_s = list(request.questions), 0.0
             for stage in _stages(request.oracles, mode):
-                # A drop-in request is sent whole, and has no question to settle.
-                questions: Sequence[QuestionToSettle | None] = unsettled or (None,)
-                asking = [self._ask(request, mode, stage, name, q) for name in stage.roles for q in questions]
-                # Gathering costs a task, which a lone leg does not need.
-                ended = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
-                for leg, _ in ended:
-                    legs.append(leg)
+                ended = await _side_by_side([self._ask(request, mode, stage, name, unsettled) for name in stage.roles])
+                of_stage = [leg for its_legs, _ in ended for leg in its_legs]
+                for leg in of_stage:
                     settling.keep_first_settled(standing, leg)
-                waited_s += max([leg.elapsed_s for leg, _ in ended])
-                unsettled = [each for each in unsettled if standing[each.id].reason in FAILURES]
+                legs += of_stage
+                waited_s += max([leg.elapsed_s for leg in of_stage])
+                unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
                 if not unsettled:
                     break
             consult = _concluded(begun, legs, standing, oracle_reply := ended[-1][1])
@@ -124,9 +124,9 @@ class Pipeline:
             leg = Leg(oracle=name, role=role, reason=reason, detail=detail, requested_model=oracle.settings.model)
             if call := request.forwarded:
                 legs.append(replace(leg, asked=call.asked, requested_model=call.model))
-            for question in request.questions:
-                standing[question.id] = kept = settling.own_answer_stands(question, name, reason)
-                legs.append(replace(leg, asked=(question.put_to(name),), settlements=(kept,)))
+            else:
+                legs.append(settling.failed(leg, list(request.questions.values())))
+                standing = {each.question: each for each in legs[-1].settlements}
         return _concluded(begun, legs, standing, None)
 
     async def _reason_to_skip(self, request: ConsultRequest) -> Reason | None:
@@ -138,42 +138,52 @@ class Pipeline:
         return None
 
     async def _ask(
-        self,
-        request: ConsultRequest,
-        mode: Mode | None,
-        stage: _Stage,
-        name: str,
-        question: QuestionToSettle | None,
-    ) -> tuple[Leg, Reply | None]:
-        """One leg, with its question settled. Never raises."""
-        oracle, arrival = self.oracles[name], request.arrival
+        self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, unsettled: Sequence[str]
+    ) -> tuple[list[Leg], Reply | None]:
+        """One oracle's legs, with their questions settled, and on the drop-in route its reply. Never raises."""
         try:
-            call = request.forwarded
-            if question:
-                parts = question.put_to(name), request.input, arrival.trace_headers, arrival.credentials
-                call = await by_size(len(request.body), oracle.question_call, *parts)
-            assert call
-            time_budget = request.deadline.time_budget(
-                oracle.settings.deadline_s,
-                time.monotonic(),
-                is_fallback=stage.is_fallback,
-                has_fallback=stage.has_fallback,
-            )
-            asking = oracle.ask(call, time_budget, is_awaited=mode != "shadow")
-            if question and mode:
-                with replies_released():
-                    leg, reply = (await asking).leg, None
-                if mode == "enforce" and self._would_reply_late(request):
-                    leg = settling.too_late(leg)
-                leg = settling.settled(leg, question, request, mode, self.withdrawals)
+            if request.forwarded:
+                exchange = await self._call(request, mode, stage, name, request.forwarded)
+                legs, reply = [exchange.leg], exchange.reply
             else:
-                leg, reply = (exchange := await asking).leg, exchange.reply
+                legs, reply = await self._settle(request, mode, stage, name, unsettled), None
         except Exception as error:
             logger.exception("internal error while consulting oracle %s", name)
-            kept = (settling.own_answer_stands(question, name, Reason.INTERNAL),) if question else ()
-            detail = f"a bug in the sidecar ({type(error).__name__})"
-            leg, reply = Leg(oracle=name, reason=Reason.INTERNAL, detail=detail, settlements=kept), None
-        return replace(leg, role=stage.roles[name]), reply
+            leg = Leg(oracle=name, reason=Reason.INTERNAL, detail=f"a bug in the sidecar ({type(error).__name__})")
+            legs, reply = [settling.failed(leg, [request.questions[id] for id in unsettled])], None
+        return legs if stage.roles[name] == "first" else [replace(leg, role=stage.roles[name]) for leg in legs], reply
+
+    async def _settle(
+        self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, unsettled: Sequence[str]
+    ) -> list[Leg]:
+        assert request.decision and mode
+        oracle, arrival = self.oracles[name], request.arrival
+        ids = request.decision.with_needs(unsettled) if stage.is_fallback else unsettled
+        questions = [request.questions[id] for id in ids]
+        sent = tuple([each.put_to(name) for each in questions if not each.settings.when])
+
+        async def leg_for(asked: tuple[Asked, ...]) -> Leg:
+            parts = asked, request.input, arrival.trace_headers, arrival.credentials
+            call = await by_size(len(request.body), oracle.question_call, *parts)
+            with replies_released():
+                return (await self._call(request, mode, stage, name, call)).leg
+
+        is_one_call = len(sent) == 1 or isinstance(oracle.settings.protocol, SeveralQuestions)
+        legs = await _side_by_side([leg_for(sent)] if is_one_call else [leg_for((each,)) for each in sent])
+        if mode == "enforce" and self._would_reply_late(request):
+            legs = list(map(settling.too_late, legs))
+        for worked_out in questions[len(sent) :]:
+            settling.add_worked_out(legs, worked_out)
+        return [settling.settled(leg, request, mode, self.withdrawals, unsettled) for leg in legs]
+
+    def _call(
+        self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, call: Call
+    ) -> Awaitable[Exchange]:
+        oracle = self.oracles[name]
+        time_budget = request.deadline.time_budget(
+            oracle.settings.deadline_s, time.monotonic(), is_fallback=stage.is_fallback, has_fallback=stage.has_fallback
+        )
+        return oracle.ask(call, time_budget, is_awaited=mode != "shadow")
 
     def _would_reply_late(self, request: ConsultRequest) -> bool:
         """In an overload, writing the record first takes a good part of a deadline."""
@@ -197,7 +207,9 @@ class Pipeline:
             decision=request.decision.name if request.decision else None,
             mode=mode,
             criteria=request.criteria,
-            settlements=tuple(settling.own_answer_stands(each, first, reason) for each in request.questions),
+            variables=request.variables,
+            names_questions=request.names_questions,
+            settlements=tuple(settling.own_answer_stands(each, first, reason) for each in request.questions.values()),
             backfill_of=request.backfill_of,
             status=self.settings.oracles[first].sentinel_status if request.forwarded else None,
             attachments=request.attachments,
@@ -223,6 +235,11 @@ class Pipeline:
                     self._reading_s = read_at - now
                 consult = replace(consult, overhead_s=max(read_at - arrival.read_at - waited_s, 0.0))
         return consult
+
+
+async def _side_by_side(calls: Sequence[Awaitable[T]]) -> list[T]:
+    """Gathering costs a task, which a lone call does not need."""
+    return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
 
 
 async def _mode_for(request: ConsultRequest) -> Mode | None:
@@ -251,12 +268,14 @@ def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
 
 def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None) -> Consult:
     """`reply` is that of the last oracle to be asked, which has the last word where there is no question to settle."""
-    deciding: Settlement | Leg = next(iter(standing.values()), legs[-1])
+    settlements = tuple([standing[each.question] for each in begun.settlements])
+    deciding: Settlement | Leg = settlements[0] if settlements else legs[-1]
+    answered = next((each for each in settlements if each.reason in SETTLED), None) if begun.names_questions else None
     return replace(
         begun,
-        reason=deciding.reason,
-        oracle=deciding.oracle,
+        reason=Reason.ANSWERED if answered else deciding.reason,
+        oracle=(answered or deciding).oracle,
         legs=tuple(legs),
-        settlements=tuple(standing.values()),
+        settlements=settlements,
         status=(reply.status or 400) if reply and deciding.reason in _PASSED_THROUGH else begun.status,
     )

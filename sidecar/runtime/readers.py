@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sidecar.config.settings import Settings
 from sidecar.core import records
 from sidecar.core.consult import Consult
-from sidecar.core.reasons import SETTLED
+from sidecar.core.withdrawal import GateName
 from sidecar.runtime.offload import by_size
 from sidecar.store.log import LiveLog
 
@@ -24,7 +24,7 @@ class Recorder:
     on_bug: Callable[[], None] = lambda: None
 
     async def __call__(self, consult: Consult) -> None:
-        size = len(consult.input) + len(consult.criteria or b"")
+        size = len(consult.input) + len(consult.criteria or b"") + len(consult.variables or b"")
         for settled in consult.settlements:
             size += len(settled.own_answer)
         for leg in consult.legs:
@@ -45,35 +45,32 @@ class GateFit:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        #: By oracle and decision: why the gate does not fit, or None.
-        self.misfits: dict[tuple[str, str], str | None] = {}
+        #: Why each configured gate does not fit, or None.
+        self.misfits: dict[GateName, str | None] = {}
 
     def configure(self, settings: Settings) -> None:
         """What replies have shown is kept, unless a reload changed its basis."""
-        old, self._settings = self._settings, settings
-        self.misfits = {
-            (oracle, name): decision.foreseen_misfit(settings.oracles[oracle])
-            or (self.misfits.get((oracle, name)) if _basis(old, name) == _basis(settings, name) else None)
-            for name, decision in settings.decisions.items()
-            for oracle in decision.oracles
-        }
-        for (oracle, name), misfit in self.misfits.items():
-            if misfit:
-                logger.warning("the gate of decision %s for oracle %s will not apply: %s", name, oracle, misfit)
-            elif moved := settings.decisions[name].change_of_host(settings.oracles[oracle]):
-                logger.warning("decision %s, oracle %s: %s", name, oracle, moved)
+        old, self._settings, shown, self.misfits = self._settings, settings, self.misfits, {}
+        for question in settings.questions:
+            for oracle in map(settings.oracles.__getitem__, question.gates):
+                name = question.gate_name(oracle.name)
+                kept = shown[name] if name in shown and _basis(old, name) == _basis(settings, name) else None
+                self.misfits[name] = misfit = question.foreseen_misfit(oracle) or kept
+                if misfit:
+                    logger.warning("the gate of %s for oracle %s will not apply: %s", question, oracle.name, misfit)
+                elif moved := question.change_of_host(oracle):
+                    logger.warning("%s, oracle %s: %s", question, oracle.name, moved)
 
     def __call__(self, consult: Consult) -> None:
         if decision := self._settings.decisions.get(consult.decision or ""):
-            for each in (each for leg in consult.legs for each in leg.settlements):
+            for each in (each for leg in consult.legs for each in leg.settlements if each.gate and each.answer):
                 # A consult from before a reload says nothing about the gate that replaced its own.
-                if each.gate and each.reason in SETTLED and decision.gates.get(each.oracle) is each.gate:
-                    self.misfits[each.oracle, decision.name] = each.misfit
+                question = decision.questions.get(each.question)
+                if question and question.gates.get(each.oracle) is each.gate:
+                    self.misfits[question.gate_name(each.oracle)] = each.misfit
 
 
-def _basis(settings: Settings, decision: str) -> object:
-    """All that decides whether this decision's gates fit."""
-    if (found := settings.decisions.get(decision)) is None:
-        return None
-    oracles = [settings.oracles[name] for name in found.oracles]
-    return found.gates, found.fingerprints, [(oracle.pinned_models, oracle.endpoint()) for oracle in oracles]
+def _basis(settings: Settings, gate: GateName) -> object:
+    """All that decides whether it fits, beyond what its id covers."""
+    oracle = settings.oracles[gate.oracle]
+    return settings.question_of(gate).fingerprints[gate.oracle], oracle.pinned_models, oracle.endpoint()

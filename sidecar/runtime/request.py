@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from sidecar.config.settings import DecisionSettings
+from sidecar.config.settings import DecisionSettings, QuestionSettings
 from sidecar.core.consult import Asked, Route
 from sidecar.core.deadline import Deadline
-from sidecar.core.gate import Gate
 from sidecar.core.question import Question
 from sidecar.runtime.oracles.transport import Call, Headers
 
@@ -41,15 +40,14 @@ class QuestionToSettle(msgspec.Struct, frozen=True, kw_only=True):
     """A question on which the caller gets either its own answer back, or an oracle's."""
 
     id: str
-    question: Question
+    settings: QuestionSettings
+    #: With the request's variables and criteria.
+    wording: Question
     #: Raw JSON.
     own_answer: bytes
-    #: By oracle.
-    fingerprints: Mapping[str, str]
-    gates: Mapping[str, Gate]
 
     def put_to(self, oracle: str) -> Asked:
-        return Asked(self.id, self.question, self.fingerprints[oracle], self.own_answer)
+        return Asked(self.id, self.wording, self.settings.fingerprints[oracle], self.own_answer)
 
 
 class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,23 +55,29 @@ class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):
     #: The first, and then its fallbacks.
     oracles: tuple[str, ...]
     deadline: Deadline
-    #: Raw JSON, like `body` and `criteria`.
+    #: Raw JSON, like `body`, `criteria` and `variables`.
     input: bytes
-    #: The memory that its own questions take once they are parsed, beyond its body.
+    #: The memory that its own questions take once they are parsed and sent, beyond its body.
     parsed_size: int = 0
 
     # The decide route: the sidecar words each question, and settles it against its gate.
     decision: DecisionSettings | None = None
-    questions: tuple[QuestionToSettle, ...] = ()
+    #: By id, in the decision's order.
+    questions: Mapping[str, QuestionToSettle] = {}
     #: What the precondition reads.
     body: bytes = b""
     criteria: bytes | None = None
+    variables: bytes | None = None
     backfill_of: str | None = None
 
     # The drop-in route: the caller's own request goes to the oracle, and the oracle's reply to the caller.
     forwarded: Call | None = None
     #: A hash of any files that came with the input.
     attachments: str | None = None
+
+    @property
+    def names_questions(self) -> bool:
+        return self.decision is not None and self.decision.names_questions
 
     @property
     def route(self) -> Route:

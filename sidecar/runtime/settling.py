@@ -1,9 +1,12 @@
 """Settling a question: whether an oracle's answer replaces the own answer, and which leg has the last word."""
 
+from collections.abc import Container, Sequence
+
 import orjson
 from msgspec.structs import replace
 
 from sidecar.core import jsontext
+from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Leg, Settlement
 from sidecar.core.gate import Mode, settle
 from sidecar.core.measurement import MeasurementKey
@@ -15,8 +18,15 @@ from sidecar.runtime.withdrawal_cache import WithdrawalCache
 
 
 def own_answer_stands(question: QuestionToSettle, oracle: str, reason: Reason) -> Settlement:
-    own = question.own_answer
-    return Settlement(question.id, oracle, reason, own_answer=own, emitted=own, gate=question.gates.get(oracle))
+    own, gate = question.own_answer, question.settings.gates.get(oracle)
+    return Settlement(question.id, oracle, reason, own_answer=own, emitted=own, gate=gate)
+
+
+def failed(leg: Leg, questions: Sequence[QuestionToSettle]) -> Leg:
+    """A leg that answered none of these."""
+    asked = tuple(each.put_to(leg.oracle) for each in questions)
+    kept = tuple(own_answer_stands(each, leg.oracle, leg.reason) for each in questions)
+    return replace(leg, asked=asked, settlements=kept)
 
 
 def too_late(leg: Leg) -> Leg:
@@ -26,15 +36,58 @@ def too_late(leg: Leg) -> Leg:
     return replace(leg, reason=Reason.SHED, answers=(), detail="the sidecar could not pass the answer on in time")
 
 
+def add_worked_out(legs: list[Leg], question: QuestionToSettle) -> None:
+    """To the leg of a question that it needs, among one oracle's. Its gate was measured on one model's answers."""
+    rule = question.settings.when
+    assert rule
+    found = {
+        asked.id: (place, result)
+        for place, leg in enumerate(legs)
+        for asked, result in zip(leg.asked, leg.results, strict=True)
+    }
+    distributions, failure = {}, None
+    for name in rule.needs:
+        place, needed = found[name]
+        if isinstance(needed, Reason) or not needed.distribution:
+            failure = needed if isinstance(needed, Reason) else Reason.MALFORMED
+            break
+        distributions[name] = needed.distribution
+    if not failure and len({legs[found[name][0]].model for name in rule.needs}) > 1:
+        failure = Reason.MALFORMED
+    leg, result = legs[place], failure or rule.answer(distributions)
+    legs[place] = replace(leg, asked=(*leg.asked, question.put_to(leg.oracle)), answers=(*leg.results, result))
+
+
 def settled(
-    leg: Leg, question: QuestionToSettle, request: ConsultRequest, mode: Mode, withdrawals: WithdrawalCache
+    leg: Leg, request: ConsultRequest, mode: Mode, withdrawals: WithdrawalCache, unsettled: Container[str]
 ) -> Leg:
-    """The leg that asked this question, with what its gate made of the answer."""
-    if leg.reason is not Reason.ANSWERED or (answer := leg.answer) is None:
-        return replace(leg, settlements=(own_answer_stands(question, leg.oracle, leg.reason),))
+    """The leg, with what each question's gate made of its answer.
+
+    A question that is settled already was asked again only for one that is worked out from it, so it is in shadow here.
+    """
+    settlements = []
+    for asked, result in zip(leg.asked, leg.results, strict=True):
+        question = request.questions[asked.id]
+        settlements.append(
+            own_answer_stands(question, leg.oracle, result)
+            if isinstance(result, Reason)
+            else _settlement(question, result, leg, request, mode if asked.id in unsettled else "shadow", withdrawals)
+        )
+    reason = leg.reason if request.names_questions else settlements[0].reason
+    return replace(leg, reason=reason, settlements=tuple(settlements))
+
+
+def _settlement(
+    question: QuestionToSettle,
+    answer: OracleAnswer,
+    leg: Leg,
+    request: ConsultRequest,
+    mode: Mode,
+    withdrawals: WithdrawalCache,
+) -> Settlement:
     own, misfit, why_withdrawn = question.own_answer, None, None
-    if (gate := question.gates.get(leg.oracle)) and request.decision:
-        decision, fingerprint = request.decision.name, question.fingerprints[leg.oracle]
+    if gate := question.settings.gates.get(leg.oracle):
+        decision, fingerprint = question.settings.decision, question.settings.fingerprints[leg.oracle]
         own_version = request.arrival.own_version
         key = MeasurementKey(leg.oracle, decision, question.id, leg.model, fingerprint, own_version, leg.endpoint)
         misfit, why_withdrawn = gate.misfit(key), withdrawals.why(GateName(decision, leg.oracle, gate.id))
@@ -42,13 +95,12 @@ def settled(
         # No option is that long, so unparsed it differs from them all just the same.
         jsontext.parse(own) if len(own) <= LARGE else own,
         answer,
-        option_count=len(question.question.options),
+        option_count=len(question.wording.options),
         mode=mode,
         gate=None if misfit or why_withdrawn else gate,
     )
     emitted = orjson.dumps(answer.value) if reason is Reason.APPLIED else own
-    settlement = Settlement(question.id, leg.oracle, reason, own, emitted, gate, misfit, why_withdrawn)
-    return replace(leg, reason=reason, settlements=(settlement,))
+    return Settlement(question.id, leg.oracle, reason, own, emitted, gate, misfit, why_withdrawn, answer, leg.model)
 
 
 def keep_first_settled(standing: dict[str, Settlement], leg: Leg) -> None:

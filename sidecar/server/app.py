@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from sidecar import __version__
-from sidecar.config.settings import DecisionSettings
+from sidecar.config.settings import DecisionSettings, QuestionSettings
 from sidecar.core.reasons import Reason
 from sidecar.core.records import timestamp
 from sidecar.core.state import gate_state
@@ -124,17 +124,27 @@ def status(service: Service) -> dict[str, Any]:
                 "mode": decision.mode,
                 "enforce_share": decision.enforce_share,
                 "oracles": decision.oracles,
-                "fingerprints": decision.fingerprints,
-                "gates": {oracle: _gate(service, decision, oracle) for oracle in decision.gates},
+                **_questions(service, decision),
             }
             for name, decision in settings.decisions.items()
         },
     }
 
 
-def _gate(service: Service, decision: DecisionSettings, oracle: str) -> dict[str, Any]:
-    gate, name, withdrawals = decision.gates[oracle], decision.gate_name(oracle), service.pipeline.withdrawals
-    misfit = withdrawals.why(name) or service.fit.misfits[oracle, decision.name]
+def _questions(service: Service, decision: DecisionSettings) -> dict[str, Any]:
+    shown = {
+        id: {
+            "fingerprints": each.fingerprints,
+            "gates": {oracle: _gate(service, each, oracle) for oracle in each.gates},
+        }
+        for id, each in decision.questions.items()
+    }
+    return {"questions": shown} if decision.names_questions else shown[decision.name]
+
+
+def _gate(service: Service, question: QuestionSettings, oracle: str) -> dict[str, Any]:
+    gate, name, withdrawals = question.gates[oracle], question.gate_name(oracle), service.pipeline.withdrawals
+    misfit = withdrawals.why(name) or service.fit.misfits[name]
     is_withdrawn = bool(withdrawals.store.known.status(name).withdrawal)
     return {
         "id": gate.id,

@@ -2,7 +2,7 @@
 
 import codecs
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 import orjson
@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from sidecar.config.settings import DecisionSettings, Settings
 from sidecar.core import jsontext
-from sidecar.core.consult import Consult
+from sidecar.core.answer import PLACES
+from sidecar.core.consult import Consult, Settlement
 from sidecar.core.outcome import read_raw_name
-from sidecar.core.question import Question
 from sidecar.core.tags import read_tags
 from sidecar.core.text import printable
+from sidecar.core.variables import read_variables
 from sidecar.runtime.oracles.transport import Headers
 from sidecar.runtime.pipeline import Consulted
 from sidecar.runtime.request import Arrival, ConsultRequest, QuestionToSettle
@@ -26,7 +27,7 @@ from sidecar.server.warn_once import WarnOnce
 
 logger = logging.getLogger(__name__)
 
-_FIELDS = ("input", "own_answer", "key", "own_version", "criteria", "tags")
+_FIELDS = ("input", "own_answer", "own_answers", "key", "own_version", "criteria", "variables", "tags")
 _KNOWN = frozenset(_FIELDS)
 _MOST_WARNINGS = 50
 
@@ -66,8 +67,7 @@ def read_decide(
     with rejecting("the body"):
         body = body.removeprefix(codecs.BOM_UTF8)
         fields = jsontext.members(body)
-        if "own_answer" not in fields:
-            raise ValueError("'own_answer' is missing; send null if the application abstains")
+        own_answers = _own_answers(decision, fields)
         if "input" not in fields:
             raise ValueError(f"'input' is missing; the fields are {', '.join(_FIELDS)}")
         if unknown:
@@ -81,41 +81,99 @@ def read_decide(
             # A precondition reads the body, and must see the tags that are logged.
             body = jsontext.join(fields | {"tags": arrival.tags})
 
-        question, criteria = decision.question, fields.get("criteria", b"null")
-        if decision.criteria_by_request:
-            if are_too_many_values(criteria):
-                raise jsontext.TooMany(f"'criteria' holds more than {MOST_QUESTION_VALUES:,} values")
-            question = Question.of(question.type, question.instructions, jsontext.parse(criteria))
-        elif criteria != b"null":
-            raise ValueError(f"decision {decision.name} has its own criteria, so a request may not bring any")
-    to_settle = QuestionToSettle(
-        id=decision.name,
-        question=question,
-        own_answer=fields["own_answer"],
-        fingerprints=decision.fingerprints,
-        gates=decision.gates,
-    )
+        criteria, values = _criteria(decision, fields.get("criteria", b"null")), {}
+        if decision.variables:
+            values = read_variables(fields.get("variables", b"null"), decision.variables)
+        questions = {
+            id: QuestionToSettle(
+                id=id,
+                settings=question,
+                wording=question.worded(criteria.get(id), values),
+                own_answer=own_answers.get(id, b"null"),
+            )
+            for id, question in decision.questions.items()
+        }
+    input = fields["input"]
+    of_criteria = parsed_size([questions[id].wording for id in criteria], *criteria.values()) if criteria else 0
     return ConsultRequest(
         arrival=arrival,
         oracles=decision.oracles,
         deadline=arrival.deadline(decision.deadline_s),
-        input=fields["input"],
-        parsed_size=parsed_size([question], criteria) if decision.criteria_by_request else 0,
+        input=input,
+        parsed_size=of_criteria + (decision.most_calls - 1) * len(input),
         decision=decision,
-        questions=(to_settle,),
+        questions=questions,
         body=body,
-        criteria=criteria if decision.criteria_by_request else None,
+        criteria=fields["criteria"] if criteria else None,
+        variables=orjson.dumps(values) if values else None,
     )
 
 
+def _own_answers(decision: DecisionSettings, fields: Mapping[str, bytes]) -> Mapping[str, bytes]:
+    if not decision.names_questions:
+        if "own_answer" not in fields:
+            advice = (
+                "this decision has one question" if "own_answers" in fields else "send null if the application abstains"
+            )
+            raise ValueError(f"'own_answer' is missing; {advice}")
+        return {decision.name: fields["own_answer"]}
+    if "own_answer" in fields:
+        raise ValueError(f"decision {decision.name} has `questions`, so it takes 'own_answers', by question")
+    return _by_question("own_answers", fields.get("own_answers", b"null"), decision.questions)
+
+
+def _criteria(decision: DecisionSettings, sent: bytes) -> Mapping[str, bytes]:
+    """For each question that takes its criteria from the request."""
+    if not (wanted := [id for id, question in decision.questions.items() if question.criteria_by_request]):
+        if sent != b"null":
+            raise ValueError(f"decision {decision.name} has its own criteria, so a request may not bring any")
+        return {}
+    if are_too_many_values(sent):
+        raise jsontext.TooMany(f"'criteria' holds more than {MOST_QUESTION_VALUES:,} values")
+    found = _by_question("criteria", sent, wanted) if decision.names_questions else {decision.name: sent}
+    return {id: found.get(id, b"null") for id in wanted}
+
+
+def _by_question(field: str, sent: bytes, known: Collection[str]) -> Mapping[str, bytes]:
+    if sent == b"null":
+        return {}
+    if not sent.startswith(b"{"):
+        raise ValueError(f"'{field}' must be an object, by question")
+    for name in (members := jsontext.members(sent)):
+        if name not in known:
+            raise ValueError(f"'{field}' names '{printable(name, 70)}'; it may name: {', '.join(known)}")
+    return members
+
+
 def reply_body(consult: Consult) -> bytes:
-    (settled,) = consult.settlements
-    reply: dict[str, object] = {
-        "answer": orjson.Fragment(settled.emitted),
-        "source": settled.source,
-        "reason": consult.reason,
-        "consult_id": consult.id,
-    }
+    if consult.names_questions:
+        answers = {each.question: _answer(each) for each in consult.settlements}
+        return orjson.dumps({"consult_id": consult.id, "reason": consult.reason, "answers": answers})
+    reply = _answer(consult.settlements[0], consult_id=consult.id)
     if len(consult.legs) > 1:
         reply["fallback"] = {"oracle": consult.oracle, "after": {leg.oracle: leg.reason for leg in consult.legs[:-1]}}
     return orjson.dumps(reply)
+
+
+def _answer(settled: Settlement, **more: str) -> dict[str, object]:
+    reply: dict[str, object] = {
+        "answer": orjson.Fragment(settled.emitted),
+        "source": settled.source,
+        "reason": settled.reason,
+        **more,
+    }
+    if said := settled.answer:
+        suggestion = reply["suggestion"] = {
+            "oracle": settled.oracle,
+            "model": settled.model,
+            "answer": said.value,
+            "top_probability": said.top_probability,
+            "margin": said.margin,
+            "confidence": said.confidence,
+            "distribution": said.distribution,
+        }
+        if type(said.value) is int:
+            # Its probabilities may be rounded, or only the likeliest.
+            shares = said.distribution
+            suggestion["mean"] = round(said.mean_level / sum(shares.values()), PLACES) if shares else None
+    return reply

@@ -1,12 +1,14 @@
 """The state that lower layers expose, read at each scrape."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import get_args
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, Self, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sidecar.config.settings import Settings
 from sidecar.core.gate import Mode
 from sidecar.core.reasons import Reason
 from sidecar.core.withdrawal import GateName, Withdrawal
@@ -79,13 +81,10 @@ class Gauges(Collector):
     def _decisions(self) -> Iterator[Metric]:
         settings, withdrawals = self._service.pipeline.settings, self._service.pipeline.withdrawals
         decisions, in_force = settings.decisions.values(), settings.gates_in_force
-        in_doubt = {(gate.oracle, gate.decision) for gate in in_force if withdrawals.why_unknown}
-        yield gauge(
-            "gate_unfit",
-            "1 while a configured gate does not fit.",
-            ("oracle", "decision"),
-            ((pair, misfit is not None or pair in in_doubt) for pair, misfit in self._service.fit.misfits.items()),
-        )
+        in_doubt, misfits = in_force if withdrawals.why_unknown else (), self._service.fit.misfits
+        is_unfit = {GateLabels(oracle, each.name, None): False for each in decisions for oracle in each.oracles}
+        is_unfit |= {GateLabels.of(gate, settings): bool(why) or gate in in_doubt for gate, why in misfits.items()}
+        yield from gate_gauges("gate_unfit", "1 while a configured gate does not fit.", is_unfit)
         yield gauge(
             "decision_mode",
             "1 for the decision's mode.",
@@ -99,7 +98,9 @@ class Gauges(Collector):
             ("decision",),
             (((decision.name,), decision.enforce_share) for decision in decisions),
         )
-        yield from withdrawal_gauges({gate: withdrawals.store.known.status(gate).withdrawal for gate in in_force})
+        yield from withdrawal_gauges(
+            {GateLabels.of(gate, settings): withdrawals.store.known.status(gate).withdrawal for gate in in_force}
+        )
         yield GaugeMetricFamily(
             PREFIX + "withdrawals_unreadable",
             "1 while a log that a watcher has written to cannot be checked for withdrawals.",
@@ -128,17 +129,44 @@ class Gauges(Collector):
         yield CounterMetricFamily(PREFIX + "archive_failures", "Uploads that failed.", value=failures)
 
 
-def withdrawal_gauges(gates: Mapping[GateName, Withdrawal | None]) -> Iterator[Metric]:
+class GateLabels(NamedTuple):
+    oracle: str
+    decision: str
+    #: Only under `questions`.
+    question: str | None
+
+    @classmethod
+    def of(cls, gate: GateName, settings: Settings) -> Self:
+        return cls(gate.oracle, gate.decision, settings.question_of(gate).name)
+
+
+def withdrawal_gauges(gates: Mapping[GateLabels, Withdrawal | None]) -> Iterator[Metric]:
     """With the figures that a page quotes. Those are 0 for a gate that stands."""
-    labels, pairs = ("oracle", "decision"), [(gate.oracle, gate.decision) for gate in gates]
     harms = [withdrawal and withdrawal.harm for withdrawal in gates.values()]
-    for name, help, values in (
-        ("gate_withdrawn", "1 while the gate in force is withdrawn.", [each is not None for each in gates.values()]),
-        ("gate_harm_broken", "Broken in the run that withdrew it.", [harm.broken if harm else 0 for harm in harms]),
-        ("gate_harm_fixed", "Fixed in that run.", [harm.fixed if harm else 0 for harm in harms]),
-        ("gate_harm_began_timestamp_seconds", "When that run began.", [h.began.timestamp() if h else 0 for h in harms]),
+    for name, help, values, of_several in (
+        ("gate_withdrawn", "1 while the gate in force is withdrawn.", [w is not None for w in gates.values()], max),
+        ("gate_harm_broken", "Broken in the run that withdrew it.", [h.broken if h else 0 for h in harms], sum),
+        ("gate_harm_fixed", "Fixed in that run.", [h.fixed if h else 0 for h in harms], sum),
+        (
+            "gate_harm_began_timestamp_seconds",
+            "When that run began.",
+            [h.began.timestamp() if h else 0 for h in harms],
+            max,
+        ),
     ):
-        yield gauge(name, help, labels, zip(pairs, values, strict=True))
+        yield from gate_gauges(name, help, dict(zip(gates, values, strict=True)), of_several)
+
+
+def gate_gauges(
+    name: str, help: str, values: Mapping[GateLabels, float], of_several: Callable[[list[float]], float] = max
+) -> Iterator[Metric]:
+    """One for each decision, with the worst or the sum of its gates; and under `questions`, one for each gate."""
+    by_decision: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    for labels, value in values.items():
+        by_decision[labels[:2]].append(value)
+    yield gauge(name, help, GateLabels._fields[:2], ((pair, of_several(each)) for pair, each in by_decision.items()))
+    named = (((*labels[:2], labels.question), value) for labels, value in values.items() if labels.question)
+    yield gauge(f"question_{name}", help, GateLabels._fields, named)
 
 
 def gauge(name: str, help: str, labels: tuple[str, ...], samples: Iterable[tuple[tuple[str, ...], float]]) -> Metric:

@@ -59,6 +59,9 @@ class Metrics:
 
         self._consults = counter("consults", "Consults, by how they ended.", "oracle", "decision", "reason")
         self._legs = counter("legs", "Oracles asked, by what came of it.", "oracle", "decision", "reason")
+        self._questions = counter(
+            "questions", "Under `questions`: how each ended.", "oracle", "decision", "question", "reason"
+        )
         self._fallbacks = counter("fallbacks", "Times that a cascade went on to this oracle.", "oracle", "decision")
         self._tokens = counter("tokens", "Tokens, as the vendor reports them.", "oracle", "direction")
         self._hedges = counter("hedges", "Second calls that went out because the first was late.", "oracle")
@@ -92,6 +95,9 @@ class Metrics:
             self._consults.declare([oracle], decisions, Reason)
             self._legs.declare([oracle], decisions, Reason)
             self._fallbacks.declare([oracle], decisions)
+            for each in settings.questions:
+                if each.name and each.decision in decisions:
+                    self._questions.declare([oracle], [each.decision], [each.name], Reason)
             self._upstream_of[oracle] = self._upstream.labels(oracle)
             self._score_of |= {(oracle, decision): self._score.labels(oracle, decision) for decision in decisions}
 
@@ -99,10 +105,13 @@ class Metrics:
         decision = consult.decision or ""
         self._consults.values[consult.oracle, decision, consult.reason] += 1
         self._overhead[consult.route].observe(consult.overhead_s)
+        for each in consult.settlements if consult.names_questions else ():
+            self._questions.values[each.oracle, decision, each.question, each.reason] += 1
+        if len(consult.legs) > 1 and consult.mode != "shadow":
+            for oracle in {leg.oracle for leg in consult.legs if leg.role == "fallback"}:
+                self._fallbacks.values[oracle, decision] += 1
         for leg in consult.legs:
             self._legs.values[leg.oracle, decision, leg.reason] += 1
-            if leg.role == "fallback" and consult.mode != "shadow":
-                self._fallbacks.values[leg.oracle, decision] += 1
             for answer in leg.answers:
                 if isinstance(answer, OracleAnswer) and answer.top_probability is not None:
                     self._score_of[leg.oracle, decision].observe(answer.top_probability)

@@ -25,7 +25,7 @@ from sidecar.server.drop_in import DropInAdapter
 from sidecar.server.headers import JSON, callers_deadline_s, read_arrival
 from sidecar.server.listener import SMALL_READ, must_close_after, waited_unseen_s
 from sidecar.server.receiving import receive
-from sidecar.server.rejection import named, rejecting
+from sidecar.server.rejection import Rejected, RejectionCause, named, rejecting
 from sidecar.server.service import Service
 
 #: An outcome's record is up to this many times as long as what was posted.
@@ -112,6 +112,12 @@ def _outcome_records(body: bytes, settings: Settings) -> bytes:
         for kind, known in (("decision", settings.decisions), ("oracle", settings.oracles)):
             if (name := getattr(outcome, kind)) is not None:
                 named(kind, known, name)
+        decision = settings.decisions.get(outcome.decision or "")
+        if decision and decision.names_questions:
+            if outcome.question is None:
+                message = f"an outcome for decision {decision.name} needs 'question': {', '.join(decision.questions)}"
+                raise Rejected(RejectionCause.INVALID_REQUEST, message)
+            named("question", decision.questions, outcome.question)
         return outcome
 
     return outcome_lines(map(checked, read_outcomes(body)), time.time())

@@ -115,7 +115,7 @@ class Audit:
 
     async def run(self, oracle: Oracle, pace: Pace, advance: Callable[[], None]) -> None:
         async def ask(question: Question, input: bytes) -> OracleAnswer | None:
-            call = oracle.question_call(Asked(self.decision, question, ""), input)
+            call = oracle.question_call((Asked(self.decision, question, ""),), input)
             leg = (await oracle.ask(call, TimeBudget.whole(oracle.settings.deadline_s, oracle.clock()))).leg
             if leg.answer is None and not (self.last_failure and leg.attempts == 0):
                 self.last_failure = f"{leg.reason}: {leg.detail}"

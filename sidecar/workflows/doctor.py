@@ -104,7 +104,7 @@ class Checkup:
         if decision.criteria_by_request:
             return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
         asked = Asked(decision.name, decision.question, decision.fingerprints[settings.name])
-        call = replace(oracle.question_call(asked, self._input), is_probe=True)
+        call = replace(oracle.question_call((asked,), self._input), is_probe=True)
         exchange = await oracle.probe(call)
         leg, reply = exchange.leg, exchange.reply
 

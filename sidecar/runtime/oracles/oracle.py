@@ -93,17 +93,19 @@ class Oracle:
             self.state.breaker.settings = new.breaker
             self.state.health.forget(key=new.key != was.key, drift=self.expected_models != old.expected_models)
 
-    def question_call(self, asked: Asked, input: bytes, headers: Headers = (), credentials: Headers = ()) -> Call:
-        """The sidecar's own request for one question."""
+    def question_call(
+        self, asked: tuple[Asked, ...], input: bytes, headers: Headers = (), credentials: Headers = ()
+    ) -> Call:
+        """The sidecar's own request, for as many questions as the protocol takes at once."""
         settings = self.settings
         return Call(
             path=settings.path,
             headers=(("Content-Type", "application/json"), *settings.protocol.headers, *headers),
             credentials=credentials,
-            body=settings.protocol.build(asked.id, asked.question, input, settings.model),
+            body=settings.protocol.request_for(asked, input, settings.model),
             model=settings.model,
             input=input,
-            asked=(asked,),
+            asked=asked,
             is_stateful=settings.protocol.is_stateful(settings.template or {}),
         )
 

@@ -92,7 +92,7 @@ async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
 
 async def _probe(oracle: Oracle) -> Exchange:
     sent, accepted = oracle.settings.protocol.probe
-    call = oracle.question_call(Asked("probe", sent, "probe"), b'"Hello"')
+    call = oracle.question_call((Asked("probe", sent, "probe"),), b'"Hello"')
     return await oracle.probe(replace(call, asked=(Asked("probe", accepted, "probe"),), is_probe=True))
 
 

@@ -12,7 +12,7 @@ from sidecar.core.answer import OracleAnswer, Unusable
 from sidecar.core.consult import Usage
 from sidecar.core.reasons import Reason
 from sidecar.protocols import errors
-from sidecar.protocols.base import WRONG_SHAPE, Refused, Unwrapped
+from sidecar.protocols.base import WRONG_SHAPE, Refused, SeveralQuestions, Unwrapped
 from sidecar.protocols.errors import Sent
 from sidecar.runtime.oracles.transport import Call, Reply
 
@@ -59,9 +59,12 @@ def read_reply(settings: OracleSettings, call: Call, reply: Reply) -> Reading:
         return _read_batch(call, opened)
     answers: list[OracleAnswer | Reason] = []
     reason, detail = Reason.MALFORMED, "the reply holds no answer"
+    content = opened.content
+    if len(call.asked) > 1 and not call.opaque and isinstance(protocol, SeveralQuestions):
+        content = protocol.with_names(content, [each.id for each in call.asked])
     for asked in call.asked:
         try:
-            answers.append(protocol.read_answer(opened.content, asked))
+            answers.append(protocol.answer_to(content, asked))
             reason = Reason.ANSWERED
         except Refused:
             answers.append(Reason.REFUSED)

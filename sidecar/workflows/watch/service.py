@@ -21,7 +21,7 @@ from sidecar.core.guard import BAR
 from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.state import Blindness, State
 from sidecar.core.withdrawal import GateName
-from sidecar.server.gauges import gauge, withdrawal_gauges
+from sidecar.server.gauges import GateLabels, gauge, withdrawal_gauges
 from sidecar.server.listener import bind
 from sidecar.server.metrics import PREFIX
 from sidecar.workflows.watch.report import GateReport, Pass
@@ -98,7 +98,7 @@ class WatchGauges(Collector):
             (*_PAIR, "cause"),
             (((g.oracle, g.decision, cause), g.blindness == cause) for g in gates for cause in get_args(Blindness)),
         )
-        yield from withdrawal_gauges({gate.name: gate.withdrawal for gate in gates})
+        yield from withdrawal_gauges({GateLabels(gate.oracle, gate.decision, None): gate.withdrawal for gate in gates})
 
 
 def keep_watching(
