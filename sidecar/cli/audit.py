@@ -61,7 +61,7 @@ def run(
     recorded, notes = read_inputs(sources or (str(settings.log.directory),), asked, target.name, files.shape())
     distinct = list({jsontext.digest(r.input): r for r in (each.request(asked) for each in recorded)}.values())
     trials = [
-        Trial(each.questions[0].question, each.input)
+        Trial(each.questions[asked.question().id].wording, each.input)
         for each in random.Random(seed).sample(distinct, min(rows, len(distinct)))
     ]
     calls = sum(1 + len(trial.kinds(repeats)) for trial in trials)
@@ -73,7 +73,7 @@ def run(
         say("Deferred: the kill switch is on.", stderr=json)
         return Exit.DEFERRED
 
-    gate = asked.gates.get(target.name, NO_GATE)
+    gate = asked.question().gates.get(target.name, NO_GATE)
     audit = Audit(asked.name, gate, trials, repeats)
 
     async def work(advance: Callable[[], None]) -> None:
@@ -97,7 +97,11 @@ def run(
         room = "headroom is {median_headroom:.3f} (median; at least {smallest_headroom:.3f})".format(**noise)
         kind = "the gate" if gate is not NO_GATE else "a stand-in gate"
         say("", f"{moved}. Against {kind}, {gate}, {room}.")
-    if asked.question.type == "choice" and asked.question.options and not any(map(is_escape, asked.question.options)):
+    if (
+        asked.question().wording.type == "choice"
+        and asked.question().wording.options
+        and not any(map(is_escape, asked.question().wording.options))
+    ):
         say("The question has no escape option, such as 'other', so every input is forced into some class.")
     return EXITS[status]
 

@@ -88,7 +88,7 @@ def _configured_gate(config: Path | None, group: MeasurementKey, decision: str |
     if (name := decision or group.decision) is None or (config is None and not DEFAULT_PATH.exists()):
         return None
     found = loader_for(config).load().decisions.get(name)
-    return found.gates.get(group.oracle or found.oracles[0]) if found else None
+    return found.question().gates.get(group.oracle or found.oracles[0]) if found else None
 
 
 def _print_left_out(comparison: "Comparison") -> None:

@@ -156,4 +156,8 @@ def _configured_gates(config: Path | None, source: "Source") -> dict[tuple[str |
     except BadInput as error:
         source.summary.notes.append(f"The configuration cannot be read, so its gates were not graded: {error}")
         return {}
-    return {(name, oracle): gate for name, decision in decisions.items() for oracle, gate in decision.gates.items()}
+    return {
+        (name, oracle): gate
+        for name, decision in decisions.items()
+        for oracle, gate in decision.question().gates.items()
+    }

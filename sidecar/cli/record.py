@@ -80,7 +80,7 @@ def run(
         say(f"Override precision {targets.measure('override_precision', rows)}. A review's rows give no accuracy.")
     else:
         say(f"Accuracy {targets.measure('accuracy', rows)}; gain over the own answer {targets.gain(rows)}.")
-    if asked.mode != "enforce" or judge.name not in asked.gates:
+    if asked.mode != "enforce" or judge.name not in asked.question().gates:
         say("The decision does not enforce a gate, so these targets describe the own answer alone.")
     say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
     return Exit.YES

@@ -46,7 +46,7 @@ class Commands:
             return ["watch", *given, "--once"]
         picked = [f"--where={condition}" for condition in _telling_apart(grading.group.id, opened.others)]
         # A running sidecar would load a gate that was written over the one in force.
-        gate_file = f"{decision.name}{'.new' * bool(decision.gates)}.gate.json"
+        gate_file = f"{decision.name}{'.new' * bool(decision.question().gates)}.gate.json"
         rules = grading.group.outcome_rules.flags
         limit = ["--decision", decision.name, "--max-harm", str(grading.rule.max_harm)]
         return ["grade", *given, *limit, *self.grading, *rules, *picked, *["--write-gate", gate_file] * writes_gate]

@@ -44,7 +44,7 @@ def still_to_do(
     recorded: Sequence[Input], directory: Path, decision: DecisionSettings, oracle: OracleSettings, *, at_new_url: bool
 ) -> list[Input]:
     """The log itself is the record of progress: a row is done once this model has had this question about it."""
-    wanted, done = decision.measurement_key(oracle), set()
+    wanted, done = decision.question().measurement_key(oracle), set()
     for consult in logged_consults(segments.find(directory) if directory.exists() else [], decision.name):
         for leg in consult.legs:
             asked = (
@@ -79,8 +79,9 @@ class Backfill:
 
     async def run(self, recorded: Sequence[Input], advance: Callable[[], None]) -> None:
         oracle, by_id = self.oracle, {each.id: each for each in recorded}
+        ungated = {id: replace(question, gates={}) for id, question in self.decision.questions.items()}
         decision = replace(
-            self.decision, mode="shadow", oracles=(oracle.name,), gates={}, deadline_ms=oracle.deadline_ms
+            self.decision, mode="shadow", oracles=(oracle.name,), questions=ungated, deadline_ms=oracle.deadline_ms
         )
         settings = replace(self.settings, oracles={oracle.name: oracle}, decisions={decision.name: decision})
 

@@ -113,7 +113,9 @@ def _from_log(
         seen.add(id)
         fields = {name: getattr(consult, name) for name in ("input", "own_answer", "key", "own_version")}
         fields |= {} if consult.tags is msgspec.UNSET else {"tags": consult.tags}
-        body = msgspec.json.encode(fields | ({"criteria": consult.criteria} if decision.criteria_by_request else {}))
+        body = msgspec.json.encode(
+            fields | ({"criteria": consult.criteria} if decision.question().criteria_by_request else {})
+        )
         yield Input(id=id, body=body, outcome=outcomes.get(consult.id))
 
 
@@ -121,12 +123,12 @@ def _from_file(rows: Rows, kept: Sequence[int], decision: DecisionSettings, left
     repeats: Counter[str] = Counter()
     inputs, names = cells.inputs(rows), {role: cells.names(rows, role) for role in ("key", "own_version", "grader")}
     given = {role: rows.column(role) for role in ("criteria", "own_answer", "truth", "tags")}
-    question, criteria, vocabulary = decision.question, None, Vocabulary(decision.question.options)
+    question, criteria, vocabulary = decision.question().wording, None, Vocabulary(decision.question().wording.options)
     for row in kept:
         if (input := inputs[row]) is None:
             left_out["rows were left out, since they have no input"] += 1
             continue
-        if decision.criteria_by_request:
+        if decision.question().criteria_by_request:
             try:
                 criteria = cells.json_in(given["criteria"][row])
                 vocabulary = Vocabulary(Question.of(question.type, question.instructions, criteria).options)

@@ -26,7 +26,7 @@ def cure(state: State | None, blindness: Blindness | None, decision: DecisionSet
 
 def _grade(decision: DecisionSettings, oracle: str) -> str:
     """Under the gate's own terms, so that the way back is no looser."""
-    terms = (gate := decision.gates[oracle]).terms
+    terms = (gate := decision.question().gates[oracle]).terms
     flags = ["--decision", decision.name, "--max-harm", f"{terms.max_harm:g}" if terms.max_harm else "SHARE"]
     flags += ["--where", f"oracle={oracle}"] * (len(decision.oracles) > 1)
     flags += ["--scalar", gate.scalar] * (gate.scalar != "top_probability")

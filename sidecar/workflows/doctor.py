@@ -40,7 +40,7 @@ def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
     yield from _reading_of(withdrawals, settings)
     for name in settings.gates_in_force:
         decision, withdrawal = settings.decisions[name.decision], withdrawals.store.known.status(name).withdrawal
-        misfit = decision.foreseen_misfit(settings.oracles[name.oracle])
+        misfit = decision.question().foreseen_misfit(settings.oracles[name.oracle])
         if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
             where, next = f"decision {name.decision}, oracle {name.oracle}", cure(state, None, decision, name.oracle)
             yield Finding("failed", f"{where}: {withdrawal or f'the gate is {state}'}. Next: {next}")
@@ -81,7 +81,9 @@ class Checkup:
 
     @property
     def questions(self) -> int:
-        return sum(not each.criteria_by_request for decisions in self._decisions_of.values() for each in decisions)
+        return sum(
+            not each.question().criteria_by_request for decisions in self._decisions_of.values() for each in decisions
+        )
 
     async def run(self) -> list[Finding]:
         async with live_transports() as transports:
@@ -101,9 +103,9 @@ class Checkup:
     async def _ask(self, oracle: Oracle, decision: DecisionSettings) -> list[Finding]:
         settings = oracle.settings
         where = f"decision {decision.name}, oracle {settings.name}"
-        if decision.criteria_by_request:
+        if decision.question().criteria_by_request:
             return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
-        asked = Asked(decision.name, decision.question, decision.fingerprints[settings.name])
+        asked = Asked(decision.name, decision.question().wording, decision.question().fingerprints[settings.name])
         call = replace(oracle.question_call((asked,), self._input), is_probe=True)
         exchange = await oracle.probe(call)
         leg, reply = exchange.leg, exchange.reply
@@ -117,11 +119,11 @@ class Checkup:
         if not (leg.answer and reply):
             return [*findings, _failure(where, settings, leg) or Finding("warning", f"{where}: {_cause(leg)}")]
         findings.append(Finding("ok", f"{where}: answered {_with_scores(leg.answer)}"))
-        gate = decision.gates.get(settings.name)
-        for scalar in settings.protocol.scalars(decision.question):
+        gate = decision.question().gates.get(settings.name)
+        for scalar in settings.protocol.scalars(decision.question().wording):
             is_gated = gate is not None and gate.scalar == scalar
             if leg.answer.score(scalar) is None and (is_gated or isinstance(settings.protocol, Chat)):
-                why = _why_no(scalar, settings, call, reply, decision.question)
+                why = _why_no(scalar, settings, call, reply, decision.question().wording)
                 consequence = ", so the gate would not apply it" * is_gated
                 findings.append(Finding("warning", f"{where}: this answer has no {scalar}{consequence}: {why}"))
         return findings

@@ -149,8 +149,8 @@ def fixture_of(settings, rows):
         oracle="jev",
         requested_model=PIN,
         model=PIN,
-        fingerprint=decision.fingerprints["jev"],
-        question={"type": decision.question.type, "criteria": decision.question.criteria},
+        fingerprint=decision.question().fingerprints["jev"],
+        question={"type": decision.question().wording.type, "criteria": decision.question().wording.criteria},
         own_version=None,
         grader="support-team",
         consulted=("2026-01-01", "2026-01-01"),
@@ -237,7 +237,7 @@ def test_record_and_grade_give_one_gain_when_outcomes_say_only_wrong(tmp_path, c
     settings = load(tmp_path, queue={"question": {**QUESTION, "criteria": dict.fromkeys("abc", "")}})
     log, asked = (
         Log(tmp_path / "consults"),
-        {"model": PIN, "fingerprint": settings.decisions["queue"].fingerprints["jev"]},
+        {"model": PIN, "fingerprint": settings.decisions["queue"].question().fingerprints["jev"]},
     )
     for _ in range(40):
         log.consult("a", "b", 0.95, truth="b", **asked)

@@ -23,11 +23,15 @@ def replay(example, processes, oracle):
         decision = settings.decisions["queue"]
         about = json.loads((example / "fixture.json").read_text())
         about |= {"oracle": "jev", "requested_model": PIN, "model": PIN, "question": QUESTION}
-        (example / "fixture.json").write_text(json.dumps(about | {"fingerprint": decision.fingerprints["jev"]}))
+        (example / "fixture.json").write_text(
+            json.dumps(about | {"fingerprint": decision.question().fingerprints["jev"]})
+        )
         row = {"id": "1", "input": TEXT, "own_answer": "other", "oracle_answer": "billing", "truth": "billing"}
         row |= {"right_under_gate": True, "confidence": 0.9, "top_probability": 0.98, "distribution": dict(SCORED)}
         (example / "verdicts.jsonl").write_text(json.dumps(row))
-        request = settings.oracles["jev"].protocol.build("queue", decision.question, json.dumps(TEXT).encode(), PIN)
+        request = settings.oracles["jev"].protocol.build(
+            "queue", decision.question().wording, json.dumps(TEXT).encode(), PIN
+        )
         return processes.serve("--replay", example).url, json.loads(request)
 
     yield serve

@@ -114,7 +114,7 @@ def test_answers_that_name_no_model_are_not_replayed_for_another_endpoint(exampl
 
 def test_record_keeps_the_endpoint_in_a_version_that_an_older_release_refuses(tmp_path, cli):
     settings = load(tmp_path, jev={"protocol": "classifier", "url": "http://127.0.0.1:9/spam"})
-    log, fingerprint = Log(tmp_path / "consults"), settings.decisions["queue"].fingerprints["jev"]
+    log, fingerprint = Log(tmp_path / "consults"), settings.decisions["queue"].question().fingerprints["jev"]
     asked = {"model": PIN, "fingerprint": fingerprint, "endpoint": "/spam", "options": ("billing", "other")}
     for _ in range(40):
         log.consult("other", "billing", 0.95, truth="billing", **asked)

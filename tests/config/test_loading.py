@@ -86,7 +86,7 @@ def test_file_saved_on_windows_loads_to_the_same_fingerprint(encoding, tmp_path)
     fingerprints = []
     for content in (text.encode(), text.replace("\n", "\r\n").encode(encoding)):
         path.write_bytes(content)
-        fingerprints.append(Loader(path, {}).load().decisions["queue"].fingerprints)
+        fingerprints.append(Loader(path, {}).load().decisions["queue"].question().fingerprints)
     assert fingerprints[0] == fingerprints[1]
 
 

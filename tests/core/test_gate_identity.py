@@ -69,4 +69,4 @@ async def test_each_leg_logs_the_id_that_status_shows(start, backup):
 
 
 def test_doctor_shows_the_id(tmp_path, cli):
-    assert load(tmp_path).decisions["queue"].gates["jev"].id in cli("doctor").out
+    assert load(tmp_path).decisions["queue"].question().gates["jev"].id in cli("doctor").out

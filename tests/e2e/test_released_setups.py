@@ -48,7 +48,7 @@ async def assert_works(settings, stack):
     for name, decision in settings.decisions.items():
         keys = range(2 if decision.enforce_share == 1 else 200)
         reasons = {(await sidecar.decide(INPUTS[n % 2], None, name=name, key=str(n))).reason for n in keys}
-        if decision.gates:
+        if decision.question().gates:
             assert "applied" in reasons
         assert reasons <= {"applied", "shadow", "precondition"}
 

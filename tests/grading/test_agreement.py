@@ -156,7 +156,10 @@ def test_every_reader_agrees_with_the_live_route(vocabulary, seed, oracle_on_a_t
     oracle_on_a_thread.behave = world.answers
     asyncio.run(world.live(tmp_path, oracle_on_a_thread.url))
     settings = Loader(tmp_path / "sidecar.toml", {"JEV_KEY": KEY}).load()
-    gate, live = settings.decisions["queue"].gates["jev"], {c.id: (c.applied, world.effect(c)) for c in world.consults}
+    gate, live = (
+        settings.decisions["queue"].question().gates["jev"],
+        {c.id: (c.applied, world.effect(c)) for c in world.consults},
+    )
     first = {c.id: live[c.id] for c in world.consults if c.input not in world.falls_back}
     assert {Effect.HARMFUL, Effect.BENEFICIAL, Effect.AGREEMENT, None} <= {effect for _, effect in first.values()}
 

@@ -335,7 +335,7 @@ def test_log_that_needs_truths_only_to_settle_a_no_can_still_be_recorded(log, cl
     question = {**QUESTION, "criteria": dict.fromkeys("abc", "")}
     write_config(tmp_path, "http://127.0.0.1:9", queue={"question": question})
     decision = Loader(tmp_path / "sidecar.toml", {"JEV_KEY": KEY}).load().decisions["queue"]
-    enforced(log, 10, 40, model=PIN, fingerprint=decision.fingerprints["jev"])
+    enforced(log, 10, 40, model=PIN, fingerprint=decision.question().fingerprints["jev"])
     assert cli("grade", "--max-harm", "0.5", "--json").group["verdict"] == "cannot_grade"
     assert cli("record", "--decision", "queue", "--out", "fixture").code == 0
 

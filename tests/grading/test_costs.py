@@ -80,7 +80,7 @@ def test_watcher_holds_each_answer_to_its_own_limit(graded, shadow):
     def state_after(count, own, said):
         for _ in range(count):
             id = shadow.consult(
-                own, said, 0.99, own, reason="applied", mode="enforce", gate=shadow.decision.gates["jev"]
+                own, said, 0.99, own, reason="applied", mode="enforce", gate=shadow.decision.question().gates["jev"]
             )
             shadow.log.outcome(consult_id=id, truth=own)
         return Watcher(shadow.settings).run_pass().gates[0]

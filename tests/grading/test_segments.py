@@ -141,7 +141,7 @@ def test_gate_from_one_segment_is_enforced_only_under_its_precondition(shadow, g
         with pytest.raises(BadInput, match=r"add with &&: tags\.tenant == 'acme'"):
             shadow.configure(**gated, precondition=wider)
     shadow.configure(**gated, precondition="input != '' && (tags.tenant=='acme')")
-    assert shadow.decision.gates["jev"].measured
+    assert shadow.decision.question().gates["jev"].measured
 
 
 @pytest.mark.parametrize("negated", [False, True])

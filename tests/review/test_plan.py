@@ -159,7 +159,7 @@ def test_gate_fixture_and_check_come_from_the_labels(shadow, cli):
 
 def test_under_a_gate_the_marked_overrides_are_offered_and_the_watcher_sees(shadow):
     shadow.configure(mode="enforce", review_share=0.2, gates={"jev": {"threshold": 0.9, "reason": "a test"}})
-    applied = {"reason": "applied", "mode": "enforce", "gate": shadow.decision.gates["jev"]}
+    applied = {"reason": "applied", "mode": "enforce", "gate": shadow.decision.question().gates["jev"]}
     ids = {f"T-{n}": shadow.consult("a", "b", 0.95, "a", key=f"T-{n}", **applied) for n in range(200)}
     assert Watcher(shadow.settings).run_pass().gates[0].state == "blind"
     marked = [id for key, id in ids.items() if draw("review", "queue", Case(key, None)) < 0.2]
@@ -171,7 +171,7 @@ def test_under_a_gate_the_marked_overrides_are_offered_and_the_watcher_sees(shad
 
 def test_reviewing_cures_the_blindness_of_keys_that_returned_with_other_inputs(shadow):
     shadow.configure(mode="enforce", review_share=1, gates={"jev": {"threshold": 0.9, "reason": "a test"}})
-    applied = {"reason": "applied", "mode": "enforce", "gate": shadow.decision.gates["jev"]}
+    applied = {"reason": "applied", "mode": "enforce", "gate": shadow.decision.question().gates["jev"]}
 
     def overrides(text):
         return [shadow.consult("a", "b", 0.95, "b", key=f"T-{n}", input=f"{text} {n}", **applied) for n in range(30)]

@@ -94,7 +94,7 @@ def test_sheet_comes_back_however_excel_saved_it(shadow, cli, export, name, how)
 
 def test_id_that_looks_like_a_number_is_kept_as_text_or_else_refused(shadow, cli, export, path):
     ids = {"01990000000000000000000000000001", "1234e567"}
-    model, fingerprint = shadow.settings.oracles["jev"].model, shadow.decision.fingerprints["jev"]
+    model, fingerprint = shadow.settings.oracles["jev"].model, shadow.decision.question().fingerprints["jev"]
     shadow.log.path.write_bytes(
         b"".join(consult_line(id, 1.8e9, "a", "b", 0.9, model=model, fingerprint=fingerprint) for id in ids)
     )
@@ -172,7 +172,7 @@ def test_mistyped_truth_is_named_and_cannot_earn_a_gate(shadow, cli, export, pat
 
 def test_marked_overrides_are_exported_for_the_watcher(shadow, cli, export, path):
     shadow.configure(mode="enforce", review_share=1, gates={"jev": {"threshold": 0.9, "reason": "a test"}})
-    shadow.consult("a", "b", 0.95, "b", reason="applied", mode="enforce", gate=shadow.decision.gates["jev"])
+    shadow.consult("a", "b", 0.95, "b", reason="applied", mode="enforce", gate=shadow.decision.question().gates["jev"])
     save(path, [(id, "", "b") for id in export()])
     assert [cli(*words).code for words in printed_commands(export.said)] == [0, 0]
     assert cli(*REVIEW, "--export", "next.csv").code == 1

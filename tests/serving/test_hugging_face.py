@@ -73,7 +73,7 @@ async def test_zero_shot_arrays_inside_a_list_of_one_are_read(classifier, oracle
 def test_another_hypothesis_is_another_question(tmp_path):
     wordings = [{}, ASKS, {"hypothesis_template": "About {}."}]
     loaded = [load(tmp_path, jev={"protocol": "classifier", **keys}) for keys in wordings]
-    assert len({settings.decisions["queue"].fingerprints["jev"] for settings in loaded}) == len(wordings)
+    assert len({settings.decisions["queue"].question().fingerprints["jev"] for settings in loaded}) == len(wordings)
 
 
 @pytest.mark.parametrize(

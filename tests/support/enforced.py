@@ -34,7 +34,7 @@ class Enforced:
             "log": log or {},
         }
         self.settings = load(self.directory, **self.changes)
-        self.gate = self.settings.decisions["queue"].gates["jev"]
+        self.gate = self.settings.decisions["queue"].question().gates["jev"]
 
     def consult(self, own="a", said="b", score=0.95, *, reason="applied", file="log.jsonl", **more):
         id, self.now = f"c{next(self._ids):07d}", self.now + 1

@@ -22,7 +22,7 @@ class Shadow:
         self.decision = self.settings.decisions["queue"]
 
     def consult(self, own, said, score, truth, **more):
-        asked = {"model": PIN, "fingerprint": self.decision.fingerprints["jev"], "options": self.options}
+        asked = {"model": PIN, "fingerprint": self.decision.question().fingerprints["jev"], "options": self.options}
         self.truths[id := self.log.consult(own, said, score, **asked, **more)] = truth
         return id
 

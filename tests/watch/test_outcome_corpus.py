@@ -96,7 +96,9 @@ def under(enforced, rule):
 
 
 def consult(enforced, *answers, **more):
-    return enforced.consult(*answers, fingerprint=enforced.settings.decisions["queue"].fingerprints["jev"], **more)
+    return enforced.consult(
+        *answers, fingerprint=enforced.settings.decisions["queue"].question().fingerprints["jev"], **more
+    )
 
 
 @pytest.fixture

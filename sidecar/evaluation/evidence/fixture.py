@@ -71,7 +71,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
         if decision.oracles[: len(cascade)] != cascade:
             asks = ", ".join(decision.oracles)
             return f"the recorded answers are those of oracle {self.oracle!r}, and the decision now asks {asks}"
-        asked = decision.measurement_key(settings.oracles[self.oracle])
+        asked = decision.question().measurement_key(settings.oracles[self.oracle])
         match self.measured_on.difference(asked, aliases=(self.requested_model,), ignoring=("own_version",)):
             case None:
                 return None

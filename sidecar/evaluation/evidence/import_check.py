@@ -128,7 +128,7 @@ def _count_truths(
     @cache
     def vocabularies(options: str, decision: str | None, oracle: str | None = None) -> list[Vocabulary]:
         """As the watcher reads labels: with what the gate file says about them."""
-        gates = decisions[decision].gates if decision and decision in decisions else {}
+        gates = decisions[decision].question().gates if decision and decision in decisions else {}
         spellings = [gate.terms.spelling for name, gate in gates.items() if oracle in (None, name)] or [AS_WRITTEN]
         return [Vocabulary(_parsed(options) or (), spelling=spelling.overlaid_with(said)) for spelling in spellings]
 
@@ -139,8 +139,8 @@ def _count_truths(
 
     # The consults may all be in other replicas' logs. They were asked what this one, or the configuration, asks.
     asked = log.database.execute("SELECT DISTINCT options, decision FROM consults WHERE options IS NOT NULL").fetchall()
-    asked += [(text_of(each.question.options), name) for name, each in decisions.items()]
-    varying = {name for name, each in decisions.items() if each.criteria_by_request}
+    asked += [(text_of(each.question().wording.options), name) for name, each in decisions.items()]
+    varying = {name for name, each in decisions.items() if each.question().criteria_by_request}
 
     @cache
     def possible(decision: str | None) -> list[Vocabulary]:

@@ -83,10 +83,10 @@ class Source:
 
     def asked_now(self, decision: DecisionSettings, oracle: OracleSettings) -> list[Group]:
         """The groups whose consults asked what the settings would ask now."""
-        asked = decision.measurement_key(oracle)
+        asked = decision.question().measurement_key(oracle)
         ignoring: tuple[KeyPart, ...] = ("own_version",) if asked.model else ("own_version", "model")
         groups = [g for g in self.groups if not g.id.difference(asked, aliases=g.oracle_names, ignoring=ignoring)]
-        gate = decision.gates.get(oracle.name)
+        gate = decision.question().gates.get(oracle.name)
         return [group for group in groups if gate and not gate.misfit(group.id)] or groups
 
 

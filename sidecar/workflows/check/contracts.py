@@ -46,7 +46,7 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
 
 def gate_fits(fixture: Fixture, settings: Settings) -> CheckResult:
     about, oracle = fixture.about, settings.oracles[fixture.about.oracle]
-    if (gate := settings.decisions[about.decision].gates.get(about.oracle)) is None:
+    if (gate := settings.decisions[about.decision].question().gates.get(about.oracle)) is None:
         return CheckResult("gate fits", "pass", "there is no gate, so the oracle never overrides")
     kind = "measured" if gate.measured else "hand-written"
     fits = f"{gate} ({kind}) fits {about.model} and this question"
@@ -65,15 +65,18 @@ def _fails_open(name: str, rows: Sequence[Replayed], reason: Reason, note: str) 
 
 def _on_stand_in_gate(fixture: Fixture, settings: Settings) -> str:
     decision = settings.decisions[fixture.about.decision]
-    gate = decision.gates.get(fixture.about.oracle)
-    if gate is None or can_be_missed(gate, decision.question):
+    gate = decision.question().gates.get(fixture.about.oracle)
+    if gate is None or can_be_missed(gate, decision.question().wording):
         return ""
     return f", under a stand-in gate, since every scored reply{' of some answer' * bool(gate.by_answer)} clears {gate}"
 
 
 def _parsed(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult:
     about = fixture.about
-    protocol, gate = settings.oracles[about.oracle].protocol, settings.decisions[about.decision].gates.get(about.oracle)
+    protocol, gate = (
+        settings.oracles[about.oracle].protocol,
+        settings.decisions[about.decision].question().gates.get(about.oracle),
+    )
     legs = [(each.row, leg) for each in replayed for leg in each.consult.legs if leg.oracle == about.oracle]
     faults = []
     for row, leg in legs:

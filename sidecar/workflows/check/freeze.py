@@ -41,17 +41,17 @@ def freeze(
     missing_at_random: bool,
 ) -> tuple[Fixture, list[Replayed]]:
     require_logs(logs)
-    if gate := decision.gates.get(oracle.name):
+    if gate := decision.question().gates.get(oracle.name):
         query = replace(query, read_options=replace(query.read_options, inherited=gate.terms.outcome_rules))
     with open_source(logs, query) as source:
         group = _current_group(source, decision, oracle)
         rule = _rule(group, decision, oracle, missing_at_random)
-        ruling = rule_on(grading := grading_of(group, rule, names_scalar=oracle.name in decision.gates))
+        ruling = rule_on(grading := grading_of(group, rule, names_scalar=oracle.name in decision.question().gates))
         # A fixture takes undetermined rows at their worst, so it can be made whether or not they were harmful.
         if ruling.verdict.is_in_doubt and ruling.cause is not Cause.HARM_UNDETERMINED:
             raise NotRecordable(headline(grading, ruling))
         recorded, requested_model = _rows(
-            source, group, _to_keep(grading, decision.gates.get(oracle.name)), decision, oracle
+            source, group, _to_keep(grading, decision.question().gates.get(oracle.name)), decision, oracle
         )
 
     assert group.id.model and group.dates
@@ -63,8 +63,8 @@ def freeze(
         behind=decision.oracles[: decision.oracles.index(oracle.name)],
         requested_model=requested_model,
         model=group.id.model,
-        fingerprint=decision.fingerprints[oracle.name],
-        question={name: getattr(decision.question, name) for name in ("type", "instructions", "criteria")},
+        fingerprint=decision.question().fingerprints[oracle.name],
+        question={name: getattr(decision.question().wording, name) for name in ("type", "instructions", "criteria")},
         own_version=group.id.own_version,
         grader=", ".join(sorted(filter(None, grading.graders))),
         consulted=group.dates,
@@ -88,7 +88,7 @@ def freeze(
 
 def _rule(group: Group, decision: DecisionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:
     """Doubts about the evidence are judged on the gate's own scalar, and by the rule that any real oracle can pass."""
-    gate = decision.gates.get(oracle.name)
+    gate = decision.question().gates.get(oracle.name)
     return Rule(gate.scalar if gate else group.default_scalar, max_harm=0.5, missing_at_random=missing_at_random)
 
 

@@ -129,10 +129,10 @@ def _changed(what: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[st
 
 def _gate(fixture: Fixture, settings: Settings) -> dict[str, Any]:
     oracle, decision = fixture.about.oracle, settings.decisions.get(fixture.about.decision)
-    if decision is None or (gate := decision.gates.get(oracle)) is None:
+    if decision is None or (gate := decision.question().gates.get(oracle)) is None:
         return {}
     rule = gate.rule | {"measured": gate.measured}
-    return rule | _plain(read_gate_file(decision.gate_files[oracle])) if gate.measured else rule
+    return rule | _plain(read_gate_file(decision.question().gate_files[oracle])) if gate.measured else rule
 
 
 def _hash(row: Row, names: tuple[str, ...]) -> str:

@@ -59,11 +59,11 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         results.append(judged("base", changes(old, allow_stricter=True) if old else [], unchanged))
 
     state = None
-    if decision and about.oracle in decision.gates:
+    if decision and about.oracle in decision.question().gates:
         # Only the directory: this check opens no connection.
         withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
-        withdrawal = withdrawals.status(decision.gate_name(about.oracle)).withdrawal
-        misfit = decision.foreseen_misfit(settings.oracles[about.oracle])
+        withdrawal = withdrawals.status(decision.question().gate_name(about.oracle)).withdrawal
+        misfit = decision.question().foreseen_misfit(settings.oracles[about.oracle])
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
         if withdrawal:
             next = cure(state, None, decision, about.oracle)

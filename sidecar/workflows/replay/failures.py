@@ -79,8 +79,8 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
 
 def _fitting_gate(decision: DecisionSettings, oracle: OracleSettings) -> Gate:
     """Made to fit, so that what holds the answer back is its threshold."""
-    gate = decision.gates.get(oracle.name)
-    if gate is None or not can_be_missed(gate, decision.question):
+    gate = decision.question().gates.get(oracle.name)
+    if gate is None or not can_be_missed(gate, decision.question().wording):
         gate = _ANY_GATE
     anywhere = {"measured": False, "oracle": None, "fingerprint": None, "endpoint": None, "host": None}
     return replace(gate, **anywhere, models=(oracle.model,))
@@ -117,7 +117,7 @@ class Failing:
         even = max(len(options), 2)
         near_tie = _answer(value, options, 1 / even + _LEAD, 1 / even - _LEAD)
         decision = self.settings.decisions.get(asked.id)
-        gate = decision.gates.get(self.oracle.name) if decision else None
+        gate = decision.question().gates.get(self.oracle.name) if decision else None
         if gate is None or not (self.narrowly or gate.fires(near_tie)):
             return near_tie
         miss = float(Decimal(repr(gate.for_answer(value).narrowest_miss())).quantize(_MISS_PLACES, ROUND_FLOOR))

@@ -61,9 +61,11 @@ class Recording:
 
 def question_for(row: Row, decision: DecisionSettings) -> Question:
     """With the row's own criteria, where each request brings them."""
-    if not decision.criteria_by_request:
-        return decision.question
-    return Question.of(decision.question.type, decision.question.instructions, jsontext.parse(bytes(row.criteria)))
+    if not decision.question().criteria_by_request:
+        return decision.question().wording
+    return Question.of(
+        decision.question().wording.type, decision.question().wording.instructions, jsontext.parse(bytes(row.criteria))
+    )
 
 
 def _with_distribution(answer: OracleAnswer, question: Question) -> OracleAnswer:

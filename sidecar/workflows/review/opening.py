@@ -121,7 +121,7 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
 
 def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
     """Outcomes are chosen as the command line says, or else as the plan does, or else as the decision's gate does."""
-    gate, options = request.decision.gates.get(request.oracle.name), request.query.read_options
+    gate, options = request.decision.question().gates.get(request.oracle.name), request.query.read_options
     return replace(
         request.query,
         decision=request.decision.name,
@@ -154,13 +154,13 @@ def _has_gate_to_guard(request: ReviewRequest) -> bool:
     if (
         request.wants_plan
         or request.starts_afresh
-        or not (decision.mode == "enforce" and decision.review_share and oracle in decision.gates)
+        or not (decision.mode == "enforce" and decision.review_share and oracle in decision.question().gates)
     ):
         return False
     withdrawals = WithdrawalStore.read_from(
         logs_below(request.sources), request.settings.log.why_withdrawals_required
     ).known
-    return not withdrawals.status(decision.gate_name(oracle)).withdrawal
+    return not withdrawals.status(decision.question().gate_name(oracle)).withdrawal
 
 
 def _without_self_grading(group: Group) -> Group:
@@ -172,7 +172,7 @@ def _without_self_grading(group: Group) -> Group:
 
 def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
     """Newest first, since that is where harm would be."""
-    decision, gate = request.decision, request.decision.gates[request.oracle.name]
+    decision, gate = request.decision, request.decision.question().gates[request.oracle.name]
     applied = np.flatnonzero(group.applied)
     rows = dict(zip((example.id for example in group.examples(applied.tolist())), applied.tolist(), strict=True))
     marked = [
@@ -238,7 +238,7 @@ def _new_plan(group: Group, request: ReviewRequest) -> Plan:
         oracle=request.oracle.name,
         decision=request.decision.name,
         model=id.model,
-        fingerprint=request.decision.fingerprints[request.oracle.name],
+        fingerprint=request.decision.question().fingerprints[request.oracle.name],
         own_version=id.own_version,
         endpoint=id.endpoint,
         scalar=scalar,

@@ -45,8 +45,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
                 'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
                 'inputs = "full", and hide what must not be seen with log.mask'
             )
-        question = decision.question
-        if decision.criteria_by_request:
+        question = decision.question().wording
+        if decision.question().criteria_by_request:
             question = Question.of(question.type, question.instructions, jsontext.parse(bytes(consult.criteria)))
         options = tuple(Choice(option, question.describe(option)) for option in question.options)
         return cls(

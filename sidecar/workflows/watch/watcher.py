@@ -100,7 +100,10 @@ class Watcher:
         self._read_withdrawals()
         if unread := self.store.why_unread:
             raise BadInput(f"nothing was reinstated: {unread}")
-        statuses = {name: self.store.known.status(name) for name in map(configured.gate_name, configured.gates)}
+        statuses = {
+            name: self.store.known.status(name)
+            for name in map(configured.question().gate_name, configured.question().gates)
+        }
         if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
             raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
         now, postdated = self._postdated(withdrawn)
@@ -225,7 +228,7 @@ class Watcher:
         others = [n for n, logged in index.all_of(LoggedGate).items() if logged[:2] == name[:2] and n not in own]
         counts, rate = found.counts, override_rate(index, own, gate.terms.rate, watched.since)
         # Just after a reinstatement, replicas still log the withdrawal as their reason.
-        misfit = decision.foreseen_misfit(self.settings.oracles[name.oracle])
+        misfit = decision.question().foreseen_misfit(self.settings.oracles[name.oracle])
         misfit = misfit or logged_misfit(index, own, after=watched.since + _TO_NOTICE_S)
         is_partly_read = self._is_partly_read(index, progress)
         blindness = found.blindness or ("unread" if is_partly_read else None)
@@ -274,7 +277,7 @@ class Watcher:
                 yield f"{name.decision} is not guarded until {minute(found.ts)}, the time on its reinstatement"
 
     def _gate(self, name: GateName) -> Gate:
-        return self.settings.decisions[name.decision].gates[name.oracle]
+        return self.settings.decisions[name.decision].question().gates[name.oracle]
 
     def _watched(self, name: GateName) -> Watched:
         decision, known = self.settings.decisions[name.decision], self.store.known
