@@ -28,7 +28,7 @@ def test_variables_fill_numbers_and_switches_but_not_the_question(tmp_path):
     settings = load(tmp_path, jev=jev, queue={"question": {**QUESTION, "instructions": "${MS}"}}, env={"MS": "250"})
     oracle = settings.oracles["jev"]
     assert (oracle.deadline_s, oracle.probe, oracle.url) == (0.25, True, "http://localhost:9/caf%C3%A9%2Fa")
-    assert settings.decisions["queue"].question.instructions == "${MS}"
+    assert settings.decisions["queue"].question().wording.instructions == "${MS}"
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ async def test_shedding_returns_own_answer_unchanged(start, oracle):
         assert_fell_back(sidecar, response, reason)
 
 
-@pytest.mark.parametrize("step", ["build", "read_answer"])
+@pytest.mark.parametrize("step", ["build_all", "read_answer"])
 async def test_our_own_bug_fails_open_and_shows(step, start, monkeypatch):
     def bug(*_):
         raise RuntimeError("a bug")

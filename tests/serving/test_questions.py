@@ -177,8 +177,13 @@ async def test_advise_waits_and_suggests_but_never_overrides(own, reason, start)
     reply = (await (await start(queue={"mode": "advise"})).decide(own_answer=own)).json
     assert (reply["answer"], reply["source"], reply["reason"]) == (own, "own", reason)
     assert reply["suggestion"] == {
-        **{"oracle": "jev", "model": PIN, "answer": "billing", "top_probability": 0.95, "margin": 0.9},
-        **{"confidence": 0.95, "distribution": {"billing": 0.95, "other": 0.05}},
+        "oracle": "jev",
+        "model": PIN,
+        "answer": "billing",
+        "top_probability": 0.95,
+        "margin": 0.9,
+        "confidence": 0.95,
+        "distribution": {"billing": 0.95, "other": 0.05},
     }
 
 

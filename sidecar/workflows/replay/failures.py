@@ -7,7 +7,7 @@ from decimal import ROUND_FLOOR, Decimal
 import jmespath
 from msgspec.structs import replace
 
-from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Asked
@@ -58,8 +58,11 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
             return replace(decision, precondition=jmespath.compile("`false`"))
         if reason is not Reason.BELOW_THRESHOLD:
             return decision
-        gates = {name: _fitting_gate(decision, oracles[name]) for name in decision.oracles}
-        return replace(decision, gates=gates)
+        questions = {
+            id: replace(question, gates={name: _fitting_gate(question, oracles[name]) for name in decision.oracles})
+            for id, question in decision.questions.items()
+        }
+        return replace(decision, questions=questions)
 
     def oracle(oracle: OracleSettings) -> OracleSettings:
         if reason is Reason.BELOW_THRESHOLD and oracle.model is None:
@@ -77,13 +80,13 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
     )
 
 
-def _fitting_gate(decision: DecisionSettings, oracle: OracleSettings) -> Gate:
+def _fitting_gate(question: QuestionSettings, oracle: OracleSettings) -> Gate:
     """Made to fit, so that what holds the answer back is its threshold."""
-    gate = decision.question().gates.get(oracle.name)
-    if gate is None or not can_be_missed(gate, decision.question().wording):
+    gate = question.gates.get(oracle.name)
+    if gate is None or not can_be_missed(gate, question.wording):
         gate = _ANY_GATE
     anywhere = {"measured": False, "oracle": None, "fingerprint": None, "endpoint": None, "host": None}
-    return replace(gate, **anywhere, models=(oracle.model,))
+    return replace(gate, **anywhere, models=(oracle.model,), question=question.name)
 
 
 @dataclass
