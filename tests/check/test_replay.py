@@ -119,7 +119,7 @@ def vendor_reply(protocol, question, draw, is_json):
 
 
 def recorded_answers(settings, count):
-    protocol, question = settings.oracles["jev"].protocol, settings.decisions["queue"].question
+    protocol, question = settings.oracles["jev"].protocol, settings.decisions["queue"].question().wording
     draw, answers = random.Random(0), []
     for _ in range(20 * count):
         reply = protocol.open_reply(vendor_reply(protocol.name, question, draw, protocol.options.constrain))
@@ -188,7 +188,7 @@ def test_whatever_a_parser_once_read_is_replayed_with_the_very_same_scores(oracl
 def test_contracts_hold_with_a_score_exactly_on_the_threshold(oracle, type, tmp_path):
     ungated = gated(tmp_path, oracle, type)
     answers = recorded_answers(ungated, 40)
-    for scalar in ungated.oracles["jev"].protocol.scalars(ungated.decisions["queue"].question):
+    for scalar in ungated.oracles["jev"].protocol.scalars(ungated.decisions["queue"].question().wording):
         on_it = next(answer for answer in answers if 0 < (answer.score(scalar) or 0) < 1)
         for operator in (">=", ">"):
             settings = gated(tmp_path, oracle, type, scalar=scalar, operator=operator, threshold=on_it.score(scalar))
