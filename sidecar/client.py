@@ -3,7 +3,7 @@
     client = Client("http://127.0.0.1:8787")
     queue = client.decide("queue", ticket, own_answer=by_keywords(ticket)).answer
 
-The public names are `Client`, `AsyncClient` and `Result`.
+The public names are `Client`, `AsyncClient`, `Result`, `Results` and `Suggestion`.
 """
 
 import asyncio
@@ -16,20 +16,44 @@ import threading
 import time
 import weakref
 from collections.abc import Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 import aiohttp
 
-__all__ = ["AsyncClient", "Client", "Result"]
+__all__ = ["AsyncClient", "Client", "Result", "Results", "Suggestion"]
 
 _logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 _WARN_EVERY_S = 60.0
 _LARGEST_REPLY = 32 * 2**20
+_SCORES = ("top_probability", "margin", "confidence", "mean")
+
+
+class Suggestion(dict[str, Any]):
+    """What the oracle said, applied or not. Each field is an attribute and a key, and None if the oracle gave none."""
+
+    oracle: str
+    model: str | None
+    answer: str | int | bool
+    top_probability: float | None
+    margin: float | None
+    confidence: float | None
+    #: Probability by option. Its keys are text, as in JSON: "true", "4".
+    distribution: dict[str, float] | None
+    #: Only a score has one.
+    mean: float | None
+
+    # Hidden, so that a type checker still finds a misspelt field.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self:
+                raise AttributeError(f"a suggestion has no field {name!r}")
+            return self[name]
 
 
 @dataclass(frozen=True)
@@ -41,6 +65,26 @@ class Result:
     reason: str
     #: None when the sidecar gave none.
     consult_id: str | None = None
+    #: None when the oracle gave no answer. It takes no part in `==` or `hash`.
+    suggestion: Suggestion | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Results:
+    #: None when the sidecar gave none.
+    consult_id: str | None
+    #: The consult's reason or, when the sidecar gave none, one that starts with `sidecar_`.
+    reason: str
+    #: By question. `answers[name]` works for any name.
+    answers: Mapping[str, Result]
+
+
+class _Answers(dict[str, Result]):
+    #: For a name that is neither in the reply nor among the own answers.
+    abstention: Result
+
+    def __missing__(self, name: str) -> Result:
+        return self.abstention
 
 
 class _Failed(Exception):
@@ -72,24 +116,51 @@ class AsyncClient:
         key: str | None = None,
         own_version: str | None = None,
         criteria: Any = None,
+        variables: Mapping[str, str | float] | None = None,
         tags: Mapping[str, str | float | bool | None] | None = None,
         headers: Mapping[str, str | None] | None = None,
     ) -> Result:
         """Never raises, except that cancellation passes through. `headers` can carry `traceparent`, for example."""
-        optional = _given(key=key, own_version=own_version, criteria=criteria, tags=tags)
-        body = {"input": input, "own_answer": own_answer} | optional
+        optional = _given(key=key, own_version=own_version, criteria=criteria, variables=variables, tags=tags)
         try:
-            reply = await self._post(
-                f"/v1/decide/{quote(str(decision), safe='', errors='replace')}", body, 200, headers
-            )
+            reply = await self._consult(decision, {"input": input, "own_answer": own_answer} | optional, headers)
             match reply:
-                case {"source": "oracle", "reason": "applied", "consult_id": str(id), "answer": str() | int() as said}:
-                    return Result(said, "oracle", "applied", id)
-                case {"source": "own", "reason": str(reason), "consult_id": str(id)} if reason != "applied":
-                    return Result(own_answer, "own", reason, id)
+                case {"consult_id": str(id)} if result := _read_result(reply, own_answer, id):
+                    return result
             raise _Failed("sidecar_malformed", "the reply is not a decision")
         except _Failed as failed:
             return self._fall_back(own_answer, *failed.args)
+
+    async def decide_all(
+        self,
+        decision: str,
+        input: Any,
+        *,
+        own_answers: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        own_version: str | None = None,
+        criteria: Mapping[str, Any] | None = None,
+        variables: Mapping[str, str | float] | None = None,
+        tags: Mapping[str, str | float | bool | None] | None = None,
+        headers: Mapping[str, str | None] | None = None,
+    ) -> Results:
+        """`decide`, for a decision with `questions`. A question that is not in `own_answers` abstains."""
+        optional = _given(key=key, own_version=own_version, criteria=criteria, variables=variables, tags=tags)
+        own: dict[str, Any] = {}
+        try:
+            own = _copy_of(own_answers)
+            match await self._consult(decision, {"input": input, "own_answers": own} | optional, headers):
+                case {"consult_id": str(id), "reason": str(reason), "answers": dict(replied)}:
+                    answers = _Answers()
+                    answers.abstention = Result(None, "own", "sidecar_unknown_question", id)
+                    for name in replied | own:
+                        answers[name] = _read_result(replied.get(name), own.get(name), id) or self._fall_back(
+                            own.get(name), "sidecar_malformed", "an answer is missing or is not a decision", id
+                        )
+                    return Results(id, reason, answers)
+            raise _Failed("sidecar_malformed", "the reply holds no answers")
+        except _Failed as failed:
+            return self._fall_back_on_all(own, *failed.args)
 
     async def outcome(
         self,
@@ -121,6 +192,13 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _consult(self, decision: str, body: Any, headers: Mapping[str, str | None] | None) -> Any:
+        try:
+            name = quote(str(decision), safe="", errors="replace")
+        except Exception as error:
+            raise _Failed("sidecar_unsendable", f"the decision's name is not text: {type(error).__name__}") from None
+        return await self._post(f"/v1/decide/{name}", body, 200, headers)
 
     async def _post(self, path: str, body: Any, expected: int, headers: Mapping[str, str | None] | None = None) -> Any:
         try:
@@ -170,15 +248,53 @@ class AsyncClient:
             )
         return self._sessions[loop]
 
-    def _fall_back(self, own_answer: Any, reason: str, detail: str) -> Result:
+    def _fall_back(self, own_answer: Any, reason: str, detail: str, consult_id: str | None = None) -> Result:
         self._warn("using the own answer", reason, detail)
-        return Result(own_answer, "own", reason)
+        return Result(own_answer, "own", reason, consult_id)
+
+    def _fall_back_on_all(self, own_answers: Mapping[str, Any], reason: str, detail: str) -> Results:
+        answers = _Answers({name: Result(own, "own", reason) for name, own in own_answers.items()})
+        answers.abstention = self._fall_back(None, reason, detail)
+        return Results(None, reason, answers)
 
     def _warn(self, consequence: str, reason: str, detail: str) -> None:
         now, kind = time.monotonic(), consequence + reason
         if now - self._warned_at.get(kind, -math.inf) >= _WARN_EVERY_S:
             self._warned_at[kind] = now
             _logger.warning("%s (%s): %s; not repeated for %d s", consequence, reason, detail, _WARN_EVERY_S)
+
+
+def _copy_of(own_answers: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        return {} if own_answers is None else _as_dict(own_answers)
+    except Exception:
+        raise _Failed("sidecar_unsendable", "own_answers must be a mapping, by question") from None
+
+
+def _read_result(reply: object, own_answer: Any, consult_id: str) -> Result | None:
+    match reply:
+        case {"source": "oracle", "reason": "applied", "answer": str() | int() as said, **rest}:
+            return Result(said, "oracle", "applied", consult_id, _read_suggestion(rest.get("suggestion")))
+        case {"source": "own", "reason": str(reason), **rest} if reason != "applied":
+            return Result(own_answer, "own", reason, consult_id, _read_suggestion(rest.get("suggestion")))
+    return None
+
+
+def _read_suggestion(sent: object) -> Suggestion | None:
+    """None if it is malformed, which does not cost the answer beside it."""
+    if not isinstance(sent, dict):
+        return None
+    fields = {name: sent.get(name) for name in ("oracle", "model", "answer", *_SCORES, "distribution")}
+    match fields:
+        case {"oracle": str(), "model": str() | None, "answer": str() | int(), "distribution": dict() | None as shares}:
+            scores = [fields[name] for name in _SCORES if fields[name] is not None]
+            if all(map(_is_number, [*scores, *(shares or {}).values()])):
+                return Suggestion(fields)
+    return None
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, params: object) -> None:
@@ -207,15 +323,38 @@ class Client:
         key: str | None = None,
         own_version: str | None = None,
         criteria: Any = None,
+        variables: Mapping[str, str | float] | None = None,
         tags: Mapping[str, str | float | bool | None] | None = None,
         headers: Mapping[str, str | None] | None = None,
     ) -> Result:
         """Never raises. `headers` can carry `traceparent`, for example."""
-        more: dict[str, Any] = {"key": key, "own_version": own_version, "criteria": criteria, "headers": headers}
+        more = _given(key=key, own_version=own_version, criteria=criteria, variables=variables, tags=tags)
         try:
-            return self._wait(self._inner.decide(decision, input, own_answer=own_answer, tags=tags, **more))
+            return self._wait(self._inner.decide(decision, input, own_answer=own_answer, headers=headers, **more))
         except _Failed as failed:
             return self._inner._fall_back(own_answer, *failed.args)
+
+    def decide_all(
+        self,
+        decision: str,
+        input: Any,
+        *,
+        own_answers: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        own_version: str | None = None,
+        criteria: Mapping[str, Any] | None = None,
+        variables: Mapping[str, str | float] | None = None,
+        tags: Mapping[str, str | float | bool | None] | None = None,
+        headers: Mapping[str, str | None] | None = None,
+    ) -> Results:
+        """`decide`, for a decision with `questions`. A question that is not in `own_answers` abstains."""
+        more = _given(key=key, own_version=own_version, criteria=criteria, variables=variables, tags=tags)
+        own: dict[str, Any] = {}
+        try:
+            own = _copy_of(own_answers)
+            return self._wait(self._inner.decide_all(decision, input, own_answers=own, headers=headers, **more))
+        except _Failed as failed:
+            return self._inner._fall_back_on_all(own, *failed.args)
 
     def outcome(
         self,
