@@ -1,6 +1,7 @@
 """Logs and files of rows, written without a running sidecar."""
 
 import csv
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -10,7 +11,7 @@ from sidecar.core.consult import Asked, Consult, Leg, Settlement
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question, label
-from sidecar.core.reasons import Reason
+from sidecar.core.reasons import FAILURES, Reason
 
 NEW_YEAR_2026 = 1767225600
 
@@ -25,13 +26,7 @@ def consult_line(
         None if questions else more.pop("decision", "queue"),
     )
     asked = tuple(Asked(name, question, fingerprint, orjson.dumps(own)) for name in questions or [decision])
-    rest = dict.fromkeys(options, round((1 - (score or 0)) / max(len(options) - 1, 1), 6))
-    answers = (
-        ()
-        if said is None
-        else (OracleAnswer(said, score, score, score, {label(o): p for o, p in (rest | {said: score}).items()}),)
-        * len(asked)
-    )
+    answers = () if said is None else (_answer(said, score, options),) * len(asked)
     emitted, gate = orjson.dumps(said if reason == "applied" else own), more.pop("gate", None)
     settlements = () if questions else (Settlement(decision, "jev", reason, orjson.dumps(own), emitted, gate),)
     leg = Leg(
@@ -57,6 +52,77 @@ def consult_line(
     return records.consult_line(consult, Privacy())
 
 
+def _answer(said, score, options):
+    rest = dict.fromkeys(options, round((1 - (score or 0)) / max(len(options) - 1, 1), 6))
+    return OracleAnswer(said, score, score, score, {label(o): p for o, p in (rest | {said: score}).items()})
+
+
+class Row(NamedTuple):
+    """One of a consult's `questions`. Its options may be (True, False), or a scale's levels."""
+
+    own: Any
+    #: None if the oracle gave no answer.
+    said: Any
+    score: float | None = None
+    #: For `Log.consult_all`, which writes it as an outcome.
+    truth: Any = None
+    reason: str | None = None
+    gate: Any = None
+    options: Any = "abc"
+    fingerprint: str = "v1:f"
+
+
+def questions_line(id, ts, rows, *, decision="triage", model="m-1", legs="one", attempts=1, usage=None, **more):
+    """A consult of a decision with `questions`, from a `Row` for each. `legs` is "one", "each" or "none"."""
+    asked, answers, settled = {}, {}, {}
+    for name, row in rows.items():
+        usual = "malformed" if row.said is None else "agreed" if row.own == row.said else "shadow"
+        reason, own = Reason(row.reason or usual), orjson.dumps(row.own)
+        emitted = orjson.dumps(row.said) if reason == "applied" else own
+        asked[name] = Asked(name, _question(tuple(row.options)), row.fingerprint, own)
+        answers[name] = reason if row.said is None else _answer(row.said, row.score, row.options)
+        settled[name] = Settlement(name, "jev", reason, own, emitted, row.gate)
+
+    def reason_for(names):
+        return Reason.ANSWERED if any(rows[name].said is not None for name in names) else settled[names[0]].reason
+
+    def leg(names):
+        return Leg(
+            oracle="jev",
+            reason=reason_for(names),
+            asked=tuple(map(asked.get, names)),
+            answers=tuple(map(answers.get, names)),
+            model=None if reason_for(names) in FAILURES else model,
+            requested_model=model,
+            calls={"first": attempts},
+            usage=usage,
+            settlements=tuple(map(settled.get, names)),
+        )
+
+    consult = Consult(
+        id=id,
+        ts=ts,
+        route="decide",
+        reason=reason_for(list(rows)),
+        oracle="jev",
+        legs=tuple(map(leg, {"one": [list(rows)], "each": [[name] for name in rows], "none": []}[legs])),
+        decision=decision,
+        input=orjson.dumps(more.pop("input", f"input of {id}")),
+        names_questions=True,
+        settlements=tuple(settled.values()),
+        **more,
+    )
+    return records.consult_line(consult, Privacy())
+
+
+def _question(options):
+    if isinstance(options[0], str):
+        return Question.of("choice", "?", dict.fromkeys(options))
+    if isinstance(options[0], bool):
+        return Question.of("yes_no", "?", None)
+    return Question("score", "?", list(map(str, options)), options, first_level=options[0])
+
+
 class Log:
     """Each record is one second after the one before."""
 
@@ -69,6 +135,14 @@ class Log:
         self._append(consult_line(id, NEW_YEAR_2026 + self.count + 1, own, said, score, **more))
         if truth is not None:
             self.outcome(consult_id=id, truth=truth)
+        return id
+
+    def consult_all(self, rows, **more):
+        id = f"c{self.count + 1:06d}"
+        self._append(questions_line(id, NEW_YEAR_2026 + self.count + 1, rows, **more))
+        for name, row in rows.items():
+            if row.truth is not None:
+                self.outcome(consult_id=id, question=name, truth=row.truth)
         return id
 
     def outcome(self, **fields):

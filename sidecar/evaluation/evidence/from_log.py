@@ -83,6 +83,7 @@ class _RowClass(NamedTuple):
 def read_log(
     log: JoinedLog,
     period: Period,
+    question: str | None,
     selection: Sequence[Condition],
     wanted: Wanted,
     read_options: ReadOptions,
@@ -91,6 +92,7 @@ def read_log(
     database = log.database
     bounds = [f"epoch(ts) {sign} {at.timestamp()}" for sign, at in zip((">=", "<"), period, strict=True) if at]
     bounds += [_selecting(log, condition, f"selected_{number}") for number, condition in enumerate(selection)]
+    bounds += [_asking(log, question)] if question else []
     database.execute(f"CREATE VIEW chosen_rows AS SELECT * FROM joined WHERE {' AND '.join(bounds) or 'true'}")
     if selection and not log.count("chosen_rows"):
         raise BadInput(f"--where {' and '.join(map(str, selection))} leaves no row of the log")
@@ -102,8 +104,8 @@ def read_log(
         summary.counts.update(rows=outside, filtered=outside)
     if summary.counts["unmatched"]:
         summary.notes.append(
-            "An outcome is unmatched if its consult is not in these logs, if it needs `question` to say which of "
-            "several it means, or if it gives `correct` for a drop-in consult."
+            "An outcome is unmatched if its consult is not in these logs, if it needs `question` to say which "
+            "one it means, or if it gives `correct` for a drop-in consult."
         )
     summary.notes += _dated_ahead(log)
 
@@ -146,6 +148,16 @@ def _dated_ahead(log: JoinedLog) -> list[str]:
         f"{count:,} records are dated in the future, up to {latest} UTC ({printable(id, 60)}), so a replica's clock is "
         "ahead, or this machine's is behind. None of them counts as traffic from after a withdrawal."
     ]
+
+
+def _asking(log: JoinedLog, question: str) -> str:
+    """SQL for one question's rows, so that what is counted beside the groups is about that question too."""
+    names = [name for (name,) in log.database.execute("SELECT DISTINCT question FROM consults").fetchall() if name]
+    if names and question not in names:
+        listed = printable(", ".join(sorted(names)), 400)
+        raise BadInput(f"--question {printable(question)}: no consult in the log asks that; they ask: {listed}")
+    log.database.execute("CREATE TABLE asked AS SELECT ?::VARCHAR", [question])
+    return "coalesce(question = (FROM asked), false)"
 
 
 def _selecting(log: JoinedLog, condition: Condition, table: str) -> str:

@@ -55,12 +55,14 @@ def _type(kind: inspect.Type, wanted: Collection[str]) -> str:
         return f"STRUCT({', '.join(f'{name} {type}' for name, type in _fields(kind, wanted).items())})"
     if isinstance(kind, inspect.VarTupleType) and isinstance(kind.item_type, inspect.StructType):
         return _type(kind.item_type, wanted) + "[]"
+    if isinstance(kind, inspect.DictType) and isinstance(kind.value_type, inspect.StructType):
+        return f"MAP(VARCHAR, {_type(kind.value_type, wanted)})"
     return _PLAIN.get(type(kind), "JSON")
 
 
 _FIELDS = {
     *("v", "type", "id", "ts", "route", "reason", "oracle", "decision", "key", "own_version", "backfill_of"),
-    *("input", "input_hash", "own_answer", "emitted", "answer"),
+    *("input", "input_hash", "own_answer", "emitted", "answer", "answers"),
     *("legs", "requested_model", "model", "model_assumed", "endpoint", "host"),
     *("attempts", "usage", "input_tokens", "output_tokens"),
     *("questions", "fingerprint", "options", "has_own_answer", "oracle_answer", *SCALARS),
@@ -78,21 +80,29 @@ WITH records AS (
     -- Two lists unnested together are padded to the longer, so a record without legs keeps its row.
     SELECT * EXCLUDE legs, unnest(legs) AS leg, unnest(range(1, greatest(len(legs), 1) + 1)) AS leg_number FROM records
 ), questions AS (
-    SELECT *, unnest(leg.questions) AS q, unnest(range(1, greatest(len(leg.questions), 1) + 1)) AS question_number
-    FROM legs
+    -- Where no oracle was asked, only the emitted answers name a decision's `questions`.
+    SELECT *, unnest(leg.questions) AS q, unnest(unasked) AS unasked_id,
+           unnest(range(1, greatest(len(leg.questions), len(unasked), 1) + 1)) AS question_number
+    FROM (SELECT *, if(leg IS NULL, map_keys(emitted.answers), NULL) AS unasked FROM legs)
+), settled AS (
+    SELECT *, emitted.answers IS NOT NULL AS names_questions, emitted.answers[coalesce(q.id, unasked_id)] AS given
+    FROM questions
 )
 SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_id, grader, correct,
        truth::VARCHAR AS truth, judged, backfill_of,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
-       leg_number, question_number, coalesce(len(leg.questions), 0) AS questions,
-       coalesce(leg.oracle, oracle) AS oracle, coalesce(leg.reason, reason) AS reason,
-       coalesce(q.id, question, decision) AS question, q.fingerprint, leg.model, leg.requested_model, leg.model_assumed,
+       leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,
+       coalesce(leg.oracle, oracle) AS oracle,
+       coalesce(if(names_questions, coalesce(q.reason, given.reason), NULL), leg.reason, reason) AS reason,
+       coalesce(q.id, unasked_id, question, decision) AS question, q.fingerprint,
+       leg.model, leg.requested_model, leg.model_assumed,
        coalesce(q.has_own_answer, route = 'decide') AS has_own_answer,
-       coalesce(q.own_answer, own_answer)::VARCHAR AS own_answer, q.oracle_answer::VARCHAR AS oracle_answer,
+       coalesce(q.own_answer, own_answer, if(leg IS NULL, given.answer, NULL))::VARCHAR AS own_answer,
+       q.oracle_answer::VARCHAR AS oracle_answer,
        q.top_probability, q.margin, q.confidence, q.options::VARCHAR AS options, leg.endpoint, leg.host,
-       coalesce(emitted.answer, about)::VARCHAR AS emitted,
+       coalesce(emitted.answer, given.answer, about)::VARCHAR AS emitted,
        leg.attempts, leg.usage.input_tokens, leg.usage.output_tokens, {more}
-FROM questions
+FROM settled
 """
 
 
@@ -109,7 +119,8 @@ FOR_GRADING = Detail(f"if(q.own_answer IS DISTINCT FROM q.oracle_answer, left(in
 WITH_TAGS = Detail(f"{FOR_GRADING.columns}, {_TAGS}", ("tags",))
 FOR_LISTING = Detail(f"left(input, {INPUT_START}) AS input, {_TAGS}", ("tags",))
 FOR_EXPORT = Detail(
-    f"input, {_TAGS}, mode, trace_id, leg.elapsed_ms, leg.gate.id AS gate_id, reason AS consult_reason",
+    f"input, {_TAGS}, mode, trace_id, leg.elapsed_ms, coalesce(q.gate.id, leg.gate.id) AS gate_id, "
+    "reason AS consult_reason",
     ("tags", "mode", "trace_id", "elapsed_ms", "gate"),
 )
 
@@ -120,7 +131,7 @@ CREATE VIEW consults AS SELECT * FROM flat WHERE type = 'consult';
 CREATE TABLE candidates AS
     SELECT c.row, o.row AS outcome, true AS by_id
     FROM outcomes o JOIN consults c ON c.id = o.consult_id
-    WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1))
+    WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1 AND NOT c.names_questions))
       AND (o.truth IS NOT NULL OR c.route = 'decide');
 
 CREATE TABLE keyed AS SELECT row, ts, key, decision, oracle, question, truth FROM outcomes WHERE consult_id IS NULL;
@@ -131,18 +142,20 @@ INSERT INTO candidates
     FROM keyed o JOIN consults c ON c.key = o.key
     WHERE o.truth IS NOT NULL AND coalesce(o.decision = c.decision, o.decision IS NULL)
       AND coalesce(o.oracle = c.oracle, true) AND coalesce(o.question = c.question, o.question IS NULL)
-    QUALIFY o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1;
+    QUALIFY o.question IS NOT NULL
+         OR (NOT c.names_questions AND count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1);
 
 -- A keyed `correct` is about one emitted answer: that of the application's last consult before it. If there is none,
 -- its replica's clock may be behind, so it is about the first one soon after.
 CREATE TABLE emitting AS
-    SELECT row, id, ts, key, decision, oracle FROM consults SEMI JOIN (FROM keyed WHERE truth IS NULL) USING (key)
+    SELECT row, id, ts, key, decision, oracle, question, names_questions
+    FROM consults SEMI JOIN (FROM keyed WHERE truth IS NULL) USING (key)
     WHERE route = 'decide' AND backfill_of IS NULL;
 CREATE VIEW emitting_by_name AS
     SELECT id, ts, key, true AS by_decision, decision AS name FROM emitting
     UNION SELECT id, ts, key, false, oracle FROM emitting;
 CREATE TABLE keyed_corrects AS
-    SELECT o.row, next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND AS is_soon,
+    SELECT o.row, o.question, next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND AS is_soon,
            coalesce(last.id, if(is_soon, next.id, NULL)) AS consult,
            last.id IS NOT NULL AND is_soon AS is_ambiguous
     FROM (SELECT *, decision IS NOT NULL AS by_decision, coalesce(decision, oracle) AS name FROM keyed) o
@@ -151,7 +164,9 @@ CREATE TABLE keyed_corrects AS
     ASOF LEFT JOIN emitting_by_name next
         ON next.key = o.key AND next.by_decision = o.by_decision AND next.name = o.name AND o.ts < next.ts
     WHERE o.truth IS NULL;
-INSERT INTO candidates SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult;
+INSERT INTO candidates
+    SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult
+    WHERE NOT c.names_questions OR o.question = c.question;
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 -- They are in the order of `batch_at`.

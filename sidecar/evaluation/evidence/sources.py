@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings
+from sidecar.config.settings import LogSettings, OracleSettings, QuestionSettings
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
@@ -57,6 +57,11 @@ class Query:
     #: Take the outcomes as they are, even if a review chose which there are.
     without_plan: bool = False
     wanted: Wanted = NOTHING
+    #: Picks a question among several, and names the one that rows leave unsaid.
+    question: str | None = None
+
+    def about(self, question: QuestionSettings) -> "Query":
+        return replace(self, decision=question.decision, question=question.name)
 
     def inheriting(self, rules: OutcomeRules) -> "Query":
         """With these rules for outcomes, wherever the command line names none."""
@@ -81,12 +86,12 @@ class Source:
             raise BadInput(f"{needed_for} needs exactly one group; pick one with {flag} NAME=VALUE:{listed}")
         return self.groups[0]
 
-    def asked_now(self, decision: DecisionSettings, oracle: OracleSettings) -> list[Group]:
+    def asked_now(self, question: QuestionSettings, oracle: OracleSettings) -> list[Group]:
         """The groups whose consults asked what the settings would ask now."""
-        asked = decision.question().measurement_key(oracle)
+        asked = question.measurement_key(oracle)
         ignoring: tuple[KeyPart, ...] = ("own_version",) if asked.model else ("own_version", "model")
         groups = [g for g in self.groups if not g.id.difference(asked, aliases=g.oracle_names, ignoring=ignoring)]
-        gate = decision.question().gates.get(oracle.name)
+        gate = question.gates.get(oracle.name)
         return [group for group in groups if gate and not gate.misfit(group.id)] or groups
 
 
@@ -164,13 +169,15 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             _check_for_logs(query, scalar, bool(files), logs, paths)
             log = stack.enter_context(joined_log(paths, query.read_options, detail=_detail(query)))
             summary.notes += log.notes
-            loaded = read_log(log, period, selection, query.wanted, query.read_options, summary)
+            loaded = read_log(log, period, query.question, selection, query.wanted, query.read_options, summary)
             logged = [build_group(rows, query.read_options) for rows in loaded]
             # Its columns would be kept beside the groups' own for as long as the source is open.
             del loaded
             groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
         for group in groups:
-            group.id = group.id._replace(model=group.id.model or query.model)
+            group.id = group.id._replace(
+                model=group.id.model or query.model, question=group.id.question or query.question
+            )
             group.selection = selection
             # A gate needs the calls that gave the other answers too.
             if any(condition.column == ORACLE_ANSWER for condition in selection):
@@ -178,6 +185,8 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
         wanted = [Condition("model", query.model)] if query.model else []
         if query.decision and (logs or any(group.id.decision for group in groups)):
             wanted.append(Condition("decision", query.decision))
+        if query.question:
+            wanted.append(Condition("question", query.question))
         groups = _choose(groups, wanted, summary)
         if any(group.has_own_answers for group in groups):
             if left_out := sum(len(group) for group in groups if not group.has_own_answers):
@@ -258,8 +267,13 @@ def _check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: li
 
 
 def _choose(groups: list[Group], conditions: Sequence[Condition], summary: ReadSummary) -> list[Group]:
+    questions = {group.id.question for group in groups}
+
     def holds(condition: Condition, id: MeasurementKey) -> bool:
         value = getattr(id, condition.column)
+        # Two questions may differ only in case.
+        if condition.column == "question" and condition.value in questions:
+            return (id.question == condition.value) != condition.negated
         # Reports show only the start of a fingerprint.
         return condition.holds(value and value[: len(condition.value)] if condition.column == "fingerprint" else value)
 

@@ -93,7 +93,7 @@ def _rule(group: Group, decision: DecisionSettings, oracle: OracleSettings, miss
 
 
 def _current_group(source: Source, decision: DecisionSettings, oracle: OracleSettings) -> Group:
-    groups = [group for group in source.asked_now(decision, oracle) if group.labelled_rows]
+    groups = [group for group in source.asked_now(decision.question(), oracle) if group.labelled_rows]
     if not groups:
         found = "".join(f"\n  {group.id} ({group.labelled_rows:,} with an outcome)" for group in source.groups)
         wanted = f"of decision {decision.name} with its present question, address and model {oracle.model}"

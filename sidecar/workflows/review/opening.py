@@ -137,7 +137,7 @@ def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
 
 
 def _group(source: Source, request: ReviewRequest) -> Group:
-    if not (groups := source.asked_now(request.decision, request.oracle)):
+    if not (groups := source.asked_now(request.decision.question(), request.oracle)):
         found = "".join(f"\n  {group.id}" for group in source.groups)
         asked = f"decision {request.decision.name} with its present question and model {request.oracle.model}"
         raise BadInput(f"the log has no answered consult of {asked}{'; it has:' * bool(found)}{found}")
