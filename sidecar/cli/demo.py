@@ -2,6 +2,7 @@ import csv
 import logging
 import signal
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from sidecar.cli.terminal import say
 from sidecar.client import AsyncClient
 from sidecar.config.settings import Address, is_loopback
 from sidecar.core.errors import BadInput, Exit
+from sidecar.core.question import label
 from sidecar.server import lifecycle
 
 
@@ -22,6 +24,7 @@ def run(
     listen: str | None = None,
     dir: Path | None = None,
     rows: bool = False,
+    tickets: bool = False,
 ) -> Exit:
     """Walk through the whole idea with a real local classifier. Needs no key and no network.
 
@@ -32,12 +35,14 @@ def run(
         listen: host:port. Default: 127.0.0.1, at 8787 with --serve, 8788 with --oracle-only and 8790 with --review.
         dir: Keep the configuration, log, gate and report.html in this new directory. --review resumes from it.
         rows: Only print the demo's messages, as CSV with the columns key, text and language.
+        tickets: Only print made-up support tickets with their labels, as CSV.
     """
     common.require_extra("demo", "sidecar demo")
-    if review and (serve or oracle_only or rows):
-        raise BadInput("--review takes none of --serve, --oracle-only and --rows")
-    if rows:
-        return _print_rows()
+    if review and (serve or oracle_only or rows or tickets):
+        raise BadInput("--review takes none of --serve, --oracle-only, --rows and --tickets")
+    if rows or tickets:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(_tickets() if tickets else _messages())
+        return Exit.YES
     try:
         address = Address.parse(
             listen or f"127.0.0.1:{8788 if oracle_only else 8787 if serve else 8790 if review else 0}"
@@ -68,14 +73,19 @@ def run(
     return code
 
 
-def _print_rows() -> Exit:
+def _messages() -> Iterator[Iterable[object]]:
     from sidecar.workflows.demo.messages import two_halves
 
     measured, held_back = two_halves()
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("key", "text", "language"))
-    writer.writerows((f"m{number}", *message) for number, message in enumerate(measured + held_back, 1))
-    return Exit.YES
+    yield "key", "text", "language"
+    yield from ((f"m{number}", *message) for number, message in enumerate(measured + held_back, 1))
+
+
+def _tickets() -> Iterator[Iterable[object]]:
+    from sidecar.workflows.demo.tickets import Ticket, tickets
+
+    yield Ticket._fields
+    yield from (map(label, ticket) for ticket in tickets())
 
 
 def _require_empty(directory: Path) -> None:
@@ -134,10 +144,10 @@ async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
 
 
 async def _serve_oracle(address: Address) -> Exit:
-    from sidecar.workflows.demo.oracle import PIN, LanguageOracle
+    from sidecar.workflows.demo.oracle import PIN, DemoOracle
 
     stop = lifecycle.signalled(signal.SIGINT, signal.SIGTERM)
-    async with LanguageOracle().serving(address) as url:
+    async with DemoOracle().serving(address) as url:
         say(f"The demo oracle, {PIN}, is listening on {url}", f"POST {url}/control/hang, retire or heal to change it.")
         await stop.wait()
     return Exit.YES

@@ -10,9 +10,9 @@ from tests.support.harness import free_port
 from tests.support.shared import ROOT, program
 
 
-def test_guide_runs_from_a_heuristic_to_a_checked_watched_and_paged_oracle(processes):
+def run_as_written(page, processes):
     program("curl")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "guide.md").read_text("utf-8"), re.DOTALL))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL))
     # Only the ports differ from what a reader runs.
     script = script.replace("--oracle-only", "--oracle-only --listen 127.0.0.1:8788")
     script = script.replace("sidecar serve", "sidecar serve --listen 127.0.0.1:8787")
@@ -25,6 +25,19 @@ def test_guide_runs_from_a_heuristic_to_a_checked_watched_and_paged_oracle(proce
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.popen.pid, signal.SIGKILL)
+    return shell.output
+
+
+def assert_in_order(steps, output):
+    assert re.search(".*".join(map(re.escape, steps)), output, re.DOTALL), output
+
+
+def counters(output):
+    return list(map(ast.literal_eval, re.findall(r"Counter\((.*)\)", output)))
+
+
+def test_guide_runs_from_a_heuristic_to_a_checked_watched_and_paged_oracle(processes):
+    output = run_as_written("guide.md", processes)
     steps = [
         "No faults",
         "'shadow'",
@@ -41,8 +54,16 @@ def test_guide_runs_from_a_heuristic_to_a_checked_watched_and_paged_oracle(proce
         "'pin_retired'",
         'pin="py3langid-0.4"} 1.0',
     ]
-    assert re.search(".*".join(map(re.escape, steps)), shell.output, re.DOTALL), shell.output
-    _, a_tenth, everyone, _, withdrawn, _ = map(ast.literal_eval, re.findall(r"Counter\((.*)\)", shell.output))
+    assert_in_order(steps, output)
+    _, a_tenth, everyone, _, withdrawn, _ = counters(output)
     assert 0 < a_tenth["applied"] < a_tenth["shadow"]
     assert "shadow" not in everyone
     assert "applied" not in withdrawn
+
+
+def test_triage_runs_from_shadow_to_a_watched_gate_on_the_action(processes):
+    output = run_as_written("questions.md", processes)
+    steps = ["No faults", "Stored", "Ship at", "gates.demo.page", "'applied'", "word-match-1", "PASS", "holding"]
+    assert_in_order([*steps, "Nothing needs attention"], output)
+    shadow, enforced = counters(output)
+    assert (shadow, enforced["applied"] > 20) == ({"shadow": 500}, True)

@@ -197,4 +197,4 @@ def test_watchers_private_folder_is_no_unread_part_of_the_log(is_in_log, enforce
         (enforced.log / "fleet" / "watch").mkdir(parents=True)
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", scandir)
-        assert ["fleet/watch: Permission denied" in each for each in attention()] == [True] * (not is_in_log)
+        assert ["fleet/watch: Permission denied" in each for each in attention()] == [False, True] * (not is_in_log)

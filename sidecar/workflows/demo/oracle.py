@@ -1,7 +1,7 @@
-"""py3langid behind HTTP, speaking `systemone`, with switches to make it hang or retire its model."""
+"""Two local models behind HTTP, speaking `systemone`, with switches to make it hang or retire them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -10,13 +10,15 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from sidecar.config.settings import Address
 from sidecar.server.listener import bind, url_of
+from sidecar.workflows.demo import word_match
 
 PIN = "py3langid-0.4"
 
 
-class LanguageOracle:
+class DemoOracle:
     def __init__(self) -> None:
         self._identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+        self._models: dict[str, Callable[[str, Any], Any]] = {PIN: self._language, word_match.PIN: word_match.answer}
         self.state = "heal"
 
     @asynccontextmanager
@@ -46,16 +48,18 @@ class LanguageOracle:
             sent = await request.json()
             if self.state == "hang":
                 await asyncio.Event().wait()
-            if self.state == "retire" or sent["model"] not in (PIN, "jev-latest"):
+            model = PIN if sent["model"] == "jev-latest" else sent["model"]
+            if self.state == "retire" or model not in self._models:
                 return _error(f"Unknown model: {sent['model']}")
             text = str(sent["state"])
-            answers = {id: self._answer(text, question) for id, question in sent["questions"].items()}
+            answers = {id: self._models[model](text, question) for id, question in sent["questions"].items()}
         except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
-            return _error("Invalid request. Ask a choice between ISO 639-1 codes, or a noul: is it English?")
+            languages = "Ask a choice between ISO 639-1 codes, or a noul: is it English?"
+            return _error(f"Invalid request. {languages} For any other question, pin {word_match.PIN}.")
         usage = {"input_tokens": len(text.split()), "output_tokens": len(answers)}
-        return web.json_response({"model": PIN, "answers": answers, "usage": usage})
+        return web.json_response({"model": model, "answers": answers, "usage": usage})
 
-    def _answer(self, text: str, question: dict[str, Any]) -> dict[str, Any]:
+    def _language(self, text: str, question: dict[str, Any]) -> dict[str, Any]:
         ranked = {language: float(p) for language, p in self._identifier.rank(text[:10_000])}
         if question["type"] == "noul":
             return {"type": "noul", "noul": round(ranked["en"], 4)}

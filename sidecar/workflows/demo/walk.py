@@ -19,7 +19,7 @@ from sidecar.config.loader import Loader
 from sidecar.config.settings import Address
 from sidecar.server.lifecycle import Running, running
 from sidecar.workflows.demo.messages import GRADER, LANGUAGES, DemoMessage, by_stop_words
-from sidecar.workflows.demo.oracle import PIN, LanguageOracle
+from sidecar.workflows.demo.oracle import PIN, DemoOracle
 
 DECISION, ORACLE = "language", "langid"
 DEADLINE_MS, COOLDOWN_S = 500, 1
@@ -60,7 +60,7 @@ instructions = "Which language is this message in?"
 class Stage:
     directory: Path
     listen: Address
-    oracle: LanguageOracle
+    oracle: DemoOracle
     oracle_url: str
     loader: Loader
     sidecar: Running
@@ -73,7 +73,7 @@ class Stage:
 
 @asynccontextmanager
 async def staged(directory: Path, listen: Address) -> AsyncIterator[Stage]:
-    oracle, config = LanguageOracle(), directory / "sidecar.toml"
+    oracle, config = DemoOracle(), directory / "sidecar.toml"
     async with oracle.serving(Address("127.0.0.1", 0)) as oracle_url:
         config.write_text(configuration(oracle_url, listen, enforce=False), "utf-8")
         loader = Loader(config, {})
