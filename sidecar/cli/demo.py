@@ -12,7 +12,7 @@ from sidecar.cli.terminal import say
 from sidecar.client import AsyncClient
 from sidecar.config.settings import Address, is_loopback
 from sidecar.core.errors import BadInput, Exit
-from sidecar.core.question import label
+from sidecar.core.labels import text_of
 from sidecar.server import lifecycle
 
 
@@ -85,7 +85,7 @@ def _tickets() -> Iterator[Iterable[object]]:
     from sidecar.workflows.demo.tickets import Ticket, tickets
 
     yield Ticket._fields
-    yield from (map(label, ticket) for ticket in tickets())
+    yield from (map(text_of, ticket) for ticket in tickets())
 
 
 def _require_empty(directory: Path) -> None:

@@ -142,11 +142,16 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """The gate with one threshold that this answer meets."""
         return self._by_label.get(label(answer), self._by_label[None]) if self.by_answer else self
 
+    @property
+    def thresholds(self) -> dict[str | None, float | None]:
+        """By an answer's label, and under None for the rest. To know whether it fires, ask the gate."""
+        return dict([*(self.by_answer or ()), (None, self.threshold)])
+
     @cached_property
     def _by_label(self) -> dict[str | None, Self]:
-        thresholds: dict[str | None, float | None] = {None: self.threshold, **dict(self.by_answer or ())}
         return {
-            name: msgspec.structs.replace(self, threshold=each, by_answer=None) for name, each in thresholds.items()
+            name: msgspec.structs.replace(self, threshold=each, by_answer=None)
+            for name, each in self.thresholds.items()
         }
 
     @property

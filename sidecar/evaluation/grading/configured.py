@@ -30,8 +30,7 @@ class _OfOneThreshold(Grading):
 
 def rule_on_gate(grading: Grading, gate: Gate) -> list[tuple[Grading, Ruling]]:
     """For each of its thresholds. A gate by answer has one for each stratum that it overrides to."""
-    named, limits = dict(gate.by_answer or ()), dict(gate.terms.strata)
-    thresholds: dict[str | None, float | None] = {**named, None: gate.threshold}  # type: ignore[dict-item]
+    named, limits, thresholds = dict(gate.by_answer or ()), dict(gate.terms.strata), gate.thresholds
     if limits and None not in limits:
         del thresholds[None]
     found: list[Grading] = [

@@ -216,9 +216,9 @@ def cutoff(gate: Gate) -> str:
     named = [(repr(answer), threshold) for answer, threshold in gate.by_answer or ()]
     firing = [f"{show_threshold(gate.operator, each)} for {name}" for name, each in named if each is not None]
     never = " or ".join(name for name, each in named if each is None)
-    if gate.threshold is None:
+    if (of_the_rest := gate.thresholds[None]) is None:
         return f"{' and '.join(firing)}, and for no other answer"
-    rest = show_threshold(gate.operator, gate.threshold)
+    rest = show_threshold(gate.operator, of_the_rest)
     if not firing:
         return f"{rest} for any answer but {never}" if never else rest
     return f"{', '.join(firing)} and {rest} for any other answer" + f" but {never}" * bool(never)

@@ -17,9 +17,9 @@ _ODDS = 8
 
 
 def answer(text: str, question: Mapping[str, Any]) -> dict[str, Any]:
-    kind, criteria = question["type"], question.get("criteria")
+    kind, criteria = question["type"], question.get("criteria") or {}
     if kind == "noul":
-        sides = {"true": question["instructions"], "false": "", **(criteria or {})}
+        sides = {"true": question["instructions"], "false": "", **criteria}
         return {"type": kind, "noul": _shares(text, sides)["true"]}
     if kind == "choice":
         shares = _shares(text, {option: [option, description] for option, description in criteria.items()})
