@@ -1,8 +1,14 @@
 """Outcomes that may have been chosen earn no gate, and more rows are promised only where they could."""
 
+import numpy as np
 import pytest
 
+from sidecar.evaluation.grading.counting import Grading
+from sidecar.evaluation.grading.rule import Rule
+from sidecar.evaluation.grading.verdict import rule_on
+from sidecar.workflows.review import sheet
 from sidecar.workflows.review.service import ReviewService
+from tests.support.groups import group_of
 from tests.support.logs import write_rows
 from tests.support.shadow import Shadow
 
@@ -82,6 +88,27 @@ def test_where_outcomes_depend_on_the_score_and_no_other_threshold_passes_it_is_
     assert "100% (150 of 150) of the overrides that fire from 0.8 up have one, but 10% (30 of 300)" in group["headline"]
 
 
+def test_overrides_to_an_answer_that_is_never_labelled_count_as_harmful(grade):
+    labelled = [("a", "b", 0.9, "b")] * 200 + [("a", "b", 0.9, "a")] * 5
+    found = labelled + [("a", "c", 0.9, "")] * 200 + agreements(100, 100)
+    group = grade(found, *QUARTER).group
+    assert group["verdict"] == "censored"
+    assert "0% (0 of 200) of the overrides to 'c' that fire have one, but 100% (205 of 205)" in group["headline"]
+    assert grade(found, *QUARTER, "--missing-at-random").group["verdict"] == "ship"
+    few = grade(labelled + [("a", "c", 0.9, "")] * 10 + agreements(100), *QUARTER).group["gate"]
+    assert (few["unlabelled"], few["assumes_missing_at_random"]) == (10, False)
+
+
+@pytest.mark.parametrize(("by_answer", "verdict"), [(True, "censored"), (False, "ship")])
+def test_among_77_answers_with_few_overrides_each_only_chosen_outcomes_are_refused(by_answer, verdict):
+    for random in map(np.random.default_rng, range(10)):
+        said = random.integers(77, size=900)
+        own = np.where(np.arange(900) % 3, said, (said + 1) % 77)
+        is_labelled = said % 2 if by_answer else np.arange(900) % 2
+        group = group_of(own, said, np.where(is_labelled, said, -1), [0.9] * 900, options=tuple(range(77)), spell=str)
+        assert rule_on(Grading(group, Rule(max_harm=0.25))).verdict == verdict
+
+
 def test_same_share_at_every_score_ships(grade):
     found = [row for score in (0.4, 0.6, 0.8) for row in rows("a", score, fixed=45, broken=3, unlabelled=100)]
     assert grade(found + agreements(96, 200), *QUARTER).group["gate"]["threshold"] == 0.3
@@ -113,6 +140,23 @@ def test_review_that_ends_over_the_limit_is_not_told_to_wait_for_more(cli, tmp_p
         shadow.consult("a", "b", 0.9, "a" if number < 9 else "b")
     with ReviewService(shadow.request(max_harm=0.25)) as review:
         assert len(shadow.label(review)) == 30
+        assert review.queue.progress.stage == "does_not_help"
     group = cli("grade", "--json").group
     assert group["more_rows"] is None
     assert all(words in group["headline"] for words in ("30.0% (9 of 30", "more rows like these will not help"))
+
+
+@pytest.mark.parametrize(
+    ("truth", "verdict", "words"),
+    [("a", "does_not_help", "Do not ship"), ("c", "not_enough_rows", "more rows like these will not help")],
+    ids=["broken", "both wrong"],
+)
+def test_plan_in_which_no_override_fixes_anything_promises_nothing(truth, verdict, words, cli, tmp_path):
+    shadow = Shadow(tmp_path)
+    ids = [shadow.consult("a", "b", 0.9 if number else 0.995, truth) for number in range(300)]
+    sheet.next_batch(shadow.request(max_harm=0.25), 1)
+    for id in ids:
+        shadow.log.outcome(consult_id=id, truth=truth)
+    group = cli("grade", "--json").group
+    assert (group["verdict"], words in group["headline"], "grown" in group["headline"]) == (verdict, True, False)
+    assert "no gate to write" in cli("review", "--decision", "queue", "--grader", "ann", "--export", "a.csv").out

@@ -118,10 +118,9 @@ def _not_passing(grading: Grading) -> Ruling:
         return refusal
     doubt = selection_bias.refusal(grading, gates[0]) if grading.on_traffic(gates[0]).unlabelled else None
     too_few = _too_few(grading, counted, unlabelled_harm=doubt is not None)
-    # Having nothing to compare with is no sign of selection, and the scores that are all labelled may yet ship.
-    is_waived = doubt and (
-        doubt.cause is Cause.NOTHING_TO_COMPARE or (doubt.cause is Cause.SELECTED_BY_SCORE and too_few.gate)
-    )
+    # Having nothing to compare with is no sign of selection, and a threshold with few unlabelled may yet ship.
+    is_partial = doubt and doubt.cause in (Cause.SELECTED_BY_SCORE, Cause.SELECTED_BY_ANSWER)
+    is_waived = doubt and (doubt.cause is Cause.NOTHING_TO_COMPARE or (is_partial and too_few.gate))
     if doubt and not is_waived:
         return doubt
     if is_too_harmful([(cases.fixed, cases.broken) for cases in counted.values()], share):

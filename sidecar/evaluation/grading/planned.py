@@ -144,17 +144,24 @@ def _not_passing(grading: Grading) -> Ruling:
     counted = {gate: grading.on_cases(gate) for gate in gates}
     has_tried_all = all(cases.overrides or not len(grading.pooled(gate)) for gate, cases in counted.items())
     counts = [(cases.fixed, cases.broken) for cases in counted.values()]
+    if is_all_labelled := not len(grading.unlabelled(gates[0])):
+        # A few broken cases at the top must not hold off a no that would stand if nothing had fired there.
+        counts = [
+            each if each[0] or max_harm.is_shown_harmful(*each, grading.harm_limit) else (0, 0) for each in counts
+        ]
     if has_tried_all and any(map(any, counts)) and max_harm.is_too_harmful(counts, grading.harm_limit):
         return Ruling(Cause.TOO_HARMFUL)
 
     needs = {}
     for gate, cases in counted.items():
+        if _is_sunk_by_repeats(grading, gate):
+            continue
         factor = statistics.growth_needed(cases.broken, cases.fixed, grading.harm_limit, grading.bar)
         if factor and (more := math.ceil(cases.overrides * (factor - 1))) <= len(grading.unlabelled(gate)):
             needs[gate] = max(more, 1)
     if nearest := min(needs, key=needs.__getitem__, default=None):
         return Ruling(Cause.TOO_FEW_LABELS, nearest, more_rows=needs[nearest])
-    if not len(grading.unlabelled(gates[0])):
+    if is_all_labelled:
         return Ruling(Cause.POOL_LABELLED)
     if all(_is_sunk_by_repeats(grading, gate) for gate in gates):
         return Ruling(Cause.REPEATS_HARMED)

@@ -1,5 +1,6 @@
 """Outcomes that come for some answers more than for others, as complaints do. More rows do not cure that."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ class ScoreSplit(NamedTuple):
     above: Share
 
 
+class AnswerSplit(NamedTuple):
+    """The labelled share of the overrides to the answers that are labelled least, and of the others."""
+
+    answers: list[int]
+    theirs: Share
+    others: Share
+
+
 def refusal(grading: Grading, gate: Gate) -> Ruling | None:
     """Why the overrides that have an outcome cannot speak for those that have none, or cannot be seen to."""
     if grading.rule.missing_at_random:
@@ -36,6 +45,8 @@ def refusal(grading: Grading, gate: Gate) -> Ruling | None:
         return Ruling(Cause.AGREEMENTS_MOSTLY_WRONG, gate)
     if uneven_by_score(grading, gate):
         return Ruling(Cause.SELECTED_BY_SCORE, gate)
+    if uneven_by_answer(grading, gate):
+        return Ruling(Cause.SELECTED_BY_ANSWER, gate)
     return None if _can_compare(grading) else Ruling(Cause.NOTHING_TO_COMPARE, gate)
 
 
@@ -73,6 +84,25 @@ def uneven_by_score(grading: Grading, gate: Gate) -> ScoreSplit | None:
     ]
     uneven = (split for split in splits if _differ(split.below, split.above, _LEVEL / len(splits)))
     return max(uneven, key=lambda split: abs(split.below.rate - split.above.rate), default=None)
+
+
+def uneven_by_answer(grading: Grading, gate: Gate) -> AnswerSplit | None:
+    """Among the overrides that fire. The answers are split by what is seen, so the level is shared by all splits."""
+    rows = grading.firing(gate)
+    rows = rows[grading.group.is_new[rows]]
+    answers, which, cases = np.unique(grading.group.answers.oracle[rows], return_inverse=True, return_counts=True)
+    if (count := len(answers)) < 2:
+        return None
+    labelled = np.bincount(which[grading.group.labelled[rows]], minlength=count)
+    order = np.lexsort((-cases, labelled / cases))
+    some, among, every = np.cumsum(labelled[order])[:-1], np.cumsum(cases[order])[:-1], int(labelled.sum())
+    log_splits = statistics.log_choose(count, np.arange(1, count)) + math.log(count - 1)
+    cut = int(np.argmin(statistics.log_hypergeometric(some, among, every, len(rows)) + log_splits))
+    low = Share(int(some[cut]), int(among[cut]))
+    high = Share(every - low.labelled, len(rows) - low.cases)
+    if high.rate > _LEAST_FACTOR * low.rate and statistics.log_fisher(*low, *high) + log_splits[cut] < math.log(_LEVEL):
+        return AnswerSplit(answers[order[: cut + 1]].tolist(), low, high)
+    return None
 
 
 def _agreements_are_mostly_wrong(grading: Grading) -> bool:

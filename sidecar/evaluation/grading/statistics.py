@@ -91,6 +91,20 @@ def fisher(a: int, of_a: int, b: int, of_b: int) -> float:
     return float(fisher_exact([[a, of_a - a], [b, of_b - b]]).pvalue)
 
 
+def log_choose(n: Any, k: Any) -> Any:
+    return -np.log1p(n) - special.betaln(k + 1, n - k + 1)
+
+
+def log_hypergeometric(marked: Any, drawn: Any, all_marked: int, total: int) -> Any:
+    return log_choose(drawn, marked) + log_choose(total - drawn, all_marked - marked) - log_choose(total, all_marked)
+
+
+def log_fisher(a: int, of_a: int, b: int, of_b: int) -> float:
+    """One-sided, for the first share being the lower. A logarithm, since it may be far too small for a float."""
+    fewer = np.arange(max(a + b - of_b, 0), a + 1)
+    return float(special.logsumexp(log_hypergeometric(fewer, of_a, a + b, of_a + of_b)))
+
+
 def mcnemar(only_a: int, only_b: int) -> float:
     """The exact two-sided p-value for the rows that just one of two oracles got right."""
     return min(2 * float(special.bdtr(min(only_a, only_b), only_a + only_b, 0.5)), 1.0) if only_a + only_b else 1.0

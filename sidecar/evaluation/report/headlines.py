@@ -18,7 +18,7 @@ from sidecar.evaluation.grading.counting import Fired, Grading, Share, count_eff
 from sidecar.evaluation.grading.free_interval import ends_to_show
 from sidecar.evaluation.grading.rule import without_noise
 from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
-from sidecar.evaluation.grading.selection_bias import uneven_by_score, uneven_shares
+from sidecar.evaluation.grading.selection_bias import uneven_by_answer, uneven_by_score, uneven_shares
 from sidecar.evaluation.grading.verdict import strata_ruled_on
 
 #: A looser bound on the harm share than this is weak evidence.
@@ -249,6 +249,13 @@ def _labelled(share: Share) -> str:
     return f"{share.rate:.0%} ({share.labelled:,} of {share.cases:,})"
 
 
+def more_could_do(grading: Grading, ruling: Ruling) -> bool:
+    """For a ruling that lacks rows: some threshold is on course, or too few cases are in to say that none is."""
+    grading = ruling.about or grading
+    cases = max(grading.on_cases(gate).overrides for gate in grading.tested.values())
+    return cases < _FEW_CASES or not _off_course(grading, ruling)
+
+
 def _off_course(grading: Grading, ruling: Ruling) -> str | None:
     """The lowest harm share seen, where a ruling lacks rows and yet no threshold is under the limit."""
     if ruling.cause not in _LACKS_ROWS or ruling.gate:
@@ -256,7 +263,9 @@ def _off_course(grading: Grading, ruling: Ruling) -> str | None:
     at_worst = ruling.takes_unlabelled_as_harm
     seen = {gate: max_harm.harm_seen(grading, gate, at_worst) for gate in grading.tested.values()}
     if not (shares := {gate: each.harm_share for gate, each in seen.items() if each.harm_share is not None}):
-        return None
+        wrong = max(each.overrides for each in seen.values())
+        text = f"both answers are wrong on all {wrong:,} overrides that have an outcome"
+        return f"{text}, so more rows like these will not help" if wrong >= _FEW_CASES else None
     # Equal counts are those of the highest threshold that has them.
     best = min(reversed(shares), key=lambda gate: (shares[gate], -seen[gate].fixed))
     if shares[best] < grading.harm_limit:
@@ -322,6 +331,14 @@ def _cause(grading: Grading, ruling: Ruling) -> str:
                 f"outcomes depend on the score. {_labelled(split.above)} of the overrides that fire from "
                 f"{split.score:g} up have one, but {_labelled(split.below)} of those below. Run `sidecar review`, or "
                 "label the same share at every score"
+            )
+        case Cause.SELECTED_BY_ANSWER:
+            uneven = gate and uneven_by_answer(grading, gate)
+            assert uneven
+            return (
+                f"outcomes depend on the oracle's answer. {_labelled(uneven.theirs)} of the overrides to "
+                f"{show_labels(list(map(group.label, uneven.answers)))} that fire have one, but "
+                f"{_labelled(uneven.others)} of the others. Run `sidecar review`, or label the same share of each"
             )
         case Cause.NOTHING_TO_COMPARE:
             assert gate

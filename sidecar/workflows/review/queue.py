@@ -70,6 +70,8 @@ class Queue:
         is_all_labelled = self.labels == len(self.rows)
         if not has_more and (self.ruling.verdict.is_in_doubt or not is_all_labelled):
             return Progress("in_doubt", "More labels cannot settle this. `sidecar grade` says what is in doubt.")
+        if not has_more and not headlines.more_could_do(self.grading, self.ruling):
+            return Progress("does_not_help", "Every case has a label, and more like them will not help.")
         if not has_more:
             return Progress("exhausted", "Every case has a label, and they are too few to tell. Newer consults may.")
         return Progress("labelling", "There are not yet enough labels to tell.")
