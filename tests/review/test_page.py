@@ -23,6 +23,7 @@ from tests.support.processes import SIDECAR
 REVIEW = ("review", "--decision", "queue", "--grader", "support-team", "--max-harm", "0.5")
 LOOPBACK = Address("127.0.0.1", 0)
 PHONE = {"viewport": {"width": 390, "height": 760}, "has_touch": True, "is_mobile": True}
+READ_MS = 500
 MARKUP = '<img src=x onerror="document.title=1"></div><script>document.title=2</script> &amp; שלום'
 
 
@@ -120,7 +121,7 @@ def test_grader_labels_by_keyboard_until_it_ships_through_undo_a_reload_and_a_re
 
 
 def test_two_graders_with_the_token_never_share_a_case(shadow, processes, graders):
-    shadow.traffic(400)
+    shadow.traffic(16)
     review = started(processes, *REVIEW, "--token-env", "TOKEN", env={"TOKEN": "open sesame"})
     pair, seen = [graders(review.url), graders(review.url)], []
     pair[0].page.get_by_label("Token", exact=True).fill("guess")
@@ -133,7 +134,7 @@ def test_two_graders_with_the_token_never_share_a_case(shadow, processes, grader
         for grader, case in busy:
             seen.append(id_of(case))
             grader.press(right_key(shadow, case))
-    assert len(seen) == len(set(seen))
+    assert len(seen) == len(set(seen)) == 8
     assert stored(shadow) == [(id, shadow.truths[id]) for id in seen]
     assert "open sesame" not in review.output
 
@@ -182,13 +183,12 @@ def test_markup_stays_text_numbers_stay_as_written_and_77_options_are_found_by_t
 
 def test_grader_who_walks_away_gives_the_case_up_and_is_told_that_a_late_label_was_not_stored(shadow, serve, graders):
     shadow.traffic(40)
-    away = graders(url := serve(), speed=1)
-    away.page.clock.install()
-    away.page.reload()
-    case = away.case
+    away = graders(url := serve(), speed=0)
+    case = (hands := Hands(away)).first
     with away.page.expect_response("**/leave"):
         away.page.clock.fast_forward("04:00")
     assert graders(url).case == case
+    hands.rest()
     assert away.press("1") is None
     away.sees("was not saved")
     assert stored(shadow) == []
@@ -228,18 +228,15 @@ class Hands:
 
     def __init__(self, grader):
         self.page = grader.page
-        assert grader.case
-        self.page.clock.install(time=0)
-        self.page.clock.pause_at(100)
-        self.page.reload()
         self.page.wait_for_selector("#case")
-        self.wait(1000)
+        self.wait(READ_MS)
         self.first = grader.case
 
     def wait(self, ms):
-        self.page.clock.run_for(ms)
+        self.page.clock.fast_forward(ms)
 
     def rest(self):
+        self.wait(READ_MS)
         self.page.clock.resume()
 
 
@@ -256,17 +253,17 @@ def truths(shadow):
     return [truth for _, truth in stored(shadow)]
 
 
-def with_many_options(shadow):
+def with_many_options(shadow, **described):
     shadow.options = ["billing", "card", "login", *(f"topic {letter}" for letter in "abcdefgh")]
     criteria = dict.fromkeys(shadow.options, "Something else") | {"login": "Passwords, 2FA, or why? questions"}
-    shadow.configure(question={"type": "choice", "instructions": "Which team?", "criteria": criteria})
+    shadow.configure(question={"type": "choice", "instructions": "Which team?", "criteria": criteria | described})
     shadow.traffic(40)
 
 
 @pytest.mark.parametrize(("how", "truth"), [("2", "b"), ("?", "cannot tell"), ("tap", "b")])
 def test_second_press_or_tap_does_not_label_the_next_case(shadow, serve, graders, how, truth):
     shadow.traffic(40)
-    grader = graders(serve(), speed=1, **PHONE if how == "tap" else {})
+    grader = graders(serve(), speed=0, **PHONE if how == "tap" else {})
     hands, page = Hands(grader), grader.page
     page.click("summary")
 
@@ -309,7 +306,7 @@ def test_typing_filters_whatever_it_starts_with_and_enter_picks_the_option_that_
 @pytest.mark.parametrize("gap_ms", [150, 2000])
 def test_typing_that_began_on_a_case_that_was_taken_labels_no_other(shadow, serve, graders, gap_ms):
     with_many_options(shadow)
-    away = graders(url := serve(), speed=1)
+    away = graders(url := serve(), speed=0)
     hands = Hands(away)
     with away.page.expect_response("**/leave"):
         away.page.clock.fast_forward("04:00")
@@ -324,6 +321,31 @@ def test_typing_that_began_on_a_case_that_was_taken_labels_no_other(shadow, serv
     assert (stored(shadow), away.page.input_value("#filter")) == ([], "")
     away.press(*"card", "Enter")
     assert stored(shadow) == [(id_of(case), "card")]
+
+
+@pytest.mark.parametrize(
+    ("is_early", "gaps_ms", "labels"),
+    [(False, (400, 600, 200), ["card"]), (False, (50, 50, 50), []), (True, (0, 5000, 600), [])],
+    ids=["slow typist", "before it could be read", "begun on the old case"],
+)
+def test_word_counts_whole_or_not_at_all(shadow, serve, graders, is_early, gaps_ms, labels):
+    """Without its first letter, "co" would pick login, and not the card's "Cost"."""
+    with_many_options(shadow, card="Cost")
+    grader = graders(serve(turns := threading.Semaphore(0)), speed=0)
+    hands, keyboard = Hands(grader), grader.page.keyboard
+    for key in [*"bill", "Enter", *"c" * is_early]:
+        keyboard.press(key)
+    turns.release(3)
+    grader.sees("1 answered")
+    for gap_ms, key in list(zip(gaps_ms, ["c", "o", "Enter"], strict=True))[is_early:]:
+        hands.wait(gap_ms)
+        keyboard.press(key)
+    if is_early:
+        grader.sees("does not count")
+    hands.rest()
+    assert grader.case
+    grader.press(*"login", "Enter")
+    assert truths(shadow) == ["billing", *labels, "login"]
 
 
 def test_trying_each_option_and_undoing_it_shows_the_same_in_every_tab(shadow, serve, graders):
@@ -343,7 +365,7 @@ def test_trying_each_option_and_undoing_it_shows_the_same_in_every_tab(shadow, s
 
 
 def test_two_graders_who_label_while_the_server_is_down_lose_nothing(shadow, processes, graders):
-    shadow.traffic(400)
+    shadow.traffic(40)
     review = started(processes, *REVIEW)
     cases = [(late := graders(review.url)).case, (early := graders(review.url)).case]
     review.kill()
@@ -390,17 +412,19 @@ def test_on_a_slow_server_more_keys_are_dropped_and_undo_takes_back_the_label_on
 
 def test_double_click_on_undo_takes_back_one(shadow, serve, graders):
     shadow.traffic(40)
-    grader = graders(serve(), speed=1, **PHONE)
-    assert grader.case
-    second = grader.press("1")
-    grader.press("2")
-    hands = Hands(grader)
+    grader = graders(serve(), speed=0, **PHONE)
+    hands, cases = Hands(grader), []
+    for key in "12":
+        grader.page.keyboard.press(key)
+        grader.sees(f"{key} answered")
+        hands.wait(READ_MS)
+        cases.append(grader.case)
     grader.page.tap("#undo")
     grader.sees("Took back")
     hands.wait(300)
     grader.page.tap("#undo")
     hands.rest()
-    assert (grader.case, truths(shadow)) == (second, ["a", "b", "(undone)"])
+    assert (grader.case, truths(shadow)) == (cases[0], ["a", "b", "(undone)"])
 
 
 def test_keys_work_on_other_layouts(shadow, serve, graders):

@@ -1,5 +1,6 @@
 """The review page in real Chromium, and someone who grades in it."""
 
+import json
 from contextlib import contextmanager
 
 from axe_playwright_python.sync_playwright import Axe
@@ -8,6 +9,11 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.shared import program
 
 expect.set_options(timeout=60_000)
+
+_CASE = """() => {
+    const screen = document.querySelector(":is(#case, #end)[aria-busy=false]:not([hidden])");
+    return screen && JSON.stringify(screen.id === "case" ? document.getElementById("input").innerText : null);
+}"""
 
 
 @contextmanager
@@ -28,12 +34,16 @@ def accessibility_violations(page):
 class Grader:
     """One tab. `faults` gathers script errors and what the content security policy had to stop.
 
-    The page's timers run `speed` times as fast, so that a test need not wait while each case is read.
+    The page's timers run `speed` times as fast, so that a test need not wait while each case is read. At 0 they
+    stand still, until the test moves the page's clock.
     """
 
     def __init__(self, context, url, speed=1):
         self.page, self.faults = context.new_page(), []
-        if speed != 1:
+        if not speed:
+            self.page.clock.install(time=0)
+            self.page.clock.pause_at(100)
+        elif speed != 1:
             self.page.add_init_script(
                 f"const real = setTimeout; setTimeout = (call, ms, ...more) => real(call, ms / {speed}, ...more)"
             )
@@ -44,9 +54,7 @@ class Grader:
     @property
     def case(self):
         """The text of the case that is shown, once it may be answered. None on a screen with no case."""
-        self.page.wait_for_selector("#case[aria-busy=false]:visible, #end[aria-busy=false]:visible")
-        shown = self.page.locator("#input")
-        return shown.inner_text() if shown.is_visible() else None
+        return json.loads(self._wait_for(_CASE).json_value())
 
     def press(self, *keys):
         for key in keys:
@@ -59,4 +67,8 @@ class Grader:
             self.press(*keys_for(case) if case else ["Enter"])
 
     def sees(self, text):
-        expect(self.page.locator("body")).to_contain_text(text, use_inner_text=True)
+        self._wait_for("text => document.body.innerText.includes(text)", text)
+
+    def _wait_for(self, function, argument=None):
+        """A locator looks ever more seldom, and on a busy machine that is much of a test's time."""
+        return self.page.wait_for_function(function, arg=argument, polling=10, timeout=60_000)

@@ -16,12 +16,16 @@ export function showOptions(offered, onChoice) {
   options = offered.map((option, place) => ({ ...option, button: buttonFor(option, keyOf(option, place), onChoice) }));
   filter.hidden = matches.hidden = hasKeys;
   filter.placeholder = `Type to filter ${options.length} options`;
-  filter.value = "";
   list.classList.toggle("many", !hasKeys);
-  applyFilter();
+  clearFilter();
 }
 
 export const isTyping = () => filter.value !== "";
+
+export function clearFilter() {
+  filter.value = "";
+  applyFilter();
+}
 
 /** Says whether the key was used up. */
 export function press(key) {
@@ -34,8 +38,7 @@ export function press(key) {
     const place = shown.indexOf(picked()) + (key === "ArrowDown" ? 1 : -1);
     (shown[Math.min(place, shown.length - 1)] ?? filter).focus();
   } else if (!filter.hidden && (key === "Escape" || (key === "/" && focused !== filter))) {
-    filter.value = "";
-    applyFilter();
+    clearFilter();
     filter.focus();
   } else {
     // The browser then types the letter into the box.

@@ -1,7 +1,7 @@
 // Draws what the service says, and turns keys and clicks into the machine's events.
 
 import { machine } from "./machine.js";
-import { isTyping, press, showOptions } from "./options.js";
+import { clearFilter, isTyping, press, showOptions } from "./options.js";
 import { keepSession, session, send } from "./session.js";
 import { drawn } from "./values.js";
 
@@ -14,6 +14,7 @@ const PANELS = {
   optional: ["That is enough. Thank you", `${TELL} If you have time, more answers would still be useful.`, "Answer more"],
   done: ["That is all. Thank you", TELL],
 };
+const STALE = "Typing that began before this case was shown does not count, up to the next Enter.";
 const LONG_QUESTION = 200;
 
 const $ = (id) => document.getElementById(id);
@@ -21,8 +22,10 @@ const number = (count) => count.toLocaleString("en");
 // What is drawn: a case, by its id, or a panel, by its name.
 let screen = {};
 
-const page = machine((state) => {
-  $("case").ariaBusy = $("end").ariaBusy = $("answers").inert = $("proceed").inert = state !== "ready";
+const page = machine((state, takesText) => {
+  $("case").ariaBusy = $("end").ariaBusy = state !== "ready";
+  for (const id of ["options", "cannot-tell", "proceed"]) $(id).inert = state !== "ready";
+  $("filter").inert = !takesText;
 });
 
 function say(id, text) {
@@ -145,22 +148,45 @@ function onKey(event) {
     if (!event.repeat) undo();
     return true;
   }
-  if (!/^(.|Enter|Backspace|Dead)$/u.test(key)) return page.is("ready") && !screen.panel && press(key);
-  page.fire("input");
+  if (key === "Escape") page.endWord();
+  if (!/^(.|Enter|Backspace|Dead|Process)$/u.test(key)) return page.takesText() && !screen.panel && press(key);
   // A key that is held down was pressed for an earlier screen.
-  if (event.repeat && key !== "Backspace") return true;
-  if (event.target.matches("#undo, #proceed, summary") && (key === "Enter" || key === " ")) return false;
-  if (!page.is("ready")) return true;
-  const button = screen.panel ? key === "Enter" && $("proceed") : key === "?" && !isTyping() && $("cannot-tell");
+  const isHeld = event.repeat && key !== "Backspace";
+  const pressesControl = event.target.matches("#undo, #proceed, summary") && (key === "Enter" || key === " ");
+  const hasFilter = !$("filter").hidden;
+  const isStale = hasFilter && page.wordIs("stale");
+  const meansCannotTell = key === "?" && !isTyping() && !isStale && !$("cannot-tell").hidden;
+  if (hasFilter && key !== "Enter" && !isHeld && !pressesControl && !meansCannotTell) return onText(key);
+
+  page.fire("input");
+  if (isHeld) return true;
+  page.endWord();
+  if (pressesControl) return false;
+  if (isStale || !page.is("ready")) {
+    // Otherwise the next word would be added to this one.
+    if (page.takesText()) clearFilter();
+    return true;
+  }
+  const button = screen.panel ? key === "Enter" && $("proceed") : meansCannotTell && $("cannot-tell");
   if (!button || button.hidden) return !screen.panel && press(key);
   button.click();
+  return true;
+}
+
+function onText(key) {
+  if (key !== " " && key !== "Backspace") page.letter(!screen.panel);
+  if (!screen.panel && page.takesText()) return press(key);
+  if (!screen.panel && !$("filter").inert) say("notice", STALE);
   return true;
 }
 
 $("cannot-tell").addEventListener("click", () => label({ value: null, name: "Cannot tell" }, $("cannot-tell")));
 $("undo").addEventListener("click", undo);
 $("proceed").addEventListener("click", proceed);
-addEventListener("pointerdown", () => page.fire("input"));
+addEventListener("pointerdown", () => {
+  page.endWord();
+  page.fire("input");
+});
 addEventListener("keydown", (event) => {
   if (!event.isComposing && $("sign-in").hidden && onKey(event)) event.preventDefault();
 });
