@@ -1,19 +1,24 @@
 """One table of cases for the Python clients and the TypeScript one."""
 
 import asyncio
+import dataclasses
 import json
+import pickle
 import sys
 
 import pytest
 from aiohttp import web
 
-from sidecar.client import AsyncClient, Client
+from sidecar.client import AsyncClient, Client, Result
 from tests.support.harness import DEAD_URL, QUESTION, eventually
 from tests.support.node import Node, TypeScriptClient
 from tests.support.oracle import drips, hangs, replies, resets
+from tests.support.triage import QUESTIONS, triage
 
 OWN = ["the", "very", "object"]
 APPLIED = {"source": "oracle", "reason": "applied", "consult_id": "a", "answer": "x"}
+ANSWERED = {"consult_id": "a", "reason": "answered"}
+ODD_NAMES = ("__proto__", "constructor", "toString", "toJSON", "then", "items", "")
 
 
 def writes(raw):
@@ -36,7 +41,7 @@ async def connect(request, stack):
 
     def connect(url, **options):
         if node:
-            client = TypeScriptClient(node, url, **options)
+            client = TypeScriptClient(node, url, also_read=("queue", "misspelt", *ODD_NAMES), **options)
             return lambda method, *given, **named: getattr(client, method)(*given, **named)
         if request.param == "async":
             stack.push_async_callback((client := AsyncClient(url, **options)).close)
@@ -107,6 +112,7 @@ async def test_every_field_is_sent_under_its_name_on_one_connection(connect, ora
     oracle.behave = replies(200, APPLIED)
     call = connect(f"{oracle.url}/prefix/", token="the-token\n")
     fields = {"own_answer": None, "key": "T-1", "own_version": "2", "criteria": QUESTION["criteria"], "tags": {"a": 0}}
+    fields["variables"] = {"plan": "gold"}
     await call("decide", "a/b c", {"text": "né 😀"}, headers={"Sidecar-Deadline-Ms": "50"}, **fields)
     about = {"key": "T-1", "decision": "queue", "oracle": "jev", "question": "q", "grader": "team", "truth": False}
     await call("outcome", correct=None, **about)
@@ -198,3 +204,101 @@ async def test_resend_gets_past_several_closed_connections(oracle, stack):
     pooled = {each.port for each in oracle.seen}
     oracle.behave = lambda request: (resets if oracle.seen[-1].port in pooled else replies(200, APPLIED))(request)
     assert (await client.decide("queue", "hi", own_answer=OWN)).reason == "applied"
+
+
+@pytest.mark.parametrize("p", [0.6, 0.95])
+async def test_suggestion_comes_whether_or_not_it_is_applied(p, connect, start, oracle):
+    oracle.p = p
+    result = await connect((await start()).url)("decide", "queue", "hi", own_answer=OWN)
+    said = result.suggestion
+    assert (result.answer is OWN, said.oracle, said.answer, said.mean) == (p == 0.6, "jev", "billing", None)
+    assert said.top_probability == said["top_probability"] == said.distribution["billing"] == pytest.approx(p)
+
+
+async def test_result_with_a_suggestion_still_compares_hashes_and_serializes(start, stack):
+    client = await stack.enter_async_context(AsyncClient((await start()).url))
+    result = await client.decide("queue", "hi", own_answer="other")
+    assert {result} == {Result("billing", "oracle", "applied", result.consult_id)}
+    assert json.dumps(vars(result)) == json.dumps(dataclasses.asdict(result))
+    assert pickle.loads(pickle.dumps(result)).suggestion.answer == "billing"
+    assert not hasattr(result.suggestion, "probability")
+
+
+async def test_decide_all_and_outcome(connect, start, oracle):
+    sidecar, own = await start(**triage()), {"queue": OWN, "urgent": OWN[:]}
+    call = connect(sidecar.url)
+    results = await call("decide_all", "triage", "hi", own_answers=own, variables={"plan": "gold"}, key="T-1")
+    queue, urgent, severity = (results.answers[name] for name in ("queue", "urgent", "severity"))
+    assert (results.reason, list(results.answers)) == ("answered", list(QUESTIONS))
+    assert queue == Result("billing", "oracle", "applied", results.consult_id)
+    assert (urgent.answer is own["urgent"], urgent.reason, urgent.suggestion.answer) == (True, "unmeasured", True)
+    assert (severity.answer, list(severity.suggestion.distribution)) == (None, ["1", "2", "3"])
+    assert 1 <= severity.suggestion.mean <= 3
+    assert results.answers["misspelt"] == Result(None, "own", "sidecar_unknown_question", results.consult_id)
+    assert b"a gold customer" in oracle.seen[0].body
+    assert await call("outcome", queue.consult_id, question="queue", truth="other", grader="support-team") is True
+
+
+async def test_decide_all_needs_no_own_answers(connect, start):
+    results = await connect((await start(**triage())).url)("decide_all", "triage", "hi", variables={"plan": 2})
+    assert (results.answers["queue"].answer, results.answers["urgent"].answer) == ("billing", None)
+
+
+@pytest.mark.parametrize(
+    ("behave", "reason"),
+    [
+        (None, "sidecar_unreachable"),
+        (hangs, "sidecar_timeout"),
+        (replies(400, {}), "sidecar_rejected"),
+        (replies(200, None), "sidecar_malformed"),
+        (replies(200, APPLIED), "sidecar_malformed"),
+        (replies(200, ANSWERED | {"answers": [APPLIED]}), "sidecar_malformed"),
+        (replies(200, ANSWERED | {"answers": {"queue": APPLIED}, "consult_id": 1}), "sidecar_malformed"),
+    ],
+)
+async def test_every_own_answer_comes_back_when_the_sidecar_fails(behave, reason, connect, oracle):
+    oracle.behave, own = behave, {"queue": OWN, "__proto__": OWN[:]}
+    call = connect(oracle.url if behave else DEAD_URL, timeout=0.1 if behave is hangs else 10)
+    results = await call("decide_all", "triage", "hi", own_answers=own)
+    assert (results.consult_id, results.reason, list(results.answers)) == (None, reason, list(own))
+    for name in (*own, *ODD_NAMES):
+        assert results.answers[name].answer is own.get(name)
+        assert results.answers[name] == Result(own.get(name), "own", reason)
+
+
+async def test_malformed_answer_or_suggestion_costs_no_other(connect, oracle):
+    said = {"oracle": "jev", "answer": "x", "margin": 1}
+    faults = [{"answer": None}, {"oracle": 1}, {"model": 1}, {"margin": "1"}, {"mean": True}, {"distribution": [1]}]
+    suggestions = [7, [], said | {"distribution": {"x": None}}, *(said | fault for fault in faults)]
+    odd = {f"odd{n}": APPLIED | {"suggestion": each} for n, each in enumerate(suggestions)}
+    broken = {"null": None, "text": "x", "half": APPLIED | {"answer": 0.5}, "unsure": APPLIED | {"source": "own"}}
+    oracle.behave = replies(200, ANSWERED | {"answers": broken | odd | {"good": APPLIED | {"suggestion": said}}})
+    own = {name: [name] for name in (*broken, "missing")}
+    answers = (await connect(oracle.url)("decide_all", "triage", "hi", own_answers=own)).answers
+    assert all(answers[name].answer is own[name] for name in own)
+    assert {(answers[name].reason, answers[name].consult_id) for name in own} == {("sidecar_malformed", "a")}
+    assert {(answers[name].answer, answers[name].suggestion) for name in odd} == {("x", None)}
+    assert (answers["good"].suggestion.margin, answers["good"].suggestion.confidence) == (1, None)
+
+
+async def test_name_that_a_language_uses_is_only_a_name(connect, oracle):
+    oracle.behave = replies(200, ANSWERED | {"answers": {name: APPLIED | {"answer": name} for name in ODD_NAMES}})
+    fields = {field: dict.fromkeys(ODD_NAMES, 1) for field in ("own_answers", "variables", "criteria")}
+    results = await connect(oracle.url)("decide_all", "triage", "hi", **fields)
+    assert [(name, each.answer) for name, each in results.answers.items()] == [(name, name) for name in ODD_NAMES]
+    assert oracle.seen[0].json == {"input": "hi"} | fields
+
+
+@pytest.mark.parametrize("own", [7, "other", [["queue", "other"]], {"queue": float("nan")}])
+async def test_own_answers_that_cannot_be_sent_do_not_raise(own, connect, oracle):
+    results = await connect(oracle.url)("decide_all", "triage", "hi", own_answers=own)
+    assert (results.reason, results.answers["queue"].source, oracle.seen) == ("sidecar_unsendable", "own", [])
+
+
+async def test_decision_whose_name_has_no_text_does_not_raise(stack):
+    class Nameless:
+        __str__ = None
+
+    client = await stack.enter_async_context(AsyncClient(DEAD_URL))
+    assert (await client.decide(Nameless(), "hi", own_answer=OWN)).answer is OWN
+    assert (await client.decide_all(Nameless(), "hi", own_answers={"queue": OWN})).answers["queue"].answer is OWN

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 
-from sidecar.client import Result
+from sidecar.client import Result, Results, Suggestion
 from tests.support.shared import ROOT, give_up, program
 
 APPLICATION = ROOT / "build" / "typescript"
@@ -34,7 +34,8 @@ def js(value):
     if isinstance(value, Js):
         return value
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
-        return "{" + ", ".join(f"{json.dumps(name)}: {js(each)}" for name, each in value.items()) + "}"
+        # Only in brackets is `__proto__` a name like any other.
+        return "{" + ", ".join(f"[{json.dumps(name)}]: {js(each)}" for name, each in value.items()) + "}"
     try:
         return json.dumps(value)
     except TypeError:
@@ -77,21 +78,49 @@ class Node:
 class TypeScriptClient:
     """The TypeScript client behind the Python client's names, so that one table of cases tests both."""
 
-    def __init__(self, node, url, timeout=None, **options):
-        self._node = node
+    def __init__(self, node, url, timeout=None, also_read=(), **options):
+        """`also_read` names what a test may look up in `answers`, beyond what JavaScript lists."""
+        self._node, self._also_read = node, also_read
         options |= {} if timeout is None else {"timeoutMs": timeout * 1000}
         self._client = f"(client ??= new Client({js(url)}, {js(options)}))"
 
     async def decide(self, decision, input, **named):
-        options = {re.sub("_(.)", lambda found: found[1].upper(), name): value for name, value in named.items()}
-        result, is_own = await self._node.run(f"""
-            const options = {js(options)};
-            const result = await {self._client}.decide({js(decision)}, {js(input)}, options);
-            const isOwn = Object.is(result.answer, options.ownAnswer);
-            return [isOwn ? {{ ...result, answer: null }} : result, isOwn];
+        result = await self._node.run(f"""
+            const options = {_options(named)};
+            return ({_MARK_OWN})(await {self._client}.decide({js(decision)}, {js(input)}, options), options.ownAnswer);
         """)
-        answer = named["own_answer"] if is_own else result["answer"]
-        return Result(answer, result["source"], result["reason"], result["consultId"])
+        return _result(result, named.get("own_answer"))
+
+    async def decide_all(self, decision, input, **named):
+        id, reason, listed, unlisted = await self._node.run(f"""
+            const options = {_options(named)}, own = new Map(Object.entries(options.ownAnswers ?? {{}}));
+            const {{ consultId, reason, answers }} = await {self._client}.decideAll({js(decision)}, {js(input)}, options);
+            const read = (name) => [name, ({_MARK_OWN})(answers[name], own.get(name))];
+            return [consultId, reason, Object.keys(answers).map(read), {js(self._also_read)}.map(read)];
+        """)
+        own = named["own_answers"] if isinstance(named.get("own_answers"), dict) else {}
+        answers = _Answers({name: _result(each, own.get(name)) for name, each in listed})
+        answers.unlisted = {name: _result(each, own.get(name)) for name, each in unlisted}
+        return Results(id, reason, answers)
 
     async def outcome(self, consult_id=None, **named):
         return await self._node.run(f"return {self._client}.outcome({js(consult_id)}, {js(named)})")
+
+
+_MARK_OWN = "(result, own) => Object.is(result.answer, own) ? { ...result, answer: null, isOwn: true } : result"
+
+
+class _Answers(dict):
+    def __missing__(self, name):
+        return self.unlisted[name]
+
+
+def _options(named):
+    return js({re.sub("_(.)", lambda found: found[1].upper(), name): value for name, value in named.items()})
+
+
+def _result(result, own):
+    if said := result.get("suggestion"):
+        said = Suggestion(top_probability=said.pop("topProbability"), **said)
+    answer = own if result.get("isOwn") else result["answer"]
+    return Result(answer, result["source"], result["reason"], result["consultId"], said)

@@ -118,3 +118,26 @@ async def test_timeout_too_long_for_a_timer_does_not_fire_at_once(node, start, o
     oracle.delay_s = 0.05
     client = TypeScriptClient(node, (await start()).url, timeout=2**40)
     assert (await client.decide("queue", "hi", own_answer=OWN)).reason == "applied"
+
+
+async def test_own_answer_defaults_to_abstaining(node, start):
+    sidecar = await start()
+    assert (await node.run(f"return new Client({js(sidecar.url)}).decide('queue', 'hi')"))["answer"] == "billing"
+    assert sidecar.records()[0]["legs"][0]["questions"][0]["own_answer"] is None
+
+
+@pytest.mark.parametrize(
+    ("own", "kept"), [("{ get first() { throw null }, queue: 7 }", [7]), ("new Map([['queue', 7]])", [])]
+)
+async def test_own_answers_that_cannot_be_read_do_not_reject(own, kept, node, oracle):
+    results = await node.run(f"return new Client({js(oracle.url)}).decideAll('triage', 'hi', {{ ownAnswers: {own} }})")
+    assert (results["reason"], [each["answer"] for each in results["answers"].values()]) == ("sidecar_unsendable", kept)
+
+
+async def test_answers_can_be_awaited_cloned_and_printed(node):
+    cloned, printed = await node.run(f"""
+        const {{ decideAll }} = new Client({js(DEAD_URL)});
+        const answers = await (await decideAll("triage", "hi", {{ ownAnswers: {{ queue: 7 }} }})).answers;
+        return [structuredClone(answers), (await import("node:util")).inspect(answers)];
+    """)
+    assert (list(cloned), cloned["queue"]["answer"], "answer: 7" in printed) == (["queue"], 7, True)

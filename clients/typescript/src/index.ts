@@ -6,8 +6,11 @@
  */
 
 import { Failure } from "./failure.js";
-import { readJson, writeJson } from "./json.js";
+import { hidesItsContent, readJson, writeJson } from "./json.js";
+import { fieldsOf, isObject, ownResult, type Result, type Results, readResult, resultsOf } from "./results.js";
 import { post } from "./transport.js";
+
+export type { Result, Results, Suggestion } from "./results.js";
 
 const DEFAULT_TIMEOUT_MS = 3000;
 const WARN_EVERY_S = 60;
@@ -20,15 +23,24 @@ export interface ClientOptions {
   token?: string | undefined;
 }
 
-export interface DecideOptions<Own> {
-  /** `null` and `undefined` abstain. */
-  ownAnswer: Own;
+interface ConsultOptions {
   key?: string | undefined;
   ownVersion?: string | undefined;
   criteria?: unknown;
+  variables?: Record<string, string | number | boolean> | undefined;
   tags?: Record<string, string | number | boolean | null | undefined> | undefined;
   /** Can carry `traceparent`, for example. One that is `null` or `undefined` is left out. */
   headers?: Headers | undefined;
+}
+
+export interface DecideOptions<Own> extends ConsultOptions {
+  /** `null` and `undefined` abstain. */
+  ownAnswer: Own;
+}
+
+export interface DecideAllOptions<Own extends object> extends ConsultOptions {
+  /** By question. One that is left out abstains. */
+  ownAnswers?: Own | undefined;
 }
 
 export interface OutcomeOptions {
@@ -41,18 +53,6 @@ export interface OutcomeOptions {
   question?: string | undefined;
 }
 
-export type Result<Own> =
-  | { source: "oracle"; answer: string | number | boolean; reason: "applied"; consultId: string }
-  | {
-      source: "own";
-      /** The very value that was passed as `ownAnswer`. */
-      answer: Own;
-      /** The sidecar's reason or, when it gave none, one that starts with `sidecar_`. */
-      reason: string;
-      /** Null when the sidecar gave none. */
-      consultId: string | null;
-    };
-
 export class Client {
   readonly #url: string;
   readonly #options: ClientOptions;
@@ -64,22 +64,60 @@ export class Client {
     this.#options = options ?? {};
     // Passed on as a callback or called through a proxy, a method would otherwise reject.
     this.decide = this.decide.bind(this);
+    this.decideAll = this.decideAll.bind(this);
     this.outcome = this.outcome.bind(this);
   }
 
-  /** Never rejects. */
-  async decide<Own>(decision: string, input: unknown, options: DecideOptions<Own>): Promise<Result<Own>> {
-    let ownAnswer = undefined as Own;
+  /** Never rejects. Without `ownAnswer`, the application abstains. */
+  decide(
+    decision: string,
+    input: unknown,
+    options?: ConsultOptions & { ownAnswer?: undefined },
+  ): Promise<Result<undefined>>;
+  decide<Own>(decision: string, input: unknown, options: DecideOptions<Own>): Promise<Result<Own>>;
+  async decide(decision: string, input: unknown, options?: Partial<DecideOptions<unknown>>): Promise<Result<unknown>> {
+    let ownAnswer: unknown;
     try {
-      ownAnswer = options.ownAnswer;
-      const { key, ownVersion, criteria, tags, headers } = options;
-      const optional = given({ key, own_version: ownVersion, criteria, tags });
-      const body = { input: input ?? null, own_answer: ownAnswer ?? null, ...optional };
-      return asResult(await this.#post(`/v1/decide/${encodeURIComponent(decision)}`, body, 200, headers), ownAnswer);
+      ownAnswer = options?.ownAnswer;
+      const reply = await this.#consult(decision, input, { own_answer: ownAnswer ?? null }, options);
+      const { consult_id: consultId } = reply;
+      return readResult(reply, ownAnswer, consultId);
     } catch (thrown) {
-      const failure = Failure.from(thrown);
-      this.#warn("using the own answer", failure);
-      return { answer: ownAnswer, source: "own", reason: failure.reason, consultId: null };
+      return ownResult(ownAnswer, this.#fallBack(thrown), null);
+    }
+  }
+
+  /** `decide`, for a decision with `questions`. */
+  async decideAll<Own extends object = object>(
+    decision: string,
+    input: unknown,
+    options?: DecideAllOptions<Own>,
+  ): Promise<Results<Own>> {
+    const own = new Map<string, unknown>();
+    try {
+      copyOwnAnswers(options?.ownAnswers ?? {}, own);
+      const sent = Object.fromEntries([...own].map(([name, answer]) => [name, answer ?? null]));
+      const reply = await this.#consult(decision, input, { own_answers: sent }, options);
+      const { consult_id: consultId, reason, answers } = reply;
+      if (typeof consultId !== "string" || typeof reason !== "string" || !isObject(answers)) {
+        throw new Failure("sidecar_malformed", "the reply holds no answers");
+      }
+      const replied = new Map(Object.entries(answers));
+      const read = (name: string): [string, Result<unknown>] => {
+        try {
+          return [name, readResult(replied.get(name), own.get(name), consultId)];
+        } catch (thrown) {
+          return [name, ownResult(own.get(name), this.#fallBack(thrown), consultId)];
+        }
+      };
+      return resultsOf(consultId, reason, [...new Set([...replied.keys(), ...own.keys()])].map(read));
+    } catch (thrown) {
+      const reason = this.#fallBack(thrown);
+      return resultsOf(
+        null,
+        reason,
+        [...own].map(([name, answer]) => [name, ownResult(answer, reason, null)]),
+      );
     }
   }
 
@@ -94,6 +132,24 @@ export class Client {
       this.#warn("an outcome was not stored", Failure.from(thrown));
       return false;
     }
+  }
+
+  async #consult(
+    decision: string,
+    input: unknown,
+    own: object,
+    options?: ConsultOptions,
+  ): Promise<Record<string, unknown>> {
+    if ((decision ?? null) === null) {
+      throw new TypeError("the decision's name is missing");
+    }
+    const { key, ownVersion, criteria, variables, tags, headers } = options ?? {};
+    const body = {
+      input: input ?? null,
+      ...own,
+      ...given({ key, own_version: ownVersion, criteria, variables, tags }),
+    };
+    return fieldsOf(await this.#post(`/v1/decide/${encodeURIComponent(decision)}`, body, 200, headers));
   }
 
   async #post(path: string, body: object, expected: number, headers?: Headers): Promise<unknown> {
@@ -113,6 +169,13 @@ export class Client {
       throw new Failure("sidecar_rejected", `HTTP ${reply.status}: ${JSON.stringify(start)}`);
     }
     return readJson(reply.body);
+  }
+
+  /** Warns, and gives the reason. */
+  #fallBack(thrown: unknown): string {
+    const failure = Failure.from(thrown);
+    this.#warn("using the own answer", failure);
+    return failure.reason;
   }
 
   #warn(consequence: string, { reason, message }: Failure): void {
@@ -136,21 +199,22 @@ function asAddress(url: string): URL {
   return address;
 }
 
-function asResult<Own>(reply: unknown, ownAnswer: Own): Result<Own> {
-  const { answer, source, reason, consult_id: consultId } = (reply ?? {}) as Record<string, unknown>;
-  if (typeof consultId === "string" && typeof reason === "string") {
-    if (source === "oracle" && reason === "applied" && isAnswer(answer)) {
-      return { answer, source, reason, consultId };
-    }
-    if (source === "own" && reason !== "applied") {
-      return { answer: ownAnswer, source, reason, consultId };
+/** A getter that throws costs the consult, but not the other own answers. */
+function copyOwnAnswers(ownAnswers: unknown, copy: Map<string, unknown>): void {
+  if (!isObject(ownAnswers) || hidesItsContent(ownAnswers)) {
+    throw new TypeError("ownAnswers must be a plain object, by question");
+  }
+  const errors: unknown[] = [];
+  for (const name of Object.keys(ownAnswers)) {
+    try {
+      copy.set(name, ownAnswers[name]);
+    } catch (thrown) {
+      errors.push(thrown);
     }
   }
-  throw new Failure("sidecar_malformed", "the reply is not a decision");
-}
-
-function isAnswer(value: unknown): value is string | number | boolean {
-  return typeof value === "string" || typeof value === "boolean" || Number.isInteger(value);
+  if (errors.length > 0) {
+    throw errors[0];
+  }
 }
 
 function given<T>(fields: Record<string, T | null | undefined>): Record<string, T> {

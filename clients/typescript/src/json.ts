@@ -36,7 +36,7 @@ function faithfully(this: Record<string, unknown>, name: string, value: unknown)
 }
 
 /** A built-in such as a Map, an Error or a Blob; or an instance whose fields are all private. */
-function hidesItsContent(value: object): boolean {
+export function hidesItsContent(value: object): boolean {
   const prototype = Object.getPrototypeOf(value);
   const isPlain = prototype === null || Object.getPrototypeOf(prototype) === null;
   const isBuiltIn = value instanceof Error || value instanceof Map || value instanceof Set || value instanceof Promise;
