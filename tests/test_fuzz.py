@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 import tomli_w
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from sidecar.config.loader import Loader
@@ -32,6 +32,8 @@ from sidecar.server.rejection import Rejected
 from sidecar.server.routes import read_outcomes
 from tests.support.harness import config, load
 from tests.support.strategies import damaged, json_values
+from tests.support.triage import QUESTIONS as TRIAGE
+from tests.support.triage import triage
 
 fuzz = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
@@ -40,6 +42,13 @@ QUESTIONS = [
     Question.of("yes_no", "?", None),
     Question.of("score", "?", ["x", "y"]),
 ]
+ONE_QUESTION = {"input": "x", "own_answer": 1, "key": "k", "criteria": {"a": None, "b": None}}
+SEVERAL_QUESTIONS = {
+    "input": "x",
+    "own_answers": {"queue": "a", "severity": 2, "page": False},
+    "variables": {"plan": "$plan"},
+    "criteria": {"queue": {"a": None, "b": None}},
+}
 JSON_API = {
     "template": {"text": "$input"},
     "read": {"answer": "label", "score": "p", "probabilities": "all", "model": "v"},
@@ -90,15 +99,54 @@ def test_damaged_request_and_reply_never_invent_an_answer(judge, data, question)
 
 
 @fuzz
-@given(
-    st.binary(max_size=60)
-    | damaged({"input": "x", "own_answer": 1, "key": "k", "criteria": {"a": None}}).map(json.dumps).map(str.encode)
-)
+@given(st.binary(max_size=60) | damaged(ONE_QUESTION).map(json.dumps).map(str.encode))
+@example(json.dumps(ONE_QUESTION).encode())
 def test_decide_body_is_read_or_rejected(tmp_path, body):
     question = {"type": "choice", "instructions": "?", "criteria": "request"}
     with suppress(Rejected):
         request = read_decide(load(tmp_path, queue={"question": question}).decisions["queue"], body, Arrival())
-        assert json.loads(request.questions[0].own_answer) == json.loads(body)["own_answer"]
+        assert json.loads(request.questions["queue"].own_answer) == json.loads(body)["own_answer"]
+
+
+@pytest.fixture
+def several(tmp_path):
+    questions = TRIAGE | {"queue": TRIAGE["queue"] | {"criteria": "request"}}
+    decision = load(tmp_path, **triage(questions)).decisions["triage"]
+    assert read_decide(decision, json.dumps(SEVERAL_QUESTIONS).encode(), Arrival())
+    return decision
+
+
+@fuzz
+@given(damaged(SEVERAL_QUESTIONS))
+def test_body_with_several_questions_is_read_or_rejected(several, sent):
+    with suppress(Rejected):
+        questions = read_decide(several, json.dumps(sent).encode(), Arrival()).questions
+        own, plan = sent.get("own_answers") or {}, sent["variables"]["plan"]
+        assert {id: json.loads(each.own_answer) for id, each in questions.items()} == dict.fromkeys(TRIAGE) | own
+        text = plan if isinstance(plan, str) else json.dumps(plan)
+        assert questions["urgent"].wording.instructions == f"Is this urgent for a {text} customer?"
+        assert list(questions["queue"].wording.options) == list(sent["criteria"]["queue"])
+
+
+@pytest.mark.parametrize("protocol", ["systemone", "openai-decisions"])
+def test_damaged_reply_to_several_questions_gives_none_the_answer_of_another(protocol, tmp_path):
+    judge = load(tmp_path, jev={"protocol": protocol}).oracles["jev"]
+    # Each would be a usable answer to any of the questions, and no damage writes these numbers.
+    right = {
+        Asked(id, QUESTIONS[1], "f"): OracleAnswer.yes_no(p) for id, p in (("x", 0.613), ("y", 0.727), ("z", 0.839))
+    }
+
+    @fuzz
+    @given(st.data(), st.sets(st.sampled_from("xyz"), min_size=1))
+    def check(data, kept):
+        answered = [(asked, answer) for asked, answer in right.items() if asked.id in kept]
+        body = json.dumps(data.draw(damaged(judge.protocol.write_reply(answered, "m-1")))).encode()
+        reading = read_reply(judge, Call(path="", asked=tuple(right)), Reply(200, body))
+        for asked, answer in zip(right, reading.answers, strict=False):
+            assert answer == right[asked] or answer not in right.values()
+        assert_recordable(b"1", tuple(right), reading)
+
+    check()
 
 
 @fuzz

@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from sidecar import __version__
 from sidecar.core.consult import Consult
-from sidecar.core.reasons import FAILURES
+from sidecar.core.reasons import FAILURES, Reason
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,10 @@ class SpanSender:
 
     def add(self, consult: Consult) -> None:
         """Inputs and answers stay in the log."""
-        leg = next((leg for leg in consult.legs if leg.oracle == consult.oracle), None)
+        # An oracle that takes one question at a time has a leg for each, and some of them may have failed.
+        legs = [leg for leg in consult.legs if leg.oracle == consult.oracle]
+        leg = max(legs, key=lambda leg: (leg.reason is Reason.ANSWERED, leg.was_served), default=None)
+        failed = sum(each.reason in FAILURES for each in consult.settlements) if consult.names_questions else None
         attributes = {
             "sidecar.consult_id": consult.id,
             "sidecar.reason": consult.reason.value,
@@ -39,6 +42,7 @@ class SpanSender:
             "sidecar.decision": consult.decision,
             "sidecar.mode": consult.mode,
             "sidecar.legs": len(consult.legs),
+            "sidecar.failed_questions": failed,
             "gen_ai.request.model": leg and leg.requested_model,
             "gen_ai.response.model": leg and leg.model,
         }

@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from sidecar.core.consult import Consult
+from sidecar.core.consult import Consult, Leg, Settlement
 from sidecar.core.reasons import Reason
 from sidecar.server import otel
 from sidecar.server.tracing import open_tracing
@@ -28,10 +29,10 @@ def send(collector):
     """Trace one consult under these variables, and return what the collector got."""
     url, received = collector
 
-    def send(**variables):
+    def send(consult=CONSULT, **variables):
         received.clear()
         if tracing := open_tracing({ENDPOINT: url, **variables}):
-            tracing.add(CONSULT)
+            tracing.add(consult)
             tracing.close()
         return [batch for _, _, body in received for batch in ExportTraceServiceRequest.FromString(body).resource_spans]
 
@@ -100,6 +101,17 @@ def test_spans_can_be_turned_off(name, value, send):
 def test_service_takes_its_name_from_the_environment(send):
     (batch,) = send(OTEL_SERVICE_NAME="triage")
     assert {a.key: a.value.string_value for a in batch.resource.attributes}["service.name"] == "triage"
+
+
+def test_span_of_a_call_for_each_question_names_the_model_that_answered(send):
+    ended = {"a": (Reason.TIMEOUT, None), "b": (Reason.MALFORMED, "other"), "c": (Reason.ANSWERED, "m-1")}
+    legs = tuple(Leg(oracle="jev", reason=reason, model=model) for reason, model in ended.values())
+    settled = tuple(Settlement(id, "jev", reason, b"1", b"1") for id, (reason, _) in ended.items())
+    (batch,) = send(replace(CONSULT, route="decide", names_questions=True, legs=legs, settlements=settled))
+    (span,) = batch.scope_spans[0].spans
+    found = {each.key: each.value.string_value or each.value.int_value for each in span.attributes}
+    assert (found["gen_ai.response.model"], found["sidecar.legs"], found["sidecar.failed_questions"]) == ("m-1", 3, 2)
+    assert span.status.code == span.status.STATUS_CODE_UNSET
 
 
 def test_process_keeps_its_own_variables(send, monkeypatch):

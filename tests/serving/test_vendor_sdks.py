@@ -3,10 +3,13 @@
 import openai
 import pytest
 import typesafe_sdk as typesafe
+from openai.types.decision_create_params import DecisionCreateParams
+from pydantic import TypeAdapter
 
 from sidecar.runtime import bodies as bodies
 from tests.support.harness import KEY, QUESTION
 from tests.support.oracle import PIN, replies
+from tests.support.triage import decide_all, triage
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8
 DECISION = {"model": PIN, "input": "hi", "questions": [{"type": "predicate", "instructions": "Spam?"}]}
@@ -138,3 +141,21 @@ async def test_streaming_is_refused_by_name(gpt, oracle):
     with pytest.raises(openai.BadRequestError, match="streaming is not supported"):
         await client.chat.completions.create(**CHAT, stream=True)
     assert not oracle.seen
+
+
+async def test_typesafe_types_accept_our_request_for_several_questions(start, oracle, stack):
+    await decide_all(await start(**triage()))
+    ours, kinds = oracle.seen[0].json, {"queue": typesafe.Choice, "urgent": typesafe.Noul, "severity": typesafe.Score}
+    # These types refuse a field that they do not know.
+    questions = {id: kinds[id].model_validate(wire, strict=True) for id, wire in ours["questions"].items()}
+    client = await stack.enter_async_context(typesafe.AsyncTypeSafeClient(base_url=oracle.url, api_key="unused"))
+    result = await client.system_one(ours["state"], questions, model=ours["model"])
+    assert (oracle.seen[1].json, list(result.answers)) == (ours, list(kinds))
+
+
+async def test_openai_types_accept_our_request_for_several_questions(start, oracle):
+    await decide_all(await start(jev={"protocol": "openai-decisions"}, **triage()))
+    ours, types = oracle.seen[0].json, TypeAdapter(DecisionCreateParams)
+    # Validation drops unknown fields, and checks an iterable only as it is read.
+    assert types.dump_python(types.validate_python(ours, strict=True), mode="json", warnings=False) == ours
+    assert [each["type"] for each in ours["questions"]] == ["choice", "predicate", "score"]

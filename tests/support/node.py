@@ -94,7 +94,8 @@ class TypeScriptClient:
     async def decide_all(self, decision, input, **named):
         id, reason, listed, unlisted = await self._node.run(f"""
             const options = {_options(named)}, own = new Map(Object.entries(options.ownAnswers ?? {{}}));
-            const {{ consultId, reason, answers }} = await {self._client}.decideAll({js(decision)}, {js(input)}, options);
+            const called = {self._client}.decideAll({js(decision)}, {js(input)}, options);
+            const {{ consultId, reason, answers }} = await called;
             const read = (name) => [name, ({_MARK_OWN})(answers[name], own.get(name))];
             return [consultId, reason, Object.keys(answers).map(read), {js(self._also_read)}.map(read)];
         """)
