@@ -5,13 +5,14 @@ import gzip
 import random
 import re
 from collections import Counter
+from functools import partial
 
 import orjson
 
+from tests.soak import questions
+from tests.soak.verdicts import verdict
 from tests.support.oracle import PIN
 from tests.support.wire import http_reply, read_request
-
-OPTIONS = [f"q{index}" for index in range(29)]
 
 _BOMB = http_reply(200, gzip.compress(b" " * 2**25), Content_Encoding="gzip")
 _RETIRED = http_reply(400, orjson.dumps({"detail": {"message": f"Unknown model: {PIN}"}}))
@@ -35,11 +36,6 @@ FAULTS = {
 }
 
 
-def verdict(number):
-    """The oracle's answer to this input, and a score that no other input gets."""
-    return OPTIONS[number % len(OPTIONS)], round(0.5 + number * 7919 % 9_999_991 / 20_000_000, 9)
-
-
 def right_reply(number, model=PIN):
     said, score = verdict(number)
     answer = {"type": "choice", "choice": said, "probabilities": {said: score}}
@@ -60,27 +56,33 @@ class Chaos:
 
     async def __call__(self, reader, writer):
         while True:
-            number = int(re.search(rb'"number": ?(\d+)', await read_request(reader))[1])
+            body = await read_request(reader)
+            number = int(re.search(rb'number\\?": ?(\d+)', body)[1])
             self.calls[number] += 1
+            reply = partial(right_reply, number)
+            if questions.are_in(body):
+                reply = partial(questions.reply_to, orjson.loads(body))
+                # The calls of one consult end in any order.
+                await asyncio.sleep(self._chance.uniform(0, 0.002))
             strikes = self.fault in FAULTS and self._chance.random() < FAULTS[self.fault][0]
             match self.fault if strikes else None:
                 case None:
-                    writer.write(right_reply(number))
+                    writer.write(reply())
                 case "hangs":
                     return await reader.read()
                 case "resets":
                     return writer.transport.abort()
                 case "drips":
-                    for byte in right_reply(number):
+                    for byte in reply():
                         writer.write(bytes([byte]))
                         await writer.drain()
                         await asyncio.sleep(0.02)
                 case "partial failure" if self._chance.random() < 0.1:
                     return await reader.read()
                 case "stray replies":
-                    self._stray(writer, right_reply(number))
+                    self._stray(writer, reply())
                 case "unread stderr":
-                    writer.write(right_reply(number, model="another"))
+                    writer.write(reply(model="another"))
                 case fault:
                     writer.write(_CANNED[fault])
 

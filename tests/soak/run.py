@@ -20,8 +20,10 @@ import uvloop
 from sidecar.config.schema import Breaker
 from sidecar.core.deadline import LEAST_BODY_WAIT_S
 from sidecar.store import reading, segments
-from tests.soak.chaos import FAULTS, OPTIONS, ORACLES, Chaos, verdict
+from tests.soak import questions
+from tests.soak.chaos import FAULTS, ORACLES, Chaos
 from tests.soak.stderr import Pipe
+from tests.soak.verdicts import OPTIONS, verdict
 from tests.support.disk import HangingDisk
 from tests.support.harness import GATE, caller, eventually, write_config
 from tests.support.oracle import PIN
@@ -61,6 +63,7 @@ class Soak:
         self.refused, self.cut_off_by_kill = Counter(), set()
         #: By consult id.
         self.seen = {}
+        self.several = questions.Checker()
 
     async def start_oracles(self):
         self.near = f"http://127.0.0.1:{await serve_raw(self.stack, self.chaos)}"
@@ -94,6 +97,9 @@ class Soak:
             for name in ORACLES
             for mode in ("enforce", "shadow")
         }
+        for name, keys in questions.ORACLES.items():
+            oracles[name] = quick | keys
+            decisions |= {f"{mode}-{name}": questions.decision(name, mode) for mode in ("enforce", "shadow")}
         write_config(
             self.processes.directory, oracles=oracles, decisions=decisions, max_body_mb=4, log={"segment_mb": 2}
         )
@@ -172,8 +178,12 @@ class Soak:
             input["padding"] = PADDING
         oracle = {"slow handshakes": "far", "partial failure": "flaky"}.get(phase, "near")
         mode, own = ("enforce", "enforce", None, "shadow")[number % 4], (said, f"own {number}")[number % 5 > 0]
+        if has_several := oracle == "near" and number % 10 == 7:
+            oracle = list(questions.ORACLES)[number // 20 % len(questions.ORACLES)]
         decision = f"{mode}-{oracle}" if mode else ""
-        if decision:
+        if has_several:
+            response = await self.sidecar.request("POST", f"/v1/decide/{decision}", questions.request(input))
+        elif decision:
             response = await self.sidecar.decide(input, own, name=decision)
         else:
             body = {"state": input, "questions": {"queue": QUESTION}}
@@ -189,8 +199,11 @@ class Soak:
 
         assert "Sidecar-Reason" in response.headers, (phase, took_s, response)
         reason = response.reason
-        assert reason in ALWAYS_POSSIBLE | FAULTS.get(phase, (0, set()))[1], (phase, response)
-        if decision:
+        possible = ALWAYS_POSSIBLE | FAULTS.get(phase, (0, set()))[1] | ({"malformed"} if has_several else set())
+        assert reason in possible, (phase, response)
+        if has_several:
+            self.several.check_reply(number, oracle, response.json, possible)
+        elif decision:
             overrides = mode == "enforce" and said != own and score >= GATE["threshold"]
             assert response.json["answer"] == (said if reason == "applied" else own), response
             assert overrides or reason != "applied", response
@@ -227,15 +240,19 @@ class Soak:
         for stored in reading.read(segments.find(self.processes.directory / "consults"), skipped):
             record = orjson.loads(stored.line)
             reasons[record["reason"]] += 1
-            calls = record["legs"][0].get("calls", {})
+            calls = sum((Counter(leg.get("calls")) for leg in record["legs"]), Counter())
             kinds.update(calls)
-            logged_calls[record["input"]["number"]] = record["legs"][0]["attempts"]
+            logged_calls[record["input"]["number"]] = sum(leg["attempts"] for leg in record["legs"])
             hedged += "hedge" in calls and record["reason"] in HEARD
             if record["id"] not in self.seen:
                 unseen += 1
                 continue
-            seen, ((question,),) = missing.pop(record["id"]), [leg["questions"] for leg in record["legs"]]
+            seen = missing.pop(record["id"])
             assert record["input"]["number"] == seen.number and seen.reason in ("shadow", record["reason"]), record
+            if record["oracle"] in questions.ORACLES:
+                self.several.check_record(record)
+                continue
+            ((question,),) = [leg["questions"] for leg in record["legs"]]
             said = question["oracle_answer"], question["top_probability"]
             assert said == (verdict(seen.number) if record["reason"] in HEARD | {"shadow"} else (None, None)), record
         by_phase = Counter(seen.phase for seen in missing.values())
@@ -253,6 +270,7 @@ class Soak:
         print(f"{len(missing) - on_disk - shadows} otherwise.")
         print("Slowest reply, ms:", ", ".join(f"{name} {s * 1000:.0f}" for name, s in self.slowest_s.most_common()))
         print(f"The oracles read {self.chaos.calls.total():,} calls, and the log has {kinds.total():,}: {dict(kinds)}.")
+        self.several.report()
         assert {
             number: calls for number, calls in self.chaos.calls.items() if calls > logged_calls.get(number, calls)
         } == {}
