@@ -7,11 +7,11 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from tests.support.harness import KEY, free_port, write_config
+from tests.support.harness import GATE, KEY, free_port, write_config
 from tests.support.oracle import PIN
 from tests.support.processes import SIDECAR, wait_until
 from tests.support.shared import find_program
@@ -24,6 +24,22 @@ QUESTION = {"type": "choice", "instructions": "Which queue should handle this ti
 SHARES = {"billing": 0.94, "access": 0.01, "bug": 0.02, "other": 0.03}
 ANSWER = {"type": "choice", "choice": "billing", "confidence": 0.91, "probabilities": SHARES}
 REPLY = {"model": PIN, "answers": {"queue": ANSWER}, "usage": {"input_tokens": 231, "output_tokens": 4}}
+
+THREE_QUESTIONS = {
+    "queue": QUESTION,
+    "urgent": {"type": "yes_no", "instructions": "Does this ticket need a reply today?"},
+    "severity": {
+        "type": "score",
+        "instructions": "How bad is it?",
+        "criteria": ["none", "low", "fair", "high", "outage"],
+    },
+}
+LEVELS = {"0": 0.01, "1": 0.02, "2": 0.93, "3": 0.03, "4": 0.01}
+THREE_ANSWERS = {
+    "queue": ANSWER,
+    "urgent": {"type": "noul", "noul": 0.95},
+    "severity": {"type": "score", "score": 2.01, "confidence": 0.9, "probabilities": LEVELS},
+}
 
 NGINX = """
 daemon off; master_process off; pid {directory}/{name}.pid; error_log stderr;
@@ -98,7 +114,10 @@ class Rig:
         self.secure_url, self.authority = f"https://127.0.0.1:{secure_port}", str(self.directory / "ca.pem")
         addresses = f"listen 127.0.0.1:{port}; listen 127.0.0.1:{secure_port} ssl;"
         secure = f"ssl_protocols TLSv1.3; ssl_certificate {key}; ssl_certificate_key {key};"
-        self._nginx("oracle", port, f"server {{ {addresses} {secure} return 200 '{json.dumps(REPLY)}'; }}", THE_REST)
+        replies = {"/": REPLY, "/three/": REPLY | {"answers": THREE_ANSWERS}}
+        routes = "".join(f"location {path} {{ return 200 '{json.dumps(reply)}'; }}" for path, reply in replies.items())
+        routes += "location = /count { stub_status; }"
+        self._nginx("oracle", port, f"server {{ {addresses} {secure} {routes} }}", THE_REST)
         self.direct, self.oracle_url = (
             Server("direct", port, "/v1/systemone", proxy_body(ticket())),
             f"http://127.0.0.1:{port}",
@@ -119,11 +138,11 @@ class Rig:
         )
         return Server("bare aiohttp" + ", TLS" * secure, port, self.direct.path, self.direct.body, *started)
 
-    def sidecar(self, route, url=None, secure=False, oracles=None, **jev):
+    def sidecar(self, route, url=None, secure=False, oracles=None, queue=None, **jev):
         if secure:
             url, jev = self.secure_url, {**jev, "ca_file": self.authority}
         (directory := self.directory / str(port := free_port())).mkdir()
-        queue = {"question": QUESTION, "precondition": "input != null"}
+        queue = {"question": QUESTION, "precondition": "input != null", **(queue or {})}
         changes = {"listen": f"127.0.0.1:{port}", "jev": jev, "queue": queue, "oracles": oracles}
         config = write_config(directory, url or self.oracle_url, **changes)
         path, body = ("/v1/decide/queue", decide_body) if route == "decide" else ("/proxy/jev/v1/systemone", proxy_body)
@@ -134,6 +153,17 @@ class Rig:
             body(ticket()),
             *self.start(port, *SIDECAR, "serve", "--config", config),
         )
+
+    def sidecar_with_three_questions(self):
+        """Each has an own answer and a gate that overrides it, as the one question of `sidecar` has."""
+        queue = {"question": None, "questions": THREE_QUESTIONS, "gates": {"jev": dict.fromkeys(THREE_QUESTIONS, GATE)}}
+        body = {"input": ticket(), "own_answers": {"queue": "other", "urgent": False, "severity": 1}, "key": "T-1"}
+        return replace(self.sidecar("decide", f"{self.oracle_url}/three", queue=queue), body=json.dumps(body).encode())
+
+    def oracle_requests(self):
+        """By the oracle's own count, which includes this one."""
+        with urlopen(f"{self.oracle_url}/count") as status:
+            return int(status.read().splitlines()[2].split()[2])
 
     def litellm(self, environment):
         """Its pass-through route, which is the cheaper of its two."""

@@ -1,6 +1,7 @@
 """`make bench`: what an application waits, and what a consult costs. docs/performance.md has the method."""
 
 import argparse
+import json
 import random
 import resource
 import sys
@@ -10,7 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -63,6 +64,30 @@ def cost(rig, given):
         assert _reasons(server).keys() <= {"answered", "applied"}, f"{server.name} did not do all of the work"
     for server in sidecars if given.litellm else ():
         print(f"LiteLLM's CPU / {server.name}'s: {ratios('LiteLLM', server.name)}")
+
+
+def questions(rig, given):
+    servers = {"one question": rig.sidecar("decide"), "three questions": rig.sidecar_with_three_questions()}
+    cpu, calls = {name: [] for name in servers}, dict.fromkeys(servers, 0)
+    for number in range(given.rounds + 1):
+        for name in random.Random(number).sample(list(servers), len(servers)):
+            before = rig.oracle_requests()
+            # The first round only warms up.
+            cpu[name] += [rig.wrk(servers[name], 64, given.seconds)[1]] * bool(number)
+            _wait_for_quiet(servers.values())
+            calls[name] += rig.oracle_requests() - before - 1
+    print("\nOne consult, by its number of questions")
+    for name, server in servers.items():
+        reasons = _reasons(server)
+        assert reasons.keys() <= {"answered", "applied"}, f"{name} did not do all of the work: {reasons}"
+        consults = sum(reasons.values())
+        assert calls[name] == consults, f"{calls[name]} calls for {reasons}"
+        print(f"{name:15} {median(cpu[name]):>5.0f} us of CPU; {calls[name]:,} calls for {consults:,} consults")
+    three = servers["three questions"]
+    with urlopen(Request(f"http://127.0.0.1:{three.port}{three.path}", three.body)) as reply:
+        assert [each["reason"] for each in json.load(reply)["answers"].values()] == ["applied"] * 3
+    low, middle, high = quantiles([b / a for a, b in zip(*cpu.values(), strict=True)], method="inclusive")
+    print(f"CPU of three / one (quartiles): {middle:.2f} ({low:.2f} to {high:.2f}); the target is at most 1.5")
 
 
 def _reasons(server):
@@ -137,6 +162,7 @@ def main():
     parts = {
         "waits": what_the_application_waits,
         "cost": cost,
+        "questions": questions,
         "overshoot": overshoot,
         "overload": overload,
         "starved": starved,
