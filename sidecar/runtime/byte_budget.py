@@ -13,6 +13,9 @@ UNRESERVED_BYTES = 16 * 1024
 
 # A body that is too large for the budget counts as this share of it, so it goes alone but still lets small ones by.
 _LARGEST_SHARE = 0.4
+_FOR_REQUESTS = 0.75
+#: The most of `max_buffered_mb` that one request can reserve.
+MOST_FOR_ONE_REQUEST = _FOR_REQUESTS * _LARGEST_SHARE
 
 
 class BudgetFull(Exception):
@@ -120,7 +123,7 @@ class ByteBudgets:
         self.requests, self.replies = ByteBudget(), ByteBudget()
 
     def configure(self, size: int) -> None:
-        self.requests.size, self.replies.size = size * 0.75, size * 0.25
+        self.requests.size, self.replies.size = size * _FOR_REQUESTS, size * (1 - _FOR_REQUESTS)
 
 
 class RequestMemory:

@@ -17,12 +17,13 @@ from sidecar.core.outcome import read_raw_name
 from sidecar.core.tags import read_tags
 from sidecar.core.text import printable
 from sidecar.core.variables import read_variables
+from sidecar.runtime.byte_budget import MOST_FOR_ONE_REQUEST
 from sidecar.runtime.oracles.transport import Headers
 from sidecar.runtime.pipeline import Consulted
 from sidecar.runtime.request import Arrival, ConsultRequest, QuestionToSettle
 from sidecar.server.headers import JSON
 from sidecar.server.receiving import MOST_QUESTION_VALUES, are_too_many_values, parsed_size
-from sidecar.server.rejection import named, rejecting
+from sidecar.server.rejection import Rejected, RejectionCause, named, rejecting
 from sidecar.server.warn_once import WarnOnce
 
 logger = logging.getLogger(__name__)
@@ -50,12 +51,22 @@ class UnknownFields:
 class DecideAdapter:
     def __init__(self, request: web.BaseRequest, settings: Settings, unknown: UnknownFields) -> None:
         self._decision = named("decision", settings.decisions, request.rel_url.raw_path.removeprefix("/v1/decide/"))
-        self._unknown = unknown
+        self._unknown, self._settings = unknown, settings
         self.deadline_s = self._decision.deadline_s
         self.key_header = settings.oracles[self._decision.oracles[0]].api_key_header
 
     def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
-        return read_decide(self._decision, body, arrival, self._unknown)
+        request = read_decide(self._decision, body, arrival, self._unknown)
+        if (calls := self._decision.most_calls) > 1:
+            # More would be counted as less than it is, and `max_body_mb` does not bound it.
+            longest = int(self._settings.max_buffered_bytes * MOST_FOR_ONE_REQUEST / calls)
+            if (size := len(request.input)) > longest:
+                message = (
+                    f"decision {self._decision.name} sends its input in {calls} calls, so max_buffered_mb "
+                    f"({self._settings.max_buffered_mb:g}) allows it {longest:,} bytes, and it has {size:,}"
+                )
+                raise Rejected(RejectionCause.TOO_LARGE, message)
+        return request
 
     def reply(self, request: ConsultRequest, consulted: Consulted) -> tuple[int, bytes, Headers]:
         return 200, reply_body(consulted.consult), (JSON,)

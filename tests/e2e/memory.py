@@ -41,6 +41,10 @@ def decide(input, name="queue", own=b'"other"', more=b""):
     return f"/v1/decide/{name}", b'{"input":%b,"own_answer":%b%b}' % (input, own, more), {}
 
 
+def call_for_each(input):
+    return "/v1/decide/each", b'{"input":%b}' % input, {}
+
+
 def drop_in(state, questions=json.dumps({"queue": QUESTION}).encode()):  # noqa: B008
     return "/proxy/jev/v1/systemone", b'{"state":%b,"questions":%b}' % (state, questions), {}
 
@@ -63,6 +67,8 @@ LOADS = {
     "many questions": (200, lambda: drop_in(b"1", members(b'{"type":"noul"}', 400_000))),
     "too many questions": (4, lambda: drop_in(b"1", members(b'{"type":"noul"}'))),
     "many options": (200, lambda: decide(b"1", "open", more=b',"criteria":' + members(b"1", 400_000))),
+    "a call for each": (20, lambda: call_for_each(text(600_000))),
+    "too large for a call for each": (2, lambda: call_for_each(text())),
     "compressed": (100, lambda: zipped(*decide(text()))),
     "compressed, 250 KB": (1000, lambda: zipped(*decide(text(250_000)))),
     "echoed": (100, lambda: drop_in(text(2 * 2**20, "echo"))),
@@ -87,12 +93,17 @@ async def peak_mb(loads, processes, stack, seconds, deadline_ms=None):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     watch, by_request = {"oracles": ["jev"], "question": QUESTION}, {**QUESTION, "criteria": "request"}
+    url = f"http://127.0.0.1:{await serve_raw(stack, slow_oracle)}"
+    each = {"oracles": ["chat"], "mode": "advise", "questions": {f"q{number}": QUESTION for number in range(32)}}
     write_config(
         processes.directory,
-        f"http://127.0.0.1:{await serve_raw(stack, slow_oracle)}",
+        url,
+        oracles={
+            "chat": {"protocol": "openai-chat", "url": url, "pin": PIN, "probe": False, "breaker": {"failures": 10**9}}
+        },
         jev={"deadline_ms": deadline_ms},
         queue={"precondition": "input != null"},
-        decisions={"watch": watch, "open": {**watch, "question": by_request}},
+        decisions={"watch": watch, "open": {**watch, "question": by_request}, "each": each},
     )
     sent = [(callers, request()) for callers, request in loads.values()]
     served, loop, endings = processes.serve(), asyncio.get_running_loop(), Counter()

@@ -254,3 +254,13 @@ async def test_first_level_changes_no_request(start, oracle):
 async def test_an_outcome_for_the_decision_must_name_one_of_its_questions(question, status, start):
     outcome = {"key": "T-1", "decision": "triage", "question": question, "truth": True, "grader": "support-team"}
     assert (await (await start(**triage())).outcome(outcome)).status == status
+
+
+@pytest.mark.parametrize(
+    ("protocol", "size", "calls"), [("classifier", 100_000, 3), ("classifier", 110_000, 0), ("systemone", 900_000, 1)]
+)
+async def test_input_whose_calls_could_never_fit_in_memory_is_refused(protocol, size, calls, start, oracle):
+    sidecar = await start(jev={"protocol": protocol}, max_body_mb=1, max_buffered_mb=1, **triage())
+    reply = await decide_all(sidecar, "x" * size)
+    assert (reply.status, len(oracle.seen)) == (200 if calls else 413, calls)
+    assert calls or "in 3 calls, so max_buffered_mb (1) allows it 104,857 bytes" in reply.json["error"]["message"]
