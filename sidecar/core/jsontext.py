@@ -78,6 +78,11 @@ def parse(text: bytes) -> Any:
     return json.loads(checked(text), object_hook=lambda members: members, parse_int=_integer)
 
 
+def parse_text(text: str) -> Any:
+    """The same for JSON that a database hands back as text."""
+    return parse(text.encode())
+
+
 def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < 20 else float(digits)
 

@@ -119,9 +119,9 @@ def batch_at(stored: float, judged: float | None) -> tuple[float, float]:
     return stored if judged is None else judged, stored
 
 
-def timed_candidate(grader: str | None, truth: Any, correct: bool | None, at: float) -> Candidate:
+def timed_candidate(grader: str | None, truth: Any, correct: bool | None, at: tuple[float, ...]) -> Candidate:
     """A file's row. A grader's later one is a correction, but rows that name nobody may be several people's votes."""
-    return Candidate(grader, truth, correct, batch=(at,) if grader else ())
+    return Candidate(grader, truth, correct, batch=at if grader else ())
 
 
 class Standing(NamedTuple):
@@ -159,6 +159,19 @@ def standing_outcome(
     else:
         standing = max(votes, key=lambda place: (counts[votes[place]], place))
     return Standing(standing, tuple(votes) if len(counts) > 1 else (), not best.is_from_outside)
+
+
+def rests_on_a_tie(
+    candidates: Sequence[Candidate], times: Sequence[tuple[float, ...]], rules: OutcomeRules, vocabulary: Vocabulary
+) -> bool:
+    """Whether another order of the candidates that share a time would let another word stand."""
+    votes = [repr(_vote(each, vocabulary)) for each in candidates]
+    by_vote, stood = sorted(range(len(candidates)), key=votes.__getitem__), set()
+    for tied in (by_vote, by_vote[::-1]):
+        order = sorted(tied, key=times.__getitem__)
+        standing = standing_outcome([candidates[place] for place in order], rules, vocabulary)
+        stood.add(standing and votes[order[standing.place]])
+    return len(stood) > 1
 
 
 class _Precedence(NamedTuple):

@@ -40,6 +40,77 @@ def test_later_time_wins_in_any_order_of_rows(column, flags, enforced, add, fixe
     assert fixed_and_broken() == (0, 2)
 
 
+EARLY, LATE, DAY = "2026-01-05T08:20:00Z", "2026-01-05T08:30:00Z", "2026-01-05"
+
+
+@pytest.fixture
+def readers(enforced, cli, tmp_path):
+    """One case's labels, as outcomes, joined to the answers, and beside them."""
+
+    def read(headings, rows, *flags):
+        enforced.consult(key="k")
+        answers = "own_answer,oracle_answer,top_probability", "a,b,0.9"
+        (tmp_path / "labels.csv").write_text("\n".join([f"key,{headings}", *(f"k,{row}" for row in rows)]))
+        (tmp_path / "answers.csv").write_text(f"key,{answers[0]}\nk,{answers[1]}")
+        lines = [f"key,{headings},{answers[0]}", *(f"k,{row},{answers[1]}" for row in rows)]
+        (tmp_path / "rows.csv").write_text("\n".join(lines))
+        grade = "grade", "--json", "--model", "m", "--grader", "people", *flags
+        return (
+            cli("outcomes", "labels.csv", "--grader", "people", "--decision", "queue", *flags),
+            cli(*grade, "answers.csv", "--join", "labels.csv", "--on", "key"),
+            cli(*grade, "rows.csv"),
+        )
+
+    return read
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("columns", "older", "newer"),
+    [
+        ("created_at,updated_at", f"{EARLY},", f"{LATE},"),
+        ("created_at,updated_at", f"{EARLY},{EARLY}", f"{LATE},"),
+        ("created_at,updated_at", f"{EARLY},{FRIDAY}", f"{LATE},{FRIDAY}"),
+        ("reviewed_at,timestamp", f"{DAY},{EARLY}", f"{DAY},{LATE}"),
+        ("Last Modified Time,time", f"{EARLY},12.5", f"{LATE},3"),
+    ],
+)
+def test_other_columns_of_times_fill_gaps_and_break_ties(columns, older, newer, step, readers, fixed_and_broken):
+    _, *graded = readers(f"truth,{columns}", [f"b,{older}", f"a,{newer}"][::step])
+    assert [(ran.group["counts"]["beneficial"], ran.group["counts"]["harmful"]) for ran in graded] == [(0, 1)] * 2
+    assert fixed_and_broken() == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("column", "older", "newer", "said"),
+    [
+        ("date", DAY, DAY, "lines 2, 3: they disagree about 'k', and date does not say which is later"),
+        ("Stand vom", EARLY, LATE, "give --map 'ts=Stand vom'"),
+        ("saved_at", "1767600000", "1767600600", "give --map ts=saved_at"),
+    ],
+)
+def test_order_of_rows_settles_nothing_in_a_file_with_times(column, older, newer, said, readers, enforced):
+    stored, joined, beside = readers(f"truth,grader,{column}", [f"a,ann,{newer}", f"b,bo,{older}"])
+    assert (stored.code, joined.code, beside.code, read_log(enforced.log, "outcome")) == (2, 2, 2, [])
+    assert said in stored.err
+    assert said in beside.err
+
+
+def test_column_of_times_that_the_refusal_names_can_be_mapped(readers, fixed_and_broken):
+    _, *graded = readers("truth,Stand vom", [f"a,{LATE}", f"b,{EARLY}"], "--map", "ts=Stand vom")
+    assert [ran.group["counts"]["harmful"] for ran in graded] == [1, 1]
+    assert fixed_and_broken() == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("truths", "flags"), [("bB", []), ("abb", ["--conflicts", "majority"]), ("ab", ["--ignore-times"])]
+)
+def test_rows_at_one_time_are_stored_if_the_tie_decides_nothing(truths, flags, enforced, add, fixed_and_broken):
+    id = enforced.consult()
+    assert add("consult_id truth date", [(id, truth, DAY) for truth in truths], *flags).code == 0
+    assert fixed_and_broken() == (1, 0)
+
+
 @pytest.mark.parametrize("name", ["consult_id", "key"])
 def test_older_export_brings_back_no_corrected_label(name, enforced, add, fixed_and_broken):
     id = enforced.consult(key="k")

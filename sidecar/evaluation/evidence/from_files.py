@@ -12,7 +12,7 @@ import numpy as np
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary, label_key, text_of
 from sidecar.core.measurement import MeasurementKey
-from sidecar.core.outcome import Candidate, standing_outcome, timed_candidate
+from sidecar.core.outcome import Candidate, rests_on_a_tie, standing_outcome, timed_candidate
 from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.cases import NONE, Example, Ints, JoinKeys, Period, is_repeated
 from sidecar.evaluation.evidence.extras import (
@@ -33,6 +33,7 @@ from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.meaning import RawRow, ReadOptions, report_disputes
 from sidecar.evaluation.tables.columns import Rows, Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
+from sidecar.evaluation.tables.times import LabelTimes
 
 _ANSWER_ROLES = (
     "own_answer",
@@ -295,19 +296,26 @@ class _Concatenated:
             named = {graders[rows[place]] for place in places}
             return rules.conflicts != "latest" if named == {None} else len(named) == len(places)
 
+        if not consults:
+            return []
+        answers_seen = {text_of(answer): answer for answer in oracle}.values()
+        vocabulary = Vocabulary(answers_seen, are_all_known=False, spelling=self._options.spelling)
         shared: list[tuple[dict[int, Candidate], bool]] = []
         for places in consults.values():
             is_varied = len({spelled(text_of(truths[place])) for place in places}) > 1
-            times = self._label_times(_picked(rows, places)) if is_varied else [0] * len(places)
-            if (is_timed := len(set(times)) > 1) or (len(places) > 1 and are_votes(places)):
-                by_time = sorted(zip(times, places, strict=True))
-                by_place = {p: timed_candidate(graders[rows[p]], truths[p], None, at) for at, p in by_time}
+            may_correct = is_varied and not self._are_separate(_picked(rows, places))
+            times: list[tuple[int, ...]] = (
+                self._label_times(_picked(rows, places)) if may_correct else [()] * len(places)
+            )
+            by_time = sorted(zip(times, places, strict=True))
+            by_place = {p: timed_candidate(graders[rows[p]], truths[p], None, at) for at, p in by_time}
+            is_shared = (is_timed := len(set(times)) > 1) or (len(places) > 1 and are_votes(places))
+            if may_correct and rests_on_a_tie(list(by_place.values()), sorted(times), rules, vocabulary):
+                self._refuse_tie([rows[p] for at, p in by_time if times.count(at) > 1], decides=is_shared)
+            if is_shared:
                 shared.append((by_place, is_timed))
         corrected: list[int] = []
-        if not shared:
-            return corrected
-        answers_seen = {text_of(answer): answer for answer in oracle}.values()
-        vocabulary, disputed = Vocabulary(answers_seen, are_all_known=False, spelling=self._options.spelling), []
+        disputed: list[str] = []
         for by_place, is_timed in shared:
             places, candidates = list(by_place), list(by_place.values())
             if standing := standing_outcome(candidates, rules, vocabulary):
@@ -323,17 +331,29 @@ class _Concatenated:
             )
         return corrected
 
-    def _label_times(self, rows: list[int]) -> list[int]:
-        """0 where there is none. Rows that share only an input, and have ids of their own, are separate consults."""
-        ids = {cells.name_in(self._cells["id"][row]) for row in rows}
-        if not self._keys[rows[0]] and len(ids - {None}) == len(rows):
-            return [0] * len(rows)
-        return list(map(self._label_time, rows))
+    def _label_times(self, rows: list[int]) -> list[tuple[int, ...]]:
+        """Empty where there is none."""
+        found = [times.order(row) if times else () for times, row in map(self._times_beside, rows)]
+        return [each if any(each) else () for each in found]
 
-    def _label_time(self, row: int) -> int:
+    def _are_separate(self, rows: list[int]) -> bool:
+        """Rows that share only an input, and have ids of their own, are separate consults."""
+        ids = {cells.name_in(self._cells["id"][row]) for row in rows}
+        return not self._keys[rows[0]] and len(ids - {None}) == len(rows)
+
+    def _refuse_tie(self, rows: list[int], *, decides: bool) -> None:
+        """Unless their order `decides`, rows at one time may be repeats, if no other column hints at a correction."""
+        beside = list(map(self._times_beside, rows))
+        if times := beside[0][0]:
+            own = [row for each, row in beside if each is times]
+            if len(own) > 1 and (times.unused_for(own) or (decides and times.holds_any)):
+                raise times.tie(own, self._name(rows[0]))
+
+    def _times_beside(self, row: int) -> tuple[LabelTimes | None, int]:
+        """Those of its file, and its place there."""
         for file in self._files:
             if row < len(file.rows):
-                return times.at(row) if (times := file.rows.label_times()) else 0
+                return file.rows.label_times(), row
             row -= len(file.rows)
         raise IndexError(row)
 

@@ -158,10 +158,10 @@ def refuse_if_unsafe(path: Path, file: OutcomeFile, found: Preview, *, is_forced
             f"{file.time_fault}. The times are needed, since {found.contradicting:,} rows say otherwise than the log; "
             "if they are to replace what it holds, give --ignore-times. Nothing was stored"
         )
-    if found.outdated and file.times and file.times.is_guess:
+    if found.outdated and (guess := file.guessed_times):
         raise BadInput(
-            f"{path}: going by {file.times.name}, {found.outdated:,} rows are older than outcomes in the log that say "
-            f"otherwise. If that column says when they were labelled, give --map ts={file.times.name}; if they are to "
+            f"{path}: going by {guess}, {found.outdated:,} rows are older than outcomes in the log that say "
+            f"otherwise. If that column says when they were labelled, give --map ts={guess}; if they are to "
             "replace those outcomes, give --ignore-times. Nothing was stored"
         )
     if found.looks_misaligned and not is_forced:

@@ -166,7 +166,7 @@ CREATE TABLE keyed_corrects AS
     WHERE o.truth IS NULL;
 INSERT INTO candidates
     SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult
-    WHERE NOT c.names_questions OR o.question = c.question;
+    WHERE coalesce(o.question = c.question, NOT c.names_questions);
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 -- They are in the order of `batch_at`.
@@ -285,7 +285,7 @@ def _options(text: str | None) -> tuple[Any, ...] | None:
 
 
 def _value(text: str | None) -> Any:
-    return None if text is None else jsontext.parse(text.encode())
+    return None if text is None else jsontext.parse_text(text)
 
 
 @contextmanager

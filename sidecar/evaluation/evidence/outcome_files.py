@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary, fold, is_blank, label_key, unwrapped
-from sidecar.core.outcome import Outcome, standing_outcome, timed_candidate
+from sidecar.core.outcome import Candidate, Outcome, rests_on_a_tie, standing_outcome, timed_candidate
 from sidecar.core.records import latest_credible_time
 from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.meaning import ReadOptions, report_disputes
@@ -31,8 +31,8 @@ _FURTHEST_ZONE_S = 14 * 3600
 class OutcomeFile(NamedTuple):
     #: Oldest first.
     outcomes: list[Outcome]
-    #: The column that dated them, if one did.
-    times: LabelTimes | None
+    #: A column that dated some of them, though it may as well hold the time of the case.
+    guessed_times: str | None
     #: Why a column that is named like a label's time could not date them.
     time_fault: str | None = None
 
@@ -82,22 +82,26 @@ def read_outcomes(
         summary.notes.append(
             f"{blanks:,} truths look like no value, such as NA. They count only where that is an option."
         )
-    times = None if ignores_times else rows.label_times()
-    dated, fault = [], None
+    times, names_graders = None if ignores_times else rows.label_times(), "grader" in rows.cells
+    dated, fault = {}, None
     try:
-        dated = _dated(outcomes, times, summary) if times else []
+        if times and times.holds_any:
+            dated = _dated(outcomes, times, summary)
+            _refuse_ties(dated or outcomes, times, names_graders, read_options)
     except BadInput as error:
         if "ts" in shape.mapping or len(set(map(_case, outcomes.values()))) < len(outcomes):
             raise BadInput(
                 f"{error}. To go by the order of the rows, give --ignore-times. Nothing was stored"
             ) from None
-        if times and not times.is_guess:
+        if times and times.known and not times.known[0].is_guess:
             fault = str(error)
             summary.notes.append(f"The rows are dated now, because of {error}.")
-    if times and dated:
-        summary.columns["ts"] = times.name
-    in_order = _standing_last(dated or list(outcomes.values()), "grader" in rows.cells, read_options, summary)
-    return OutcomeFile(in_order, times if dated else None, fault)
+    names_used = {column.name for row in dated if times and (column := times.column_of(row))}
+    used = [each for each in times.known if each.name in names_used] if times else []
+    if used:
+        summary.columns["ts"] = ", or else ".join(each.name for each in used)
+    in_order = _standing_last(list((dated or outcomes).values()), names_graders, read_options, summary)
+    return OutcomeFile(in_order, next((each.name for each in used if each.is_guess), None), fault)
 
 
 def _truth_in(cell: object, renamed: Mapping[str, str]) -> object:
@@ -110,21 +114,55 @@ def _truth_in(cell: object, renamed: Mapping[str, str]) -> object:
     return truth.strip() or None if isinstance(truth, str) else truth
 
 
-def _dated(outcomes: Mapping[int, Outcome], times: LabelTimes, summary: ReadSummary) -> list[Outcome]:
-    """Oldest first, or none if the column is empty. A row that has none counts as the file's oldest."""
-    seconds = {row: times.at(row) / 1e6 for row in outcomes}
-    newest = max(seconds, key=seconds.__getitem__, default=None)
-    if newest is None or not seconds[newest]:
-        return []
-    if seconds[newest] > time.time() + _FURTHEST_ZONE_S:
-        raise times.fault(newest, "is in the future, so no correction could replace this row")
-    if seconds[newest] > latest_credible_time(time.time()):
+def _dated(outcomes: Mapping[int, Outcome], times: LabelTimes, summary: ReadSummary) -> dict[int, Outcome]:
+    """By row, oldest first, or none if no row has a time. A row that has none counts as the file's oldest."""
+    orders = {row: times.order(row) for row in outcomes}
+    rows = sorted(orders, key=orders.__getitem__)
+    if not (rows and (column := times.column_of(rows[-1]))):
+        return {}
+    if (newest := times.at(rows[-1]) / 1e6) > time.time() + _FURTHEST_ZONE_S:
+        raise column.fault(rows[-1], "is in the future, so no correction could replace this row")
+    if newest > latest_credible_time(time.time()):
         summary.notes.append(
-            f"Some times in {times.name} are still to come, and those rows cannot be corrected until then. "
+            f"Some times in {column.name} are still to come, and those rows cannot be corrected until then. "
             "A time is in UTC unless it has an offset."
         )
-    oldest = min(filter(None, seconds.values()))
-    return [replace(outcomes[row], judged=seconds[row] or oldest) for row in sorted(seconds, key=seconds.__getitem__)]
+    oldest, dated = min(filter(None, map(times.at, rows))), {}
+    before: dict[tuple[str | None, ...], tuple[tuple[int, ...], int]] = {}
+    for row in rows:
+        # The log holds one time, so a row that only a further column shows to be later gets the next microsecond.
+        order, at = before.get(case := _case(outcomes[row]), ((), 0))
+        before[case] = orders[row], max(orders[row][0] or oldest, at + (orders[row] != order))
+        dated[row] = replace(outcomes[row], judged=before[case][1] / 1e6)
+    return dated
+
+
+def _refuse_ties(
+    outcomes: Mapping[int, Outcome], times: LabelTimes, names_graders: bool, read_options: ReadOptions
+) -> None:
+    """An export with times is as often newest first as last, so the order of its rows says nothing."""
+    for rows in _sharing_a_case(outcomes):
+        candidates = [_candidate(outcomes[row], names_graders) for row in rows]
+        orders = list(map(times.order, rows))
+        if rests_on_a_tie(candidates, orders, read_options.outcome_rules, Vocabulary(())):
+            counts = Counter(orders)
+            raise times.tie([row for row in rows if counts[times.order(row)] > 1], _name(outcomes[rows[0]]))
+
+
+def _sharing_a_case(outcomes: Mapping[int, Outcome]) -> list[list[int]]:
+    by_case = defaultdict(list)
+    for row, each in outcomes.items():
+        by_case[_case(each)].append(row)
+    return [rows for rows in by_case.values() if len(rows) > 1]
+
+
+def _candidate(outcome: Outcome, names_graders: bool) -> Candidate:
+    grader = outcome.grader if names_graders else None
+    return timed_candidate(grader, _truth(outcome), outcome.correct, (outcome.judged or 0,))
+
+
+def _name(outcome: Outcome) -> str:
+    return outcome.consult_id or outcome.key or ""
 
 
 def _case(outcome: Outcome) -> tuple[str | None, ...]:
@@ -135,19 +173,14 @@ def _standing_last(
     outcomes: list[Outcome], names_graders: bool, read_options: ReadOptions, summary: ReadSummary
 ) -> list[Outcome]:
     """Every grader's word is kept. The latest counts, so the one that is to stand is made the latest."""
-    by_case = defaultdict(list)
-    for each in outcomes:
-        by_case[_case(each)].append(each)
     last, disputed, vocabulary = {}, [], Vocabulary(())
-    for shared in (each for each in by_case.values() if len(each) > 1):
-        candidates = [
-            timed_candidate(each.grader if names_graders else None, _truth(each), each.correct, each.judged or 0)
-            for each in shared
-        ]
+    for places in _sharing_a_case(dict(enumerate(outcomes))):
+        shared = [outcomes[place] for place in places]
+        candidates = [_candidate(each, names_graders) for each in shared]
         # Without a dispute the file's order is kept: a truth such as NA may prove to be an option.
         if (standing := standing_outcome(candidates, read_options.outcome_rules, vocabulary)) and standing.disputed:
             last[id(shared[standing.place])] = replace(shared[standing.place], judged=shared[-1].judged)
-            disputed.append(shared[0].consult_id or shared[0].key or "")
+            disputed.append(_name(shared[0]))
     summary.notes += report_disputes(disputed, read_options)
     if disputed and outcomes[0].judged is None:
         summary.notes.append("A row further down counts as later. To go by a column of times, give --map ts=COLUMN.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import compress
@@ -17,7 +18,14 @@ from sidecar.evaluation.tables.joins import JoinSide, by_key, by_line
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition, Shape
 from sidecar.evaluation.tables.table import Expected, nested, places
-from sidecar.evaluation.tables.times import OF_A_LABEL, OF_ANYTHING, LabelTimes
+from sidecar.evaluation.tables.times import (
+    OF_A_LABEL,
+    OF_ANYTHING,
+    LabelTimes,
+    TimeColumn,
+    looks_like_times,
+    names_a_labels_time,
+)
 
 __all__ = ["Condition", "Rows", "Shape", "Sheet"]
 
@@ -45,7 +53,7 @@ class Rows:
     unit: str = "line"
     #: Columns that play no role, by name.
     beside: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    #: Looks for the column that says when each row was labelled.
+    #: Looks for the columns that say when each row was labelled.
     label_times: Callable[[], LabelTimes | None] = field(default=lambda: None, compare=False)
 
     def __len__(self) -> int:
@@ -143,19 +151,41 @@ class Sheet:
         """Beside an oracle's answers, `ts` is when it was asked, so a column for the label's time comes first."""
         table, named = self._tables[index], self._shape.mapping.get("ts")
         is_chosen = named is not None and "oracle_answer" not in self._roles
-        sure = (named,) if named and is_chosen else (*OF_A_LABEL, named or "ts", "ts")
+        labels = self._label_column()
+        timely = [
+            name
+            for name, cells in table.columns.items()
+            if not (labels and cells is labels.cells) and looks_like_times(name, cells)
+        ]
+        alike = [name for name in timely if names_a_labels_time(name) and name not in table.faults]
+        sure = (named,) if named and is_chosen else (*OF_A_LABEL, *alike, named or "ts", "ts")
+
+        def times(name: str, cells: Sequence[Any], is_guess: bool) -> TimeColumn:
+            return TimeColumn(table.path, name, cells, table.unit, table.numbers, is_guess)
+
+        known: dict[str, TimeColumn] = {}
         for name in (*sure, *OF_ANYTHING):
-            if (column := self._find_in(index, name) or self._find(name)) and column.table == index:
-                return LabelTimes(table.path, column.name, column.cells, table.unit, table.numbers, name not in sure)
-        return None
+            column = None
+            # A heading that stands twice is a fault only if there is no better column.
+            with suppress(*[BadInput] * bool(known)):
+                column = self._find_in(index, name) or self._find(name)
+            # Behind a better column, one called `time` may well be a duration.
+            if column and column.table == index and (not known or name == named or column.name in timely):
+                known.setdefault(column.name, times(column.name, column.cells, name not in sure and not is_chosen))
+        unknown = [times(name, table.columns[name], True) for name in timely if name not in known]
+        return LabelTimes(list(known.values()), unknown) if known or unknown else None
 
     def _label_times_of(self, joined: _Joined) -> LabelTimes | None:
         if not ((labels := self._label_column()) and (times := self._label_times(labels.table))):
             return None
         rows = joined[labels.table]
-        return replace(times, cells=_at(times.cells, rows), numbers=_at(times.numbers, rows))
+        known, unknown = (
+            [replace(each, cells=_at(each.cells, rows), numbers=_at(each.numbers, rows)) for each in columns]
+            for columns in (times.known, times.unknown)
+        )
+        return LabelTimes(known, unknown)
 
-    def _uncorrected(self, index: int, rows: list[int]) -> list[int]:
+    def _uncorrected(self, index: int, case: str, rows: list[int]) -> list[int]:
         """Of a label file's rows about one case, the latest with a label. Several graders' votes cannot be joined."""
         labels, graders = self._label_column(), self._find_in(index, self._shape.mapping.get("grader", "grader"))
         is_one_grader = graders is not None and len({fold(graders.cells[row]) for row in rows}) == 1
@@ -163,7 +193,10 @@ class Sheet:
             return rows
         if self._conflicts != "latest" and not is_one_grader:
             return rows
-        return times.latest([row for row in rows if unwrapped(labels.cells[row]) not in (None, "")] or rows)
+        latest = times.latest([row for row in rows if unwrapped(labels.cells[row]) not in (None, "")] or rows)
+        if len({fold(labels.cells[row]) for row in latest}) > 1 and times.unused_for(latest):
+            raise times.tie(latest, case)
+        return latest
 
     def _picks_partners(self, column: Column, needed: Collection[int]) -> bool:
         """A condition on this column must come before the join, to choose among several rows for one."""

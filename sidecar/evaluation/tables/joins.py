@@ -34,7 +34,7 @@ def by_key(
     left_cells: Sequence[Any],
     right: JoinSide,
     right_cells: Sequence[Any],
-    uncorrected: Callable[[list[int]], list[int]],
+    uncorrected: Callable[[str, list[int]], list[int]],
     summary: ReadSummary,
 ) -> list[int | None]:
     """Of the right file's rows under one key, those that `uncorrected` leaves must be the same."""
@@ -45,7 +45,7 @@ def by_key(
     partners, corrected = {}, 0
     for key, rows in by_name.items():
         is_varied = any(table.row(row) != table.row(rows[0]) for row in rows[1:])
-        partners[key], *others = uncorrected(rows) if is_varied else rows
+        partners[key], *others = uncorrected(key, rows) if is_varied else rows
         if differing := [row for row in others if table.row(row) != table.row(partners[key])]:
             place = f"{table.path}, {table.unit} {table.numbers[differing[0]]}"
             raise BadInput(f"{place}: {printable(key)!r} is there twice, with different values")
