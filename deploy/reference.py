@@ -32,8 +32,8 @@ pin = "judge-1"
 oracles = ["judge"]
 mode = "enforce"
 precondition = "`true`"
-question = { type = "yes_no", instructions = "Is this spam?" }
-gates.judge = { threshold = 0.9, reason = "An example." }
+questions.spam = { type = "yes_no", instructions = "Is this spam?" }
+gates.judge.spam = { threshold = 0.9, reason = "An example." }
 """
 _PATIENCE_S = 60
 
@@ -109,6 +109,8 @@ def _scrape(url: str, awaited: str) -> dict[str, Metric]:
         with urllib.request.urlopen(f"{url}/metrics", timeout=_PATIENCE_S) as reply:
             families = text_string_to_metric_families(reply.read().decode())
         ours = {family.name.removeprefix(PREFIX): family for family in families if family.name.startswith(PREFIX)}
+        # The page gives one rule for these.
+        ours = {name: family for name, family in ours.items() if not name.startswith("question_")}
         if ours[awaited].samples:
             return ours
         time.sleep(0.05)

@@ -41,7 +41,7 @@ inhibit_rules:
   - source_matchers: [alertname="OracleFailingOpen"]
     target_matchers: [alertname=~"OracleDegraded|OracleReplicaFailing|OracleMisunderstanding"]
     equal: [namespace, oracle]
-  - source_matchers: [alertname=~"OracleReplicaFailing|OracleMisunderstanding"]
+  - source_matchers: [alertname=~"OracleReplicaFailing|OracleMisunderstanding|OracleQuestionFailing"]
     target_matchers: [alertname="OracleDegraded"]
     equal: [namespace, oracle]
   - source_matchers: [alertname="OracleModelDrift"]

@@ -30,6 +30,10 @@ def share(metric: str, part: str, whole: str, by: str) -> str:
     return rate(metric, f'{PAIR}, reason=~"{part}"', by) + " / " + rate(metric, f'{PAIR}, reason=~"{whole}"', by)
 
 
+def increase(metric: str, reasons: str) -> str:
+    return f'increase(oracle_sidecar_{metric}{{{PAIR}, reason=~"{reasons}"}}[$__range])'
+
+
 def query(expression: str, legend: str) -> Any:
     return prometheus.Dataquery().expr(expression).legend_format(legend).datasource(SOURCE)
 
@@ -132,8 +136,8 @@ def top_row() -> list[Any]:
         .no_value("no decisions"),
         tile(
             "Doing anything?",
-            "Overrides applied, and drop-in consults answered, in the time shown.",
-            f'sum by (reason) (increase(oracle_sidecar_consults_total{{{PAIR}, reason=~"{USEFUL}"}}[$__range]))',
+            "Overrides applied, and consults answered on the drop-in route or under `questions`, in the time shown.",
+            f"sum by (reason) ({increase('consults_total', USEFUL)} or {increase('questions_total', USEFUL)})",
             "{{reason}}",
             (None, "text"),
             (0.5, "blue"),
@@ -191,12 +195,21 @@ def traffic() -> list[Any]:
             "Every request sent to the oracle, by why it was sent. The vendor may bill each.",
             "reqps",
             (rate("calls_total", ORACLE, "oracle, kind") + " > 0", "{{oracle}} {{kind}}"),
-            span=24,
+        ).stacking(stacked),
+        graph(
+            "Questions by reason",
+            "How each question ended, in decisions that have `questions`. One with no gate is unmeasured.",
+            "reqps",
+            (
+                rate("questions_total", PAIR, "decision, question, reason") + " > 0",
+                "{{decision}} {{question}} {{reason}}",
+            ),
         ).stacking(stacked),
     ]
 
 
 def judgement() -> list[Any]:
+    by_question, question = "decision, question", "{{decision}} {{question}}"
     return [
         graph(
             "Agreement and override rates",
@@ -204,6 +217,8 @@ def judgement() -> list[Any]:
             "percentunit",
             (share("consults_total", "agreed", SETTLED, "decision") + " >= 0", "{{decision}} agreed"),
             (share("consults_total", "applied", SETTLED, "decision") + " >= 0", "{{decision}} overridden"),
+            (share("questions_total", "agreed", SETTLED, by_question) + " >= 0", f"{question} agreed"),
+            (share("questions_total", "applied", SETTLED, by_question) + " >= 0", f"{question} overridden"),
             span=8,
         ).max(1),
         graph(
@@ -224,11 +239,13 @@ def judgement() -> list[Any]:
 
 
 def gates() -> list[Any]:
-    def of_gate(metric: str) -> str:
-        return highest(metric, PAIR, "oracle, decision")
+    def of_gate(metric: str, selector: str = PAIR) -> str:
+        """A decision's own series only if it has none by question."""
+        by_question = highest(f"question_{metric}", selector, "oracle, decision, question")
+        return f"({by_question} or on (oracle, decision) {highest(metric, selector, 'oracle, decision')})"
 
     def is_in(state: str) -> str:
-        return highest("watch_state", f'{PAIR}, state="{state}"', "oracle, decision") + " == 1"
+        return of_gate("watch_state", f'{PAIR}, state="{state}"') + " == 1"
 
     states = [
         (f"{of_gate('watch_unstored')} == 1", "HARMFUL, not stored", "red"),
@@ -239,7 +256,7 @@ def gates() -> list[Any]:
         (is_in("holding"), "holding", "green"),
         (f"1 + {of_gate('gate_withdrawn')}", "not watched", "text"),
     ]
-    gate = "{{decision}} ({{oracle}})"
+    gate = "{{decision}} {{question}} ({{oracle}})"
     return [
         tile(
             "Gate state",
@@ -252,6 +269,16 @@ def gates() -> list[Any]:
         )
         .mappings(words(*(each[1:] for each in states)))
         .no_value("no gate in force")
+        .span(24),
+        tile(
+            "Mode",
+            "Shadow asks after the reply. Advise waits and suggests, but never overrides. Only enforce applies gates.",
+            highest("decision_mode", 'decision=~"$decision"', "decision, mode") + " == 1",
+            "{{decision}}: {{mode}}",
+            (None, "blue"),
+        )
+        .text_mode(styles.BigValueTextMode.NAME)
+        .no_value("no decisions")
         .span(12),
         tile(
             "Enforced share",

@@ -28,6 +28,16 @@ groups:
             rate(oracle_sidecar_legs_total{reason=~"answered|agreed|shadow|unmeasured|below_threshold|applied"}[5m])
             or label_replace(rate(oracle_sidecar_probes_total{reason="answered"}[5m]), "probe", "yes", "", "")
           )
+      # Under `questions`: consults with some answer, and those among them in which one question went without.
+      - record: decision:oracle_sidecar_answered:rate5m
+        expr: sum by (namespace, decision) (rate(oracle_sidecar_consults_total{decision!="", reason="answered"}[5m]))
+      - record: question:oracle_sidecar_failed_alone:rate5m
+        expr: |
+          sum by (namespace, oracle, decision, question) (rate(oracle_sidecar_questions_total{
+            reason!~"disabled|precondition|agreed|shadow|unmeasured|below_threshold|applied"}[5m]))
+          - on (namespace, oracle, decision) group_left ()
+          sum by (namespace, oracle, decision) (rate(oracle_sidecar_consults_total{
+            reason!~"disabled|precondition|answered|shadow"}[5m]))
       # By decision, and on the drop-in route by oracle. A decision that is off or gone has no series.
       - record: caller:oracle_sidecar_wanted:rate5m
         expr: |
@@ -76,12 +86,21 @@ groups:
           oracle:oracle_sidecar_drifted_lately:bool == 1
           and on (namespace, oracle) oracle_sidecar_model_drift offset 6m == 1
 
+      # Here and in the alerts about gates, a decision's own series is read only if it has none by question.
       # This outlasts a watcher's pod, and two watchers count as one.
       - record: gate:oracle_sidecar_watch_applied_while_withdrawn:max
-        expr: max by (namespace, oracle, decision) (oracle_sidecar_watch_applied_while_withdrawn)
+        expr: |
+          max by (namespace, oracle, decision, question) (
+            oracle_sidecar_question_watch_applied_while_withdrawn
+            or ignoring (question) oracle_sidecar_watch_applied_while_withdrawn
+          )
       # The time, whenever a sidecar has applied an override within five minutes.
       - record: namespace:oracle_sidecar_overriding:timestamp
-        expr: time() * group by (namespace) (rate(oracle_sidecar_consults_total{reason="applied"}[5m]) > 0)
+        expr: |
+          time() * group by (namespace) (
+            rate(oracle_sidecar_consults_total{reason="applied"}[5m]) > 0
+            or rate(oracle_sidecar_questions_total{reason="applied"}[5m]) > 0
+          )
 
   - name: oracle-sidecar
     rules:
@@ -165,7 +184,7 @@ groups:
             oracle:oracle_sidecar_unanswered:bool
           )
           unless on (namespace, oracle) max_over_time(ALERTS{
-            alertname=~"Oracle(PinRetired|CredentialFault|FailingOpen|ReplicaFailing|Misunderstanding)",
+            alertname=~"Oracle(PinRetired|CredentialFault|FailingOpen|ReplicaFailing|Misunderstanding|QuestionFailing)",
             alertstate="firing"}[5m])
         for: 30m
         labels:
@@ -173,6 +192,25 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to oracle {{ $labels.oracle }} failed in the last hour."
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracledegraded'
+
+      - alert: OracleQuestionFailing
+        # Calls that fail at random cost every question alike, which is OracleDegraded.
+        expr: |
+          sum_over_time(question:oracle_sidecar_failed_alone:rate5m[20m])
+            / on (namespace, decision) group_left () sum_over_time(decision:oracle_sidecar_answered:rate5m[20m]) > 0.05
+          and avg_over_time(question:oracle_sidecar_failed_alone:rate5m[1h]) * 3600 >= 3
+          and sum_over_time(question:oracle_sidecar_failed_alone:rate5m[20m])
+            > on (namespace, oracle, decision) group_left ()
+            5 * min without (question) (sum_over_time(question:oracle_sidecar_failed_alone:rate5m[20m]))
+        for: 25m
+        keep_firing_for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: >-
+            Oracle {{ $labels.oracle }} gives no answer to question {{ $labels.question }} of {{ $labels.decision }}
+            in {{ $value | humanizePercentage }} of the consults in which others are answered.
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclequestionfailing'
 
       - alert: OracleReplicaFailing
         # Its probes show it, or most of its calls fail while most of the fleet's do not. The six hours are for a
@@ -252,39 +290,50 @@ groups:
       - alert: OracleGateUnfit
         # The watcher knows it from the log, which outlasts a sidecar's restart.
         expr: |
-          max by (namespace, oracle, decision) (
-            avg_over_time(oracle_sidecar_gate_unfit[10m]) or avg_over_time(oracle_sidecar_watch_state{state="unfit"}[10m])
+          max by (namespace, oracle, decision, question) (
+            avg_over_time(oracle_sidecar_question_gate_unfit[10m])
+            or avg_over_time(oracle_sidecar_question_watch_state{state="unfit"}[10m])
+            or ignoring (question) avg_over_time(oracle_sidecar_gate_unfit[10m])
+            or ignoring (question) avg_over_time(oracle_sidecar_watch_state{state="unfit"}[10m])
           ) > 0.5
         for: 10m
         labels:
           severity: ticket
         annotations:
-          summary: "The gate of {{ $labels.decision }} no longer fits, so oracle {{ $labels.oracle }} overrides nothing."
+          summary: >-
+            The gate of {{ $labels.decision }}{{ with $labels.question }}, question {{ . }},{{ end }} no longer fits,
+            so oracle {{ $labels.oracle }} overrides nothing{{ if $labels.question }} there{{ end }}.
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegateunfit'
 
       - alert: OracleGateWithdrawn
         # Sidecars and the watcher both export it. The figures, and whether the withdrawal is stored, are no labels:
         # a change in either would page again for the same harm.
-        expr: max by (namespace, oracle, decision) (oracle_sidecar_gate_withdrawn) == 1
+        expr: |
+          max by (namespace, oracle, decision, question) (
+            oracle_sidecar_question_gate_withdrawn or ignoring (question) oracle_sidecar_gate_withdrawn
+          ) == 1
         # A watcher that restarts exports no gate until its first pass ends.
         keep_firing_for: 5m
         labels:
           severity: page
         annotations:
           summary: >-
-            {{ $gate := printf "namespace=%q, oracle=%q, decision=%q" $labels.namespace $labels.oracle $labels.decision -}}
-            The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }})
-            {{ if printf `max(oracle_sidecar_watch_unstored{%s}) == 1
-            unless min(oracle_sidecar_gate_withdrawn{job="oracle-sidecar", %s}) == 1` $gate $gate | query -}}
+            {{ $gate := printf "namespace=%q, oracle=%q, decision=%q, question=%q"
+            $labels.namespace $labels.oracle $labels.decision $labels.question -}}
+            {{ $of := "oracle_sidecar" }}{{ if $labels.question }}{{ $of = print $of "_question" }}{{ end -}}
+            The gate of {{ $labels.decision }}{{ with $labels.question }}, question {{ . }}{{ end }}
+            (oracle {{ $labels.oracle }})
+            {{ if printf `max(%s_watch_unstored{%s}) == 1
+            unless min(%s_gate_withdrawn{job="oracle-sidecar", %s}) == 1` $of $gate $of $gate | query -}}
             does harm and MAY STILL BE APPLIED, because its withdrawal is not stored.
-            {{- else if printf "max(oracle_sidecar_watch_applied_while_withdrawn{%s}) > 0" $gate | query -}}
+            {{- else if printf "max(%s_watch_applied_while_withdrawn{%s}) > 0" $of $gate | query -}}
             was withdrawn, but some replica STILL APPLIED it afterwards.
             {{- else -}}
             was withdrawn.
             {{- end }}
-            {{ with printf "max(oracle_sidecar_gate_harm_began_timestamp_seconds{%s}) > 0" $gate | query -}}
-            It broke {{ printf "max(oracle_sidecar_gate_harm_broken{%s})" $gate | query | first | value }} answers
-            and fixed {{ printf "max(oracle_sidecar_gate_harm_fixed{%s})" $gate | query | first | value }}
+            {{ with printf "max(%s_gate_harm_began_timestamp_seconds{%s}) > 0" $of $gate | query -}}
+            It broke {{ printf "max(%s_gate_harm_broken{%s})" $of $gate | query | first | value }} answers
+            and fixed {{ printf "max(%s_gate_harm_fixed{%s})" $of $gate | query | first | value }}
             from {{ (. | first | value | toTime).Format "2006-01-02 15:04 UTC" }}.
             {{- else -}}
             The withdrawal's file cannot be read, so the counts are not known.
@@ -298,42 +347,56 @@ groups:
         expr: |
           gate:oracle_sidecar_watch_applied_while_withdrawn:max
             - min_over_time(gate:oracle_sidecar_watch_applied_while_withdrawn:max[30m]) > 0
-          unless on (namespace, oracle, decision) max_over_time(oracle_sidecar_watch_unstored[1h]) == 1
+          unless on (namespace, oracle, decision, question) (
+            max_over_time(oracle_sidecar_question_watch_unstored[1h]) or max_over_time(oracle_sidecar_watch_unstored[1h])
+          ) == 1
         keep_firing_for: 5m
         labels:
           severity: page
         annotations:
           summary: >-
-            Some replica still applies the withdrawn gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}):
+            Some replica still applies the withdrawn gate of {{ $labels.decision }}{{ with $labels.question }}, question {{ . }}{{ end }}
+            (oracle {{ $labels.oracle }}):
             {{ $value | printf "%.0f" }} more overrides in half an hour.
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegatestillapplied'
 
       - alert: OracleGateBlind
         # Not while the first outcomes may still come. A log that cannot be read has the watcher's own alerts.
         expr: |
-          max by (namespace, oracle, decision) (oracle_sidecar_watch_blind) == 1
-          unless on (namespace, oracle, decision) oracle_sidecar_watch_blindness{cause=~"no_outcome_yet|unread"} == 1
-          unless on (namespace, oracle, decision) oracle_sidecar_gate_withdrawn == 1
+          max by (namespace, oracle, decision, question) (
+            oracle_sidecar_question_watch_blind or ignoring (question) oracle_sidecar_watch_blind
+          ) == 1
+          unless on (namespace, oracle, decision, question) (
+            oracle_sidecar_question_watch_blindness{cause=~"no_outcome_yet|unread"} == 1
+            or oracle_sidecar_watch_blindness{cause=~"no_outcome_yet|unread"} == 1
+            or oracle_sidecar_question_gate_withdrawn == 1
+            or oracle_sidecar_gate_withdrawn == 1
+          )
         for: 30m
         keep_firing_for: 1h
         labels:
           severity: ticket
         annotations:
           summary: >-
-            The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}) is blind: if it did harm, that would not show.
+            The gate of {{ $labels.decision }}{{ with $labels.question }}, question {{ . }}{{ end }}
+            (oracle {{ $labels.oracle }}) is blind: if it did harm, that would not show.
             `sidecar status` names the cause and the cure.
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclegateblind'
 
       - alert: OracleOverrideRateShifted
         expr: |
-          max by (namespace, oracle, decision) (oracle_sidecar_watch_override_rate and oracle_sidecar_watch_out_of_band == 1)
+          max by (namespace, oracle, decision, question) (
+            (oracle_sidecar_question_watch_override_rate and oracle_sidecar_question_watch_out_of_band == 1)
+            or ignoring (question) (oracle_sidecar_watch_override_rate and oracle_sidecar_watch_out_of_band == 1)
+          )
         for: 15m
         keep_firing_for: 1h
         labels:
           severity: ticket
         annotations:
           summary: >-
-            The gate of {{ $labels.decision }} (oracle {{ $labels.oracle }}) fires on {{ $value | humanizePercentage }}
+            The gate of {{ $labels.decision }}{{ with $labels.question }}, question {{ . }}{{ end }}
+            (oracle {{ $labels.oracle }}) fires on {{ $value | humanizePercentage }}
             of consults, far from the rate at which it was measured.
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleoverriderateshifted'
 

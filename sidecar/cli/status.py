@@ -13,9 +13,10 @@ from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.config.settings import Address, Settings
 from sidecar.core.errors import BadInput, Exit
+from sidecar.core.text import count_of
 from sidecar.workflows.status.report import OracleReport, Status
 from sidecar.workflows.status.survey import survey
-from sidecar.workflows.status.words import FAILURES, count_of, when
+from sidecar.workflows.status.words import FAILURES, when
 from sidecar.workflows.watch.report import GateReport
 from sidecar.workflows.watch.watcher import Watcher
 
@@ -141,13 +142,13 @@ def _in_plain_words(gate: GateReport) -> str:
         "unfit": "unfit, so it overrides nothing",
         "blind": "blind, so nobody can tell whether it does harm",
         "idle": "idle. It has overridden nothing yet",
-        "holding": "holding. Harm over its limit would have shown, and has not",
+        "holding": "holding. Its guard has not fired",
     }[gate.state]
-    line = f"{gate.decision} (oracle {gate.oracle}): {state}."
+    line = f"{gate.subject} (oracle {gate.oracle}): {state}."
     if gate.applied:
         line += f" In all it overrode {count_of(gate.applied, 'answer')}: {count_of(gate.fixed, 'case')} fixed,"
         line += f" {gate.broken:,} broken," + f" {gate.neither:,} neither," * bool(gate.neither)
-        line += f" {gate.pending:,} not yet known."
+        line += f" {gate.pending:,} not yet known.{gate.caveats}"
     if spell := gate.last_blind_spell:
         line += f" Harm would not have shown from {when(spell.began.timestamp())} to {when(spell.ended.timestamp())}."
     return line

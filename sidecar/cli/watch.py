@@ -3,17 +3,16 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from msgspec.structs import astuple
-
 from sidecar.cli.common import loader_for, log_to_stderr, write_file
 from sidecar.cli.options import LabelOptions, moment
 from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.labels import text_of
-from sidecar.core.text import csv_of
+from sidecar.core.text import count_of, csv_of
 from sidecar.store.object_store import is_local
 from sidecar.workflows.watch.harmed import Harmed, add_keys
+from sidecar.workflows.watch.report import subject
 from sidecar.workflows.watch.watcher import Watcher
 
 _LOCAL_EVERY_S, _ARCHIVE_EVERY_S = 1.0, 10.0
@@ -33,6 +32,7 @@ def run(
     csv: Path | None = None,
     reinstate: str | None = None,
     reason: str | None = None,
+    question: str | None = None,
     map_label: list[str] | None = None,
     outside_label: list[str] | None = None,
 ) -> Exit:
@@ -52,6 +52,7 @@ def run(
         csv: With --harmed: write the list to this file.
         reinstate: Put this decision's withdrawn gates back in force, restart their guards, and exit.
         reason: With --reinstate: why that is safe. It is stored.
+        question: With --harmed or --reinstate: only this question's gates. Required to reinstate one of several.
         map_label: FROM=TO, for a label that the outcomes spell otherwise than the options. May be repeated.
         outside_label: A truth that really is none of the options. May be repeated.
     """
@@ -63,6 +64,8 @@ def run(
         raise BadInput("--json goes with --once or --harmed")
     if (since or csv) and harmed is None:
         raise BadInput("--since and --csv go with --harmed")
+    if question is not None and harmed is None and reinstate is None:
+        raise BadInput("--question goes with --harmed or --reinstate")
     if every is not None and not 0.01 <= every <= 300:
         raise BadInput(f"--every takes seconds from 0.01 to 300, not {every:g}")
     loader, spelling = (
@@ -73,10 +76,11 @@ def run(
     log_to_stderr()
 
     if reinstate is not None and reason:
-        for gate in watcher.reinstate(reinstate, reason):
-            say(f"Reinstated gate {gate.id} of {gate.decision} ({gate.oracle}). Its guard starts afresh from now.")
+        for gate in watcher.reinstate(reinstate, reason, question):
+            of = subject(gate.decision, watcher.settings.question_of(gate).name)
+            say(f"Reinstated gate {gate.id} of {of} ({gate.oracle}). Its guard starts afresh from now.")
     elif harmed is not None:
-        return _list_harmed(watcher, harmed, moment("--since", since), json, csv)
+        return _list_harmed(watcher, harmed, question, moment("--since", since), json, csv)
     elif once:
         return _pass_once(watcher, json)
     else:
@@ -112,26 +116,26 @@ def _pass_once(watcher: Watcher, json: bool) -> Exit:
     return done.exit
 
 
-def _list_harmed(watcher: Watcher, decision: str, since: datetime | None, json: bool, csv: Path | None) -> Exit:
-    if watcher.settings.decision(decision).name not in {gate.decision for gate in watcher.settings.gates_in_force}:
-        raise BadInput(
-            f'decision {decision} has no gate in force; give a configuration with its gate and mode = "enforce"'
-        )
-    harmed, done = watcher.harmed(decision, since.timestamp() if since else 0)
+def _list_harmed(
+    watcher: Watcher, decision: str, question: str | None, since: datetime | None, json: bool, csv: Path | None
+) -> Exit:
+    harmed, done = watcher.harmed(decision, since.timestamp() if since else 0, question)
     errors = done.errors
     try:
         add_keys(harmed, watcher.sources)
     except BadInput as error:
         errors = [*errors, f"the keys could not be read: {error}"]
-    rows = list(map(astuple, harmed))
+    names_questions = watcher.settings.decision(decision).names_questions
+    columns = [name for name in Harmed.__struct_fields__ if names_questions or name != "question"]
+    rows = [[getattr(each, name) for name in columns] for each in harmed]
     if csv:
-        write_file(csv, csv_of(Harmed.__struct_fields__, rows), private=True)
+        write_file(csv, csv_of(columns, rows), private=True)
     if json:
         print_json({"harmed": harmed})
     elif csv:
-        say(f"Wrote {len(rows):,} broken override{'s' * (len(rows) != 1)} to {csv}.")
+        say(f"Wrote {count_of(len(rows), 'broken override')} to {csv}.")
     elif rows:
-        print_table(Harmed.__struct_fields__, [["" if cell is None else text_of(cell) for cell in row] for row in rows])
+        print_table(columns, [["" if cell is None else text_of(cell) for cell in row] for row in rows])
     else:
         say("No override is known to have broken an answer.")
     say(*(f"sidecar: {error}" for error in errors), stderr=True)

@@ -82,11 +82,12 @@ class WorstCase:
 
     def __init__(self, share: float) -> None:
         self._steps = {each: step(Effect.HARMFUL if each is None else each, share) for each in (None, *Effect)}
-        self._cases_lacking, self._level = Cusum().harm_to_alarm(share), 0.0
-        self.is_blind = False
+        #: How many more it must see to have seen as many as the shortest run to an alarm.
+        self.cases_lacking = Cusum().harm_to_alarm(share)
+        self._level, self.is_blind = 0.0, False
 
     def add(self, effect: Effect | None) -> None:
-        self._cases_lacking -= 1
+        self.cases_lacking -= 1
         self._level += self._steps[effect]
         if self._level <= 0:
             self._level, self.is_blind = 0.0, False
@@ -95,5 +96,4 @@ class WorstCase:
 
     @property
     def could_have_fired(self) -> bool:
-        """It has seen as many cases as the shortest run to an alarm, and is not blind."""
-        return self._cases_lacking <= 0 and not self.is_blind
+        return self.cases_lacking <= 0 and not self.is_blind

@@ -5,9 +5,12 @@ from typing import Literal
 #: In order of precedence.
 State = Literal["withdrawn", "unfit", "blind", "idle", "holding"]
 
-#: Why harm would not show: outcomes are overdue; none has come, and none is due; broken repeats count only once;
-#: or part of the log could not be read.
+#: Why harm would not show: outcomes are overdue; none has come, and none is due; repeats count only once;
+#: or part of the log, or its withdrawals, could not be read.
 Blindness = Literal["overdue", "no_outcome_yet", "repeats", "unread"]
+
+#: How a logged misfit begins when the gate may fit, but the sidecar could not read withdrawals.
+WITHDRAWALS_UNREAD = "it is not yet known whether the gate was withdrawn"
 
 
 def gate_state(

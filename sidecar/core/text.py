@@ -33,6 +33,10 @@ def printable(text: str, limit: int = 200) -> str:
     return shown + "..." if len(text) > limit else shown
 
 
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def csv_of(headings: Sequence[str], rows: Iterable[Iterable[Any]], *, digits_as_text: bool = False) -> bytes:
     """A file that is safe to open in a spreadsheet, with the byte order mark without which Excel does not read UTF-8.
 

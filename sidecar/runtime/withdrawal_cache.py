@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Self
 
 from sidecar.config.settings import LogSettings
+from sidecar.core.state import WITHDRAWALS_UNREAD
 from sidecar.core.withdrawal import GateName
 from sidecar.store.object_store import DirectoryStore, ObjectStore
 from sidecar.store.withdrawals import FOLDER, WATCHED, WithdrawalStore
@@ -53,7 +54,7 @@ class WithdrawalCache:
         """Until each store has been read once, any gate may have been withdrawn."""
         if self._gates_may_apply:
             return None
-        return f"it is not yet known whether the gate was withdrawn: {self.fault or 'still reading'}"
+        return f"{WITHDRAWALS_UNREAD}: {self.fault or 'still reading'}"
 
     @property
     def why_required(self) -> str | None:

@@ -144,7 +144,7 @@ def _questions(service: Service, decision: DecisionSettings) -> dict[str, Any]:
 
 def _gate(service: Service, question: QuestionSettings, oracle: str) -> dict[str, Any]:
     gate, name, withdrawals = question.gates[oracle], question.gate_name(oracle), service.pipeline.withdrawals
-    misfit = withdrawals.why(name) or service.fit.misfits[name]
+    misfit = service.fit.misfits[name]
     is_withdrawn = bool(withdrawals.store.known.status(name).withdrawal)
     return {
         "id": gate.id,
@@ -152,7 +152,7 @@ def _gate(service: Service, question: QuestionSettings, oracle: str) -> dict[str
         **gate.rule,
         "measured": gate.measured,
         "reason": gate.reason,
-        "misfit": misfit,
+        "misfit": withdrawals.why(name) or misfit,
         "withdrawn": is_withdrawn,
     }
 

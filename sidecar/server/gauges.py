@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -151,7 +151,7 @@ def withdrawal_gauges(gates: Mapping[GateLabels, Withdrawal | None]) -> Iterator
             "gate_harm_began_timestamp_seconds",
             "When that run began.",
             [h.began.timestamp() if h else 0 for h in harms],
-            max,
+            lambda times: min(filter(None, times), default=0),
         ),
     ):
         yield from gate_gauges(name, help, dict(zip(gates, values, strict=True)), of_several)
@@ -167,6 +167,20 @@ def gate_gauges(
     yield gauge(name, help, GateLabels._fields[:2], ((pair, of_several(each)) for pair, each in by_decision.items()))
     named = (((*labels[:2], labels.question), value) for labels, value in values.items() if labels.question)
     yield gauge(f"question_{name}", help, GateLabels._fields, named)
+
+
+def gate_enum_gauges(
+    name: str, help: str, label: str, values: Mapping[GateLabels, str | None], worst_first: Sequence[str]
+) -> Iterator[Metric]:
+    """As `gate_gauges`, with a series for each possible value, which is 1 for the one that holds."""
+    ranked = sorted(values.items(), key=lambda each: [*worst_first, None].index(each[1]), reverse=True)
+    worst: dict[tuple[str, ...], str | None] = {labels[:2]: value for labels, value in ranked}
+    named: dict[tuple[str, ...], str | None] = {
+        (*g[:2], g.question): value for g, value in values.items() if g.question
+    }
+    for prefix, labels, found in (("", GateLabels._fields[:2], worst), ("question_", GateLabels._fields, named)):
+        samples = (((*of, each), value == each) for of, value in found.items() for each in worst_first)
+        yield gauge(prefix + name, help, (*labels, label), samples)
 
 
 def gauge(name: str, help: str, labels: tuple[str, ...], samples: Iterable[tuple[tuple[str, ...], float]]) -> Metric:

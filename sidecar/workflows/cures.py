@@ -2,36 +2,79 @@
 
 import shlex
 
-from sidecar.config.settings import DecisionSettings
+from sidecar.config.settings import Settings
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.state import Blindness, State
+from sidecar.core.text import count_of
+from sidecar.core.withdrawal import GateName
 
 
-def cure(state: State | None, blindness: Blindness | None, decision: DecisionSettings, oracle: str) -> str | None:
-    harmed = f"`sidecar watch --harmed {decision.name}`"
+def cure(
+    state: State | None, settings: Settings, name: GateName, unfit_for: MeasurementKey | None = None
+) -> str | None:
+    """For a gate that is withdrawn or unfit. `unfit_for` is what the newest consult measured, if a log has told."""
     if state == "withdrawn":
-        return f"list what it broke with {harmed}, mend the cause, and earn a new gate with {_grade(decision, oracle)}."
+        harmed = harmed_command(settings, name)
+        return f"list what it broke with {harmed}, mend the cause, and earn a new gate with {_grade(settings, name)}."
     if state == "unfit":
-        return f"undo that change, or measure a new gate with {_grade(decision, oracle)}."
-    if state != "blind":
-        return None
+        grade = _grade(settings, name, *_new_group(settings, name, unfit_for))
+        return f"undo that change, or measure a new gate with {grade}."
+    return None
+
+
+def blindness_cure(blindness: Blindness, settings: Settings, name: GateName, marked_lacking: int) -> str:
+    """`marked_lacking` is how many more marked cases it would take, if there is none left to label."""
     if blindness == "unread":
-        return "mend what `sidecar watch --once` says that it cannot read."
+        return "mend what `sidecar watch --once` says cannot be read."
     if blindness == "repeats":
-        return f'list them with {harmed}. Give each case a key of its own, or set mode = "shadow".'
-    review = f"`sidecar review --decision {decision.name} --grader YOUR_NAME`"
-    if decision.review_share:
+        harmed = harmed_command(settings, name)
+        return (
+            f'give each case a key of its own, or set mode = "shadow". {harmed} lists what it is known to have broken.'
+        )
+    if blindness == "no_outcome_yet":
+        return "wait until outcomes are due, and make sure that they are being reported."
+    if marked_lacking:
+        return (
+            "every override that is marked for review has its label, but it takes"
+            f" {count_of(marked_lacking, 'more case')} older than outcome_due_days."
+            " Raise review_share, or wait for more to be marked."
+        )
+    review = f"`sidecar review {shlex.join(settings.question_of(name).flags)} --grader YOUR_NAME`"
+    if settings.decisions[name.decision].review_share:
         return f"label the overrides that are marked for review with {review}."
     return f"report an outcome for each override, right or wrong; or set review_share = 0.05, and label with {review}."
 
 
-def _grade(decision: DecisionSettings, oracle: str) -> str:
+def harmed_command(settings: Settings, name: GateName) -> str:
+    return f"`sidecar watch --harmed {shlex.join(settings.question_of(name).flags[1:])}`"
+
+
+def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None) -> list[str]:
+    """The conditions that leave out the consults from before the change, since `grade` pools no two groups."""
+    question, oracle = settings.question_of(name), settings.oracles[name.oracle]
+    gate, now = question.gates[name.oracle], logged or question.measurement_key(oracle)
+    parts: dict[str, str | None] = {}
+    if logged and (logged.own_version or gate.own_version):
+        parts["own_version"] = logged.own_version
+    if logged or not oracle.pin_floats:
+        parts["model"] = logged.model if logged else oracle.pinned_models[-1]
+    if gate.fingerprint not in (None, now.fingerprint):
+        parts["fingerprint"] = now.fingerprint
+    if gate.endpoint not in (None, now.endpoint):
+        parts["endpoint"] = now.endpoint
+    return [f"{part}={value or ''}" for part, value in parts.items()]
+
+
+def _grade(settings: Settings, name: GateName, *conditions: str) -> str:
     """Under the gate's own terms, so that the way back is no looser."""
-    terms = (gate := decision.question().gates[oracle]).terms
-    flags = ["--decision", decision.name, "--max-harm", f"{terms.max_harm:g}" if terms.max_harm else "SHARE"]
-    flags += ["--where", f"oracle={oracle}"] * (len(decision.oracles) > 1)
+    question = settings.question_of(name)
+    terms = (gate := question.gates[name.oracle]).terms
+    flags = [*question.flags, "--max-harm", f"{terms.max_harm:g}" if terms.max_harm else "SHARE"]
+    flags += ["--where", f"oracle={name.oracle}"] * (len(settings.decisions[name.decision].oracles) > 1)
     flags += ["--scalar", gate.scalar] * (gate.scalar != "top_probability")
     flags += terms.outcome_rules.flags
     for flag, values in (
+        ("--where", conditions),
         ("--cost", [f"{answer}={cost:g}" for answer, cost in terms.costs]),
         ("--map-label", map("=".join, terms.renamed_labels)),
         ("--outside-label", terms.outside_labels),

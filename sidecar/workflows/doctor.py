@@ -42,7 +42,7 @@ def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
         decision, withdrawal = settings.decisions[name.decision], withdrawals.store.known.status(name).withdrawal
         misfit = decision.question().foreseen_misfit(settings.oracles[name.oracle])
         if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
-            where, next = f"decision {name.decision}, oracle {name.oracle}", cure(state, None, decision, name.oracle)
+            where, next = f"decision {name.decision}, oracle {name.oracle}", cure(state, settings, name)
             yield Finding("failed", f"{where}: {withdrawal or f'the gate is {state}'}. Next: {next}")
 
 

@@ -112,3 +112,31 @@ def test_a_live_watcher_does_not_hide_that_every_sidecar_is_gone(incident):
     sidecars(incident, up=lambda minute: 1 if minute < START else None)
     watcher(incident)
     incident.expect("OracleSidecarDown", by=START + 2)
+
+
+def test_an_override_of_one_question_that_the_watcher_never_reads_is_a_ticket(incident):
+    sidecars(incident, applied=lambda _: 0)
+    incident.series(f'oracle_sidecar_questions_total{{{GATE}, question="page", reason="applied"}}', between(START))
+    watcher(incident, read=lambda _: 0)
+    incident.expect("OracleWatcherBehind", by=100)
+
+
+@pytest.mark.parametrize(
+    ("failures", "alerts"),
+    [((0, 0, 0), []), ((0, 0, 10), ["OracleQuestionFailing"]), ((1, 1, 2), ["OracleDegraded"])],
+    ids=["questions with no gate", "one keeps failing", "all fail now and then"],
+)
+def test_questions_that_take_a_call_each_are_at_most_one_ticket(incident, failures, alerts):
+    def counter(name, labels, a_minute, at_first=0):
+        series = f"oracle_sidecar_{name}_total{{{GATE}, {labels}}}"
+        incident.series(series, lambda m: at_first * min(m, START) + a_minute * max(m - START, 0))
+
+    sidecars(incident, applied=lambda _: 0)
+    counter("consults", 'reason="answered"', 10, 10)
+    counter("consults", 'reason="timeout"', 0)
+    counter("legs", 'reason="answered"', 30 - sum(failures), 30)
+    counter("legs", 'reason="timeout"', sum(failures))
+    for question, failed in zip("abc", failures, strict=True):
+        counter("questions", f'question="{question}", reason="unmeasured"', 10 - failed, 10)
+        counter("questions", f'question="{question}", reason="timeout"', failed)
+    incident.expect(*alerts)

@@ -259,3 +259,110 @@ tests:
               summary: 2 sidecars apply gates but may not read withdrawals, so a watcher could not stop them.
               runbook: docs/runbook.md#oraclewithdrawalsdenied
       - { eval_time: 20m, alertname: OracleWithdrawalsDenied }
+
+  - name: each question's gate has its own alert and figures, and its decision has none beside it
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_gate_withdrawn{oracle="jev", decision="triage"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_gate_withdrawn{oracle="jev", decision="triage", question="page"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_gate_withdrawn{oracle="jev", decision="triage", question="queue"}'
+        values: 0x40
+      - series: 'oracle_sidecar_gate_harm_broken{oracle="jev", decision="triage"}'
+        values: 99x40
+      - series: 'oracle_sidecar_question_gate_harm_broken{oracle="jev", decision="triage", question="page"}'
+        values: 23x40
+      - series: 'oracle_sidecar_question_gate_harm_fixed{oracle="jev", decision="triage", question="page"}'
+        values: 2x40
+      - series: 'oracle_sidecar_question_gate_harm_began_timestamp_seconds{oracle="jev", decision="triage", question="page"}'
+        values: 1767323040x40
+      - series: 'oracle_sidecar_watch_applied_while_withdrawn{oracle="jev", decision="triage"}'
+        values: 0x20 5x20
+      - series: 'oracle_sidecar_question_watch_applied_while_withdrawn{oracle="jev", decision="triage", question="page"}'
+        values: 0x20 5x20
+      - series: 'oracle_sidecar_watch_blind{oracle="jev", decision="triage"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_watch_blind{oracle="jev", decision="triage", question="queue"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_watch_blind{oracle="jev", decision="triage", question="urgent"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_watch_blindness{oracle="jev", decision="triage", question="urgent", cause="no_outcome_yet"}'
+        values: 1x40
+      - series: 'oracle_sidecar_gate_unfit{oracle="jev", decision="triage"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_gate_unfit{oracle="jev", decision="triage", question="severity"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_state{oracle="jev", decision="triage", state="unfit"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_watch_state{oracle="jev", decision="triage", question="severity", state="unfit"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_out_of_band{oracle="jev", decision="triage"}'
+        values: 1x40
+      - series: 'oracle_sidecar_watch_override_rate{oracle="jev", decision="triage"}'
+        values: 0.5x40
+      - series: 'oracle_sidecar_question_watch_out_of_band{oracle="jev", decision="triage", question="queue"}'
+        values: 1x40
+      - series: 'oracle_sidecar_question_watch_override_rate{oracle="jev", decision="triage", question="queue"}'
+        values: 0.5x40
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: OracleGateWithdrawn
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, decision: triage, question: page }
+            exp_annotations:
+              summary: "The gate of triage, question page (oracle jev) was withdrawn. It broke 23 answers and fixed 2 from 2026-01-02 03:04 UTC."
+              runbook: docs/runbook.md#oraclegatewithdrawn
+      - eval_time: 25m
+        alertname: OracleGateStillApplied
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, decision: triage, question: page }
+            exp_annotations:
+              summary: "Some replica still applies the withdrawn gate of triage, question page (oracle jev): 5 more overrides in half an hour."
+              runbook: docs/runbook.md#oraclegatestillapplied
+      - eval_time: 35m
+        alertname: OracleGateBlind
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: triage, question: queue }
+            exp_annotations:
+              summary: "The gate of triage, question queue (oracle jev) is blind: if it did harm, that would not show. `sidecar status` names the cause and the cure."
+              runbook: docs/runbook.md#oraclegateblind
+      - eval_time: 35m
+        alertname: OracleGateUnfit
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: triage, question: severity }
+            exp_annotations:
+              summary: "The gate of triage, question severity, no longer fits, so oracle jev overrides nothing there."
+              runbook: docs/runbook.md#oraclegateunfit
+      - eval_time: 35m
+        alertname: OracleOverrideRateShifted
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: triage, question: queue }
+            exp_annotations:
+              summary: "The gate of triage, question queue (oracle jev) fires on 50% of consults, far from the rate at which it was measured."
+              runbook: docs/runbook.md#oracleoverriderateshifted
+
+  - name: a question that fails while others are answered is a ticket
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="triage", reason="answered"}'
+        values: 0+10x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="triage", reason="timeout"}'
+        values: 0+1x40
+      - series: 'oracle_sidecar_questions_total{oracle="jev", decision="triage", question="queue", reason="timeout"}'
+        values: 0+1x40
+      - series: 'oracle_sidecar_questions_total{oracle="jev", decision="triage", question="queue", reason="unmeasured"}'
+        values: 0+10x40
+      - series: 'oracle_sidecar_questions_total{oracle="jev", decision="triage", question="severity", reason="timeout"}'
+        values: 0+1x40
+      - series: 'oracle_sidecar_questions_total{oracle="jev", decision="triage", question="severity", reason="malformed"}'
+        values: 0+5x40
+    alert_rule_test:
+      - { eval_time: 20m, alertname: OracleQuestionFailing }
+      - eval_time: 35m
+        alertname: OracleQuestionFailing
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev, decision: triage, question: severity }
+            exp_annotations:
+              summary: "Oracle jev gives no answer to question severity of triage in 50% of the consults in which others are answered."
+              runbook: docs/runbook.md#oraclequestionfailing

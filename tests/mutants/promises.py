@@ -166,6 +166,13 @@ MUTANTS = [
         ],
     ),
     Mutant(
+        "withdrawing one question's gate withdraws, or spares, another's",
+        "workflows/watch/judging.py",
+        "outcome.question == self.question if",
+        "True if",
+        ["watch/test_questions.py::test_withdrawing_one_gate_leaves_the_other_in_force"],
+    ),
+    Mutant(
         "`check` passes a changed request",
         "workflows/check/requests.py",
         "!= row.request_hash",

@@ -198,3 +198,26 @@ def test_watchers_private_folder_is_no_unread_part_of_the_log(is_in_log, enforce
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", scandir)
         assert ["fleet/watch: Permission denied" in each for each in attention()] == [False, True] * (not is_in_log)
+
+
+def test_watcher_that_withdraws_nothing_is_no_guard(enforced, attention):
+    enforced.now = time.time() - 60
+    enforced.overrides("BBB")
+    enforced.watcher(withdraws=False, keeps_running=True).run_pass()
+    assert ["No watcher has run" in each for each in attention()] == [True]
+
+
+def test_harm_that_only_pending_cases_outweigh_needs_attention(enforced, cli, attention):
+    enforced.overrides("H---" * 50)
+    for ran in (cli("watch", "--once"), cli("status")):
+        said = " ".join(ran.out.split())
+        assert "It broke 100.0% of the 50 cases known to be fixed or broken, which is OVER ITS LIMIT of 25%" in said
+        assert "Holding speaks only of cases older than 3 days: 150 of the pending are not yet due" in said
+    assert ["would have been withdrawn on the cases that have an outcome" in each for each in attention()] == [True]
+
+
+@pytest.mark.parametrize(("effects", "is_over"), [("BBBH", False), ("BBHBBBH", True)])
+def test_share_just_over_the_limit_is_said_though_the_guard_has_not_fired(effects, is_over, enforced, cli):
+    enforced.overrides(effects * 20)
+    ran = cli("watch", "--once"), cli("status")
+    assert [(each.code, "OVER ITS LIMIT" in " ".join(each.out.split())) for each in ran] == [(0, is_over)] * 2

@@ -261,3 +261,68 @@ def test_harmed_gives_what_a_repair_needs_newest_first(enforced, cli, tmp_path):
     assert cli("watch", "--harmed", "queue", *since, "--csv", "harmed.csv").code == 0
     with (tmp_path / "harmed.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["key"] for row in csv.DictReader(file)] == ["'=T-3", "T-1"]
+
+
+@pytest.mark.parametrize(("inputs", "blindness"), [(13, None), (14, "repeats")])
+def test_overdue_inputs_under_too_few_keys_are_not_called_holding(inputs, blindness, enforced):
+    for number, effect in enumerate("-" * inputs + "B" * 5):
+        enforced.overrides(effect, key=f"customer-{number % 5}")
+    assert enforced.report().state == "holding"
+    enforced.now += 3 * DAY
+    assert enforced.report().blindness == blindness
+
+
+async def test_withdrawals_that_cannot_be_read_make_a_gate_neither_unfit_nor_holding(enforced, stack, oracle):
+    enforced.overrides("BBB")
+    (enforced.log / "withdrawals").symlink_to("withdrawals")
+    (gate,) = enforced.watcher().run_pass().gates
+    assert (gate.state, gate.blindness) == ("blind", "unread")
+
+    sidecar = await start_sidecar(stack, enforced.directory, oracle.url, **enforced.changes)
+    await sidecar.decide(own_answer="a")
+    sidecar.records()
+    assert (await sidecar.request("GET", "/status")).json["decisions"]["queue"]["gates"]["jev"]["state"] is None
+    (enforced.log / "withdrawals").unlink()
+    enforced.now = time.time()
+    assert "BLIND, so harm would not show: a sidecar could not read withdrawals" in str(enforced.report())
+
+
+def test_cure_is_to_wait_while_nothing_is_due_or_left_to_label(enforced):
+    enforced.configure(queue={"review_share": 0.05})
+    marked, unmarked = keys(marked=True), keys(marked=False)
+    for _ in range(100):
+        enforced.consult(key=next(unmarked))
+    assert enforced.report().next.startswith("wait until outcomes are due")
+    for _ in range(5):
+        enforced.overrides("B", key=next(marked))
+    enforced.now += 3 * DAY
+    assert "it takes 9 more cases older than outcome_due_days. Raise review_share" in enforced.report().next
+    enforced.consult(key=next(marked))
+    assert enforced.report().next.startswith("label the overrides")
+
+
+def test_complaints_beside_a_review_that_vouches_are_not_taken_for_the_whole(enforced):
+    enforced.configure(queue={"review_share": 0.05})
+    marked, unmarked = keys(marked=True), keys(marked=False)
+    for _ in range(40):
+        enforced.overrides("B", key=next(marked))
+        for effect in "HH" + "-" * 17:
+            enforced.overrides(effect, key=next(unmarked))
+    assert enforced.report().harm_without_pending
+    assert (state_when_due(enforced), enforced.report().harm_without_pending) == ("holding", None)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(None, {"model": "jev-next"}), (None, {"own_version": "v 2"}), ("v1", {"own_version": None})]
+)
+async def test_cure_for_a_gate_that_ceased_to_fit_runs_as_printed(before, after, enforced, stack, oracle, cli):
+    enforced.configure(own_version=before)
+    enforced.overrides("BBB", own_version=before)
+    oracle.model = after.get("model", oracle.model)
+    sidecar = await start_sidecar(stack, enforced.directory, oracle.url, **enforced.changes)
+    reply = await sidecar.decide(own_answer="a", own_version=after.get("own_version"))
+    await sidecar.outcome({"consult_id": reply.json["consult_id"], "truth": "b", "grader": "support-team"})
+    sidecar.records()
+    enforced.now = time.time()
+    ran = cli(*shlex.split(re.search("`sidecar (grade .*)`", enforced.report().next)[1]), "--json")
+    assert ran.code == 3, ran.err

@@ -66,7 +66,7 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         misfit = decision.question().foreseen_misfit(settings.oracles[about.oracle])
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
         if withdrawal:
-            next = cure(state, None, decision, about.oracle)
+            next = cure(state, settings, decision.question().gate_name(about.oracle))
             results.append(CheckResult("not withdrawn", "fail", f"{withdrawal}. Next: {next}"))
 
     tier, not_checked = None, []

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from sidecar.config.settings import Settings
 from sidecar.core.reasons import Reason
+from sidecar.core.text import count_of
+from sidecar.workflows.cures import harmed_command
 from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.report import Attention
 from sidecar.workflows.status.traffic import LATELY_S
-from sidecar.workflows.status.words import count_of, when
-from sidecar.workflows.watch.report import GateReport
+from sidecar.workflows.status.words import when
+from sidecar.workflows.watch.report import GateReport, subject
 
 #: OracleWatcherStopped, with its wait.
 WATCHER_STOPPED_S = 600 + 300
 
 
-def about_gate(gate: GateReport) -> Iterator[Attention]:
-    name = f"The gate of {gate.decision} (oracle {gate.oracle})"
+def about_gate(gate: GateReport, settings: Settings) -> Iterator[Attention]:
+    name = f"The gate of {gate.subject} (oracle {gate.oracle})"
     if not gate.is_stored:
         yield Attention(
             f"{name} is {gate.verdict}. Sidecars may still be applying it.",
@@ -24,6 +26,13 @@ def about_gate(gate: GateReport) -> Iterator[Attention]:
         )
     elif gate.next:
         yield Attention(f"{name} {'was' if gate.withdrawal else 'is'} {gate.verdict}.", gate.next)
+    elif harm := gate.harm_without_pending:
+        yield Attention(
+            f"{name} would have been withdrawn on the cases that have an outcome: {harm}."
+            f" It stands only because {count_of(gate.pending, 'case')} with no outcome count as fixed.",
+            f"look at what it broke with {harmed_command(settings, gate.name)}, and report the missing outcomes."
+            ' If the harm is real, set the decision\'s mode = "shadow" meanwhile.',
+        )
     if gate.is_stored and gate.applied_while_withdrawn:
         yield Attention(
             f"{name} was still applied {count_of(gate.applied_while_withdrawn, 'time')} after its withdrawal.",
@@ -39,7 +48,7 @@ def about_gate(gate: GateReport) -> Iterator[Attention]:
         yield Attention(
             f"{name} overrides {gate.override_rate:.1%} of consults, where {expected} was expected.",
             "look for a change in the inputs or the application's own answers with"
-            f" `sidecar log --decision {gate.decision} --reason applied --since 1d`.",
+            f" `sidecar log --decision {gate.decision}{' --reason applied' * (not gate.question)} --since 1d`.",
         )
 
 
@@ -56,17 +65,17 @@ def no_watcher(last_seen: float | None, now: float) -> Iterator[Attention]:
 
 def unknown_gates(consults: Legs, settings: Settings) -> Iterator[Attention]:
     """Those that the log shows in force, and the configuration does not."""
-    known = {name[:2] for name in settings.gates_in_force}
-    enforced = consults.where(mode="enforce").where(lambda leg: leg.reason == Reason.APPLIED or not settings.oracles)
-    for decision in dict.fromkeys(
-        leg.decision for leg in enforced.present() if (leg.decision, leg.oracle) not in known
-    ):
+    known = {(*name[:2], settings.question_of(name).name) for name in settings.gates_in_force}
+    enforced = consults.where(mode="enforce").where(
+        lambda leg: leg.reason == Reason.APPLIED if settings.oracles else leg.question is None
+    )
+    unknown = enforced.where(lambda leg: (leg.decision, leg.oracle, leg.question) not in known)
+    for decision, question in dict.fromkeys((leg.decision, leg.question) for leg in unknown.present()):
         lately = consults.where(decision=decision).latest(LATELY_S)
-        unknown = enforced.where(lambda leg: (leg.decision, leg.oracle) not in known, decision=decision)
-        if newest := unknown.between(lately.start).newest:
+        if newest := unknown.where(decision=decision, question=question).between(lately.start).newest:
             lacks = "this configuration has no such gate in force" if settings.oracles else "there is no configuration"
             yield Attention(
-                f"Decision {decision} could override answers as of {when(newest)}, but {lacks},"
+                f"Decision {subject(str(decision), question)} could override answers as of {when(newest)}, but {lacks},"
                 " so nothing is known of its harm.",
                 "name the sidecars' configuration with --config. If you just changed it, check that they reloaded.",
             )

@@ -37,6 +37,7 @@ class Legs:
 
     @classmethod
     def until(cls, index: Index, end: float) -> Self:
+        """With the rows of single questions, which are no consults."""
         return cls(index, index.all_of(LegKind), 0, end)
 
     def where(self, test: Callable[[LegKind], object] = bool, **fields: object) -> Self:

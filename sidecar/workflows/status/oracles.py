@@ -9,11 +9,12 @@ from itertools import accumulate
 
 from sidecar.config.settings import Settings
 from sidecar.core.reasons import Reason
+from sidecar.core.text import count_of
 from sidecar.evaluation.tables.shape import parse_time
 from sidecar.runtime.oracles.health import NOTICE_MEMORY_S
 from sidecar.workflows.status.legs import Legs, is_failure, is_skipped, was_served
 from sidecar.workflows.status.report import Attention, OracleReport
-from sidecar.workflows.status.words import FAILURES, count_of, when
+from sidecar.workflows.status.words import FAILURES, when
 from sidecar.workflows.watch.index import LATENCY_STEP, LegKind
 
 #: OracleFailingOpen and OracleDegraded: the share that may fail over so many seconds, and the fewest that count.
@@ -36,7 +37,8 @@ class OracleStatus:
         self._settings = oracle = settings.oracles.get(name)
         self._pin = oracle.pin if oracle else None
         self._expected_models = settings.expected_models(oracle) if oracle else ()
-        self._all = legs.where(oracle=name)
+        self._all = legs.where(oracle=name, question=None)
+        self._questions = legs.where(lambda leg: leg.question, oracle=name, origin="application").between(since)
         # A backfill may well ask another model, with another key.
         self._live = self._all.where(lambda leg: leg.origin != "backfill")
         self._of_pin = self._live.where(lambda leg: not oracle or oracle.is_pin(leg.requested_model))
@@ -60,7 +62,8 @@ class OracleStatus:
     def attention(self) -> list[Attention]:
         """A refusal explains the failures that follow from it."""
         refusals = [*self._retired(), *self._key_refused()]
-        return [*(refusals or self._failing()), *self._other_model(), *(() if refusals else self._retiring())]
+        failures = refusals or [*self._failing()] or self._failing_questions()
+        return [*failures, *self._other_model(), *(() if refusals else self._retiring())]
 
     def _retired(self) -> Iterator[Attention]:
         """An open breaker stops the errors, so a pin is retired until it answers again. Callers may just move on."""
@@ -74,7 +77,8 @@ class OracleStatus:
                 yield Attention(what, f"confirm it with `sidecar doctor --live`. If it is gone, {_NEW_PIN}")
             elif (refusals.newest or 0) >= legs.latest(DEGRADED_S).start:
                 yield Attention(
-                    what, f"make the callers ask for another. {self._log(Reason.PIN_RETIRED)} lists their calls."
+                    what,
+                    f"make the callers ask for another. {self._log('--reason', Reason.PIN_RETIRED)} lists their calls.",
                 )
 
     def _key_refused(self) -> Iterator[Attention]:
@@ -99,11 +103,28 @@ class OracleStatus:
             if (failed := _failures(probes.counts())).total() < FEWEST_FAILURES:
                 return
             what = f"Oracle {self._name} has answered none of the sidecar's checks since {when(probes.oldest or 0)}"
+        yield self._because(what, failed)
+
+    def _failing_questions(self) -> Iterator[Attention]:
+        """Those that are still asked, and fail in consults in which the oracle answers others."""
+        for decision in dict.fromkeys(leg.decision for leg in self._questions.present()):
+            of_decision, shares, failed = self._questions.where(decision=decision), dict[str, str](), Counter[str]()
+            for question in sorted({str(leg.question) for leg in of_decision.latest(OUTAGE_S).present()}):
+                if failing := _failing_stretch(of_decision.where(question=question)):
+                    failed += (its_own := _failures(counts := failing.counts()))
+                    shares[question] = f"{question} in {its_own.total():,} of {count_of(counts.total(), 'consult')}"
+            if shares:
+                what = f"Oracle {self._name} answers some questions of decision {decision}, but gave no answer to"
+                yield self._because(f"{what} {', '.join(shares.values())}", failed, decision)
+
+    def _because(self, what: str, failed: Counter[str], decision: str | None = None) -> Attention:
         # An open breaker only follows from the others.
         reason = max(failed, key=lambda reason: (reason != Reason.CIRCUIT_OPEN, failed[reason]))
         why, cure = FAILURES.get(reason, (reason, "read the details"))
-        yield Attention(
-            f"{what}{', mostly' * (len(failed) > 1)} because {why}.", f"{cure}. {self._log(reason)} has the details."
+        log = self._log("--decision", decision) if decision else self._log("--reason", reason)
+        return Attention(
+            f"{what}{', mostly' * (len(failed) > 1)} because {why}.",
+            f"{cure}. {log} has the details.",
         )
 
     def _other_model(self) -> Iterator[Attention]:
@@ -145,9 +166,10 @@ class OracleStatus:
                 dates.append(parse_time(leg.retires_at or ""))
         return min(dates, default=None)
 
-    def _log(self, reason: str) -> str:
+    def _log(self, *flags: str) -> str:
         since = f"{datetime.fromtimestamp(self._since, UTC):%Y-%m-%dT%H:%M}"
-        return f"`sidecar log {shlex.join(['--oracle', self._name, '--reason', reason, '--since', since, '--json'])}`"
+        words = ["--oracle", self._name, *flags, "--since", since, "--json"]
+        return f"`sidecar log {shlex.join(words)}`"
 
 
 def _unanswered(legs: Legs) -> Legs:

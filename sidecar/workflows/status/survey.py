@@ -43,7 +43,7 @@ def survey(watcher: Watcher, since: float) -> Status:
             again, seen = _look(replace(watcher, state=Path(scratch), legs_kept_s=watcher.clock()), since)
         done.errors.extend(error for error in again.errors if error not in done.errors)
 
-    attention = [each for gate in done.gates for each in gates.about_gate(gate)]
+    attention = [each for gate in done.gates for each in gates.about_gate(gate, watcher.settings)]
     attention += (unread := _unread(done, watcher))
     if not (seen.has_consults or unread):
         attention.append(traffic.no_consults(done.newest_record, ", ".join(watcher.sources), since))
@@ -73,7 +73,8 @@ def _look(watcher: Watcher, since: float) -> tuple[Pass, _Seen]:
         legs = Legs.until(index, latest_credible_time(now))
         names = dict.fromkeys([*settings.oracles, *sorted({leg.oracle for leg in legs.between(since).present()})])
         oracles = [OracleStatus(name, legs, settings, since, now) for name in names]
-        consults = legs.where(origin="application")
+        with_questions = legs.where(origin="application")
+        consults = with_questions.where(question=None)
         seen.oracles = [oracle.report() for oracle in oracles]
         seen.has_consults = any(oracle.consults for oracle in seen.oracles)
         seen.guarded_at = index.note(GUARDED_AT)
@@ -83,7 +84,7 @@ def _look(watcher: Watcher, since: float) -> tuple[Pass, _Seen]:
             *traffic.kill_switch(consults.between(since)),
             *(each for oracle in oracles for each in oracle.attention()),
             *(traffic.gone_silent(consults, settings, now - lag_s) if seen.has_consults else ()),
-            *gates.unknown_gates(consults.between(since), settings),
+            *gates.unknown_gates(with_questions.between(since), settings),
         ]
 
     return watcher.run_pass(read), seen

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from sidecar.config.loader import KILL_SWITCH
 from sidecar.config.settings import Settings
 from sidecar.core.reasons import Reason
+from sidecar.core.text import count_of
 from sidecar.workflows.status.legs import Legs, is_skipped
 from sidecar.workflows.status.report import Attention
-from sidecar.workflows.status.words import count_of, when
+from sidecar.workflows.status.words import when
 from sidecar.workflows.watch.index import LegKind
 
 _DAY_S = 86400

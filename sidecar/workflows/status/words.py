@@ -28,7 +28,3 @@ FAILURES: dict[str, tuple[str, str]] = {
 
 def when(seconds: float) -> str:
     return minute(datetime.fromtimestamp(seconds, UTC))
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

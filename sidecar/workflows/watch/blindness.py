@@ -30,6 +30,11 @@ class WorstCaseRun(NamedTuple):
     blind_since: datetime | None
     #: Those that are over. Their cases may still be unknown.
     past_spells: list[BlindSpell]
+    #: The strata in which the overrides that are marked for review can stand in for all.
+    reviewed: set[Guard]
+    #: How many more of those must be due for that, where it is blind; and those that are due and have no outcome.
+    marked_lacking: int
+    marked_overdue: int
 
 
 def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Callable[[int], Guards]) -> WorstCaseRun:
@@ -37,7 +42,7 @@ def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Call
     of_all: dict[Guard, WorstCase] = {}
     of_marked: dict[Guard, WorstCase] = {}
     blind_strata: set[Guard] = set()
-    overdue, began, spells = 0, None, []
+    overdue, marked_overdue, began, spells = 0, 0, None, []
     for effect, ts, guards in _due_cases(overrides, due_by):
         stratum, *marked = guards_of(guards).each
         if stratum not in of_all:
@@ -46,6 +51,7 @@ def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Call
         of_all[stratum].add(effect)
         if marked:
             of_marked[stratum].add(effect)
+            marked_overdue += effect is None
         if of_all[stratum].is_blind and not of_marked[stratum].could_have_fired:
             blind_strata.add(stratum)
             began = began or datetime.fromtimestamp(ts, UTC)
@@ -54,7 +60,9 @@ def run_worst_case(overrides: Sequence[Override], due_by: float, guards_of: Call
             if not blind_strata:
                 spells.append(BlindSpell(began, datetime.fromtimestamp(ts, UTC)))
                 began = None
-    return WorstCaseRun(overdue, began, spells)
+    reviewed = {stratum for stratum, marked_ones in of_marked.items() if marked_ones.could_have_fired}
+    lacking = sum(max(of_marked[stratum].cases_lacking, 0) for stratum in blind_strata or of_marked)
+    return WorstCaseRun(overdue, began, spells, reviewed, lacking, marked_overdue)
 
 
 def _due_cases(overrides: Sequence[Override], due_by: float) -> Iterator[tuple[Effect | None, float, int]]:
@@ -84,3 +92,19 @@ def repeats_hide_harm(overrides: Sequence[Override], cases: Sequence[int], guard
         broken > stratum.max_harm * graded_in[stratum] and broken >= Cusum().harm_to_alarm(stratum.max_harm)
         for stratum, broken in broken_repeats_in.items()
     )
+
+
+def overdue_under_few_keys(
+    overrides: Sequence[Override], cases: Sequence[int], due_by: float, guards_of: Callable[[int], Guards]
+) -> int:
+    """Overdue inputs that count as repeats of their keys, if they could fire a guard that has too few cases."""
+    cases_in = Counter(guards_of(overrides[place][4]).each[0] for place in cases)
+    too_few = {stratum for stratum, count in cases_in.items() if count < Cusum().harm_to_alarm(stratum.max_harm)}
+    if not too_few:
+        return 0
+    accounted_for = {overrides[place][1] for place in cases} | {each[1] for each in overrides if each[2] is not None}
+    hidden = defaultdict[Guard, set[bytes]](set)
+    for key, input, _, ts, guards in overrides:
+        if key and input and ts <= due_by and input not in accounted_for:
+            hidden[guards_of(guards).each[0]].add(input)
+    return sum(len(hidden[each]) for each in too_few if len(hidden[each]) >= Cusum().harm_to_alarm(each.max_harm))

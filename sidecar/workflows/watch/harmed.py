@@ -20,6 +20,8 @@ class Harmed(msgspec.Struct, kw_only=True):
     #: From the log, since the index holds none. Null too once the consult's segment has been deleted.
     key: str | None = None
     oracle: str
+    #: Only under `questions`.
+    question: str | msgspec.UnsetType = msgspec.UNSET
     own_answer: Any
     oracle_answer: Any
     #: Null where the outcome says only that the answer was wrong, or graders disagree.
@@ -39,6 +41,7 @@ def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
                 consult_id=id,
                 ts=timestamp(ts),
                 oracle=watched.name.oracle,
+                question=watched.question or msgspec.UNSET,
                 own_answer=jsontext.parse(pair.own.encode()),
                 oracle_answer=pair.oracle,
                 truth=joiner.truth(row),
@@ -49,7 +52,8 @@ def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
 def add_keys(harmed: Sequence[Harmed], sources: Sequence[str]) -> None:
     if not harmed:
         return
-    by_id, began = {each.consult_id: each for each in harmed}, datetime.fromisoformat(min(each.ts for each in harmed))
+    ids, began = {each.consult_id for each in harmed}, datetime.fromisoformat(min(each.ts for each in harmed))
     with segments.gathered(sources, since=began) as paths:
-        for consult in reading.consults_with_ids(paths, by_id.keys()):
-            by_id[consult.id].key = consult.key
+        keys = {consult.id: consult.key for consult in reading.consults_with_ids(paths, ids)}
+    for each in harmed:
+        each.key = keys.get(each.consult_id)

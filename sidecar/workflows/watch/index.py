@@ -38,7 +38,13 @@ LATENCY_STEP = 1.1
 _OTHER_WATCHER_S = 600
 _ROWS_A_STATEMENT = 200
 
-_SCHEMA = """
+#: `id` is the consult's, and `question` is empty unless its decision has `questions`.
+_OVERRIDES = """CREATE TABLE IF NOT EXISTS overrides (
+    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, ts REAL,
+    gate INT, key BLOB, input BLOB, answers INT, draw REAL, question TEXT, UNIQUE (id, question)
+)"""
+_OVERRIDES_BY_KEY = "CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL"
+_SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- Numbers for values that many rows repeat.
 CREATE TABLE IF NOT EXISTS numbered (number INTEGER PRIMARY KEY, kind TEXT, value BLOB, UNIQUE (kind, value));
@@ -50,11 +56,8 @@ CREATE TABLE IF NOT EXISTS failed (
     turn INTEGER PRIMARY KEY AUTOINCREMENT, address, path, written, size, error, refused_from, UNIQUE (address, path)
 );
 
-CREATE TABLE IF NOT EXISTS overrides (
-    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, ts REAL,
-    gate INT, key BLOB, input BLOB, answers INT, draw REAL
-);
-CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL;
+{_OVERRIDES};
+{_OVERRIDES_BY_KEY};
 -- Overrides from a clock that was ahead, and a time by which they had really been applied.
 CREATE TABLE IF NOT EXISTS postdated (id TEXT PRIMARY KEY, stored REAL) WITHOUT ROWID;
 -- `said` is the number of an outcome value.
@@ -68,8 +71,9 @@ CREATE TABLE IF NOT EXISTS outcome_times (id TEXT PRIMARY KEY, judged REAL) WITH
 CREATE TABLE IF NOT EXISTS sightings (key BLOB, ts REAL, asked INT, PRIMARY KEY (key, ts, asked)) WITHOUT ROWID;
 -- The latest consults on which a gate could fire.
 CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (gate, ts, fired)) WITHOUT ROWID;
--- The newest consult that an oracle answered under each gate, and why it could not use the gate, if it could not.
-CREATE TABLE IF NOT EXISTS fits (gate INTEGER PRIMARY KEY, ts REAL, misfit TEXT);
+-- The newest consult that an oracle answered under each gate, and any reason why it could not use the gate.
+-- `measured` is then the number of its measurement key.
+CREATE TABLE IF NOT EXISTS fits (gate INTEGER PRIMARY KEY, ts REAL, misfit TEXT, measured INT);
 -- For `sidecar status`. `micros` is the time, and `id` a checksum of the record's.
 CREATE TABLE IF NOT EXISTS legs (kind INT, micros INT, id INT, PRIMARY KEY (kind, micros, id)) WITHOUT ROWID;
 
@@ -89,6 +93,14 @@ CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
 CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
 CREATE TEMP TABLE new_keys (key BLOB);
 """
+#: Layout 2 held one override for each consult.
+_REMAKE_OVERRIDES = (
+    "ALTER TABLE overrides RENAME TO earlier_overrides",
+    _OVERRIDES,
+    "INSERT INTO overrides SELECT row, id, ts, gate, key, input, answers, draw, '' FROM earlier_overrides",
+    "DROP TABLE earlier_overrides",
+    _OVERRIDES_BY_KEY,
+)
 _FORGET = (
     "DELETE FROM outcomes WHERE ts < ?1 AND consult_id NOT IN (SELECT id FROM overrides)",
     "DELETE FROM keyed_outcomes WHERE ts < ?1 AND key NOT IN (SELECT key FROM overrides WHERE key NOT NULL)",
@@ -182,6 +194,7 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
             database.executescript(f"PRAGMA cache_size = -{cache_mb * 1000}; BEGIN IMMEDIATE; {_SCHEMA}")
             if database.execute("PRAGMA user_version").fetchone()[0] != LAYOUT:
                 _forget_what_was_read(database)
+                _make_room_for_questions(Index(database))
                 database.execute(f"PRAGMA user_version = {LAYOUT}")
             yield Index(database)
             database.execute("COMMIT")
@@ -203,6 +216,14 @@ def _copy_earlier_layout(path: Path, database: sqlite3.Connection) -> None:
     if (earlier := _earlier_layout(path)).exists():
         with closing(sqlite3.connect(earlier, timeout=_OTHER_WATCHER_S)) as source:
             source.backup(database)
+
+
+def _make_room_for_questions(index: Index) -> None:
+    for statement in _REMAKE_OVERRIDES:
+        index.execute(statement)
+    # Written with the field that they lacked, gates keep their numbers.
+    for number, gate in index.all_of(LoggedGate).items():
+        index.execute("UPDATE numbered SET value = ? WHERE number = ?", [msgspec.json.encode(gate), number])
 
 
 def _forget_what_was_read(database: sqlite3.Connection) -> None:
@@ -247,13 +268,19 @@ class LoggedGate(NamedTuple):
     decision: str
     oracle: str
     id: str | Unnamed
+    #: Only under `questions`, where `id` covers it too.
+    question: str | None = None
+
+    def shares_place_with(self, name: GateName, question: str | None) -> bool:
+        """Whether one would replace the other in a configuration."""
+        return self[:2] == name[:2] and (self.question == question or None in (self.question, question))
 
     def is_of(self, name: GateName, gate: Gate) -> bool:
         if not isinstance(logged := self.id, Unnamed):
             return (self.decision, self.oracle, logged) == name
         key = MeasurementKey(self.oracle, self.decision, None, logged.model, logged.fingerprint, logged.own_version)
         is_alike = logged[:4] == (*gate.rule.values(), gate.measured) and not gate.misfit(key)
-        return self[:2] == name[:2] and is_alike
+        return self[:2] == name[:2] and is_alike and gate.question is None
 
 
 class AnswerPair(NamedTuple):
@@ -278,7 +305,7 @@ class OutcomeValue(NamedTuple):
 
 
 class LegKind(NamedTuple):
-    """A leg but for its time. A consult that asked no oracle counts as a leg with no call."""
+    """One oracle's part in a consult, but for its time. A consult that asked none counts as a leg with no call."""
 
     origin: Literal["application", "backfill", "probe"]
     decision: str | None
@@ -292,6 +319,8 @@ class LegKind(NamedTuple):
     calls: int
     #: The time that it took, as a power of `LATENCY_STEP`, in milliseconds.
     latency: int
+    #: Under `questions`, an oracle that answered any has a further row for each, with its reason and no call.
+    question: str | None = None
 
 
 class Asking(NamedTuple):

@@ -3,10 +3,11 @@
 import codecs
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import groupby
+from operator import attrgetter
 from typing import Annotated, Any
 from zlib import crc32
 
@@ -14,8 +15,9 @@ import msgspec
 
 from sidecar.core import records
 from sidecar.core.case import Case, draw
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import SETTLED, Reason
-from sidecar.core.records import ConsultRecord, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
+from sidecar.core.records import ConsultRecord, Emitted, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
 from sidecar.workflows.watch.index import (
     LATENCY_STEP,
     AnswerPair,
@@ -36,7 +38,7 @@ _GATED = frozenset(map(str, (Reason.AGREED, Reason.BELOW_THRESHOLD, Reason.APPLI
 _SETTLED = frozenset(map(str, SETTLED))
 _OUTCOME_START = b'{"v":1,"type":"outcome"'
 _INSERTS = {
-    "overrides": "INSERT OR IGNORE INTO overrides (id, ts, gate, key, input, answers, draw)",
+    "overrides": "INSERT OR IGNORE INTO overrides (id, ts, gate, key, input, answers, draw, question)",
     "postdated": "INSERT OR IGNORE INTO postdated",
     "outcomes": "INSERT INTO new_outcomes",
     "keyed": "INSERT OR IGNORE INTO keyed_outcomes",
@@ -57,7 +59,8 @@ _MERGE = (
     "INSERT OR IGNORE INTO touched SELECT row FROM overrides WHERE key IN (SELECT key FROM new_keys)",
 )
 _KEEP_NEWEST_FIT = """
-INSERT INTO fits VALUES (?, ?, ?) ON CONFLICT (gate) DO UPDATE SET ts = excluded.ts, misfit = excluded.misfit
+INSERT INTO fits VALUES (?, ?, ?, ?)
+ON CONFLICT (gate) DO UPDATE SET ts = excluded.ts, misfit = excluded.misfit, measured = excluded.measured
 WHERE (excluded.ts, excluded.misfit) > (ts, misfit)
 """
 #: The clock of the replica that took it was behind, or that of the one that was consulted was ahead.
@@ -75,11 +78,12 @@ def _subset(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
 
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
-_Question = _subset(QuestionRecord, "id fingerprint")
-_LEG_FIELDS = "oracle reason requested_model model model_assumed retires_at attempts elapsed_ms"
+_Question = _subset(QuestionRecord, "id fingerprint reason gate")
+_Emitted = _subset(Emitted, "", answers=msgspec.Raw)
+_LEG_FIELDS = "oracle reason requested_model model model_assumed endpoint retires_at attempts elapsed_ms"
 _Leg = _subset(LegRecord, _LEG_FIELDS, gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
 _HEAD_FIELDS = "v type id decision mode key own_version backfill_of"
-_Head = _subset(ConsultRecord, _HEAD_FIELDS, ts=_Time, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
+_Head = _subset(ConsultRecord, _HEAD_FIELDS, ts=_Time, emitted=_Emitted | None, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
 _OUTCOME_FIELDS = "v type id consult_id key decision oracle question grader truth correct"
 _Outcome = _subset(OutcomeRecord, _OUTCOME_FIELDS, ts=_Time, judged=_Time | msgspec.UnsetType)
 _head, _consult, _outcome = (msgspec.json.Decoder(kind).decode for kind in (_Head, ConsultRecord, _Outcome))
@@ -99,9 +103,9 @@ class Indexer:
         self._last_row = index.execute("SELECT coalesce(max(row), 0) FROM overrides").fetchone()[0]
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
-        self._fits: dict[int, tuple[float, str]] = {}
+        self._fits: dict[int, tuple[float, str, int]] = {}
         self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
-        self._kind = self._numbering(LegKind)
+        self._kind, self._measured = map(self._numbering, (LegKind, MeasurementKey))
 
     def add(self, block: bytes, source: object, stored: float) -> None:
         """Its records were all written by the time `stored`, whatever they say."""
@@ -155,35 +159,38 @@ class Indexer:
         decision, key = consult.decision, None if consult.key is None else hashed(consult.key)
         if key:
             self._add_sightings(consult, key, ts, line)
+        names_questions, whole = _names_questions(consult), None
         for leg in consult.legs if consult.backfill_of is None else ():
-            if not (logged := leg.gate) or leg.reason not in _SETTLED:
-                continue
-            gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version))
-            fit = credible_ts, logged.misfit or ""
-            self._fits[gate] = max(fit, self._fits.get(gate, fit))
-            if consult.mode == "enforce" and leg.reason in _GATED and not logged.misfit:
-                self._traffic[gate].append((gate, ts, fired := leg.reason == "applied"))
-                if fired:
-                    self._add_override(_consult(line), consult.legs.index(leg), ts, gate, key)
+            for question in leg.questions:
+                # A decision's only question has its gate and its reason on the leg.
+                settled, name = (question, question.id) if names_questions else (leg, None)
+                if not (logged := settled.gate) or settled.reason not in _SETTLED:
+                    continue
+                gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version), name)
+                fit = credible_ts, logged.misfit or "", self._key_of(consult, leg, question) if logged.misfit else 0
+                self._fits[gate] = max(fit, self._fits.get(gate, fit))
+                if consult.mode == "enforce" and settled.reason in _GATED and not logged.misfit:
+                    self._traffic[gate].append((gate, ts, fired := settled.reason == "applied"))
+                    if fired:
+                        whole = whole or _consult(line)
+                        self._add_override(whole, whole.legs[consult.legs.index(leg)], name, ts, gate, key)
+
+    def _key_of(self, consult: Any, leg: Any, question: Any) -> int:
+        asked = leg.oracle, consult.decision, question.id, leg.model, question.fingerprint
+        return self._measured(*asked, consult.own_version, leg.endpoint or None)
 
     def _add_legs(self, record: Any, ts: float, line: bytes) -> None:
         origin = "probe" if record.type == "probe" else "application" if record.backfill_of is None else "backfill"
-        at, id = micros(ts), crc32(record.id.encode())
-        for leg in record.legs or [_Leg(oracle=(whole := _consult(line)).oracle, reason=whole.reason)]:
-            kind = self._kind(
-                origin,
-                record.decision,
-                record.mode,
-                leg.oracle,
-                leg.reason,
-                leg.requested_model,
-                leg.model,
-                leg.model_assumed,
-                leg.retires_at or None,
-                leg.attempts,
-                round(math.log(leg.elapsed_ms, LATENCY_STEP)) if leg.elapsed_ms > 1 else 0,
-            )
-            self._rows["legs"].append((kind, at, id))
+        at, id, rows = micros(ts), crc32(record.id.encode()), self._rows["legs"]
+        legs = record.legs or [_Leg(oracle=(whole := _consult(line)).oracle, reason=whole.reason)]
+        names_questions = _names_questions(record)
+        for leg in _one_for_each_oracle(legs) if names_questions else legs:
+            asked = origin, record.decision, record.mode, leg.oracle
+            models = leg.requested_model, leg.model, leg.model_assumed, leg.retires_at or None
+            latency = round(math.log(leg.elapsed_ms, LATENCY_STEP)) if leg.elapsed_ms > 1 else 0
+            rows.append((self._kind(*asked, leg.reason, *models, leg.attempts, latency), at, id))
+            for each in leg.questions if names_questions and leg.reason == Reason.ANSWERED else ():
+                rows.append((self._kind(*asked, each.reason, None, None, False, None, 0, 0, each.id), at, id))
 
     def _add_sightings(self, consult: Any, key: bytes, ts: float, line: bytes) -> None:
         decision, rows = consult.decision, self._rows["sightings"]
@@ -194,15 +201,17 @@ class Indexer:
         if not consult.legs:
             rows.append((key, ts, self._asking(decision, _consult(line).oracle, decision, emits)))
 
-    def _add_override(self, consult: ConsultRecord, place: int, ts: float, gate: int, key: bytes | None) -> None:
-        question = (leg := consult.legs[place]).questions[0]
+    def _add_override(
+        self, consult: ConsultRecord, leg: LegRecord, name: str | None, ts: float, gate: int, key: bytes | None
+    ) -> None:
+        question = next(each for each in leg.questions if name in (None, each.id))
         if question.oracle_answer is None:
             raise ValueError
         own, models = bytes(question.own_answer).decode(), (leg.model, leg.requested_model)
         answers = self._index.number(AnswerPair(own, question.oracle_answer, question.options, models))
         marked = draw("review", consult.decision or "", Case(consult.key, consult.input_hash))
         input = consult.input_hash and hashed(consult.input_hash)
-        self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked))
+        self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked, name or ""))
 
     def _add_outcome(self, outcome: Any, ts: float) -> None:
         truth = bytes(outcome.truth).decode()
@@ -225,6 +234,22 @@ class Indexer:
         for newest in self._traffic.values():
             # Copies of a segment give the same rows.
             newest[:] = [row for row, _ in groupby(sorted(newest))][-self._traffic_kept :]
+
+
+def _names_questions(consult: Any) -> bool:
+    return bool(consult.emitted and consult.emitted.answers)
+
+
+def _one_for_each_oracle(legs: Sequence[Any]) -> Iterator[Any]:
+    """Calls that went side by side, as one leg. It has answered if any of them has."""
+    for _, group in groupby(legs, attrgetter("oracle")):
+        calls = list(group)
+        yield msgspec.structs.replace(
+            next((each for each in calls if each.reason == Reason.ANSWERED), calls[0]),
+            attempts=sum(each.attempts for each in calls),
+            elapsed_ms=max(each.elapsed_ms for each in calls),
+            questions=tuple(question for each in calls for question in each.questions),
+        )
 
 
 def _unnamed(leg: Any, own_version: str | None) -> Unnamed:

@@ -11,6 +11,7 @@ from sidecar.core import jsontext
 from sidecar.core.effect import Effect, Truth, effect_of, truth_of, worst_of
 from sidecar.core.gate import Gate, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
+from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import Candidate, OutcomeRules, batch_at, standing_outcome
 from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.withdrawal import GateName
@@ -57,6 +58,8 @@ class Watched(NamedTuple):
     """A gate, with all else that its figures depend on. If any of it changes, they are worked out afresh."""
 
     name: GateName
+    #: Only under `questions`.
+    question: str | None
     max_harm: float
     strata: tuple[Stratum, ...]
     spelling: Spelling
@@ -68,15 +71,20 @@ class Watched(NamedTuple):
     #: Nor do these, by consult id.
     excluded: tuple[str, ...]
 
+    def is_question_of(self, outcome: OutcomeValue) -> bool:
+        """Under `questions`, an outcome has to name it."""
+        return outcome.question == self.question if self.question else outcome.question in (None, self.name.decision)
+
 
 def logged_gates(index: Index, name: GateName, gate: Gate) -> dict[int, LoggedGate]:
     return {number: logged for number, logged in index.all_of(LoggedGate).items() if logged.is_of(name, gate)}
 
 
-def logged_misfit(index: Index, gates: Iterable[int], after: float) -> str | None:
-    """Why the newest consult under these gates could not use them, as a running sidecar would say."""
-    query = f"SELECT misfit FROM fits WHERE gate IN {among(gates)} AND ts > ? ORDER BY ts DESC LIMIT 1"
-    return next((misfit for (misfit,) in index.execute(query, [after]) if misfit), None)
+def logged_misfit(index: Index, gates: Iterable[int], after: float) -> tuple[str | None, MeasurementKey | None]:
+    """Why the newest consult under these gates could not use them, in its sidecar's words, and what it asked."""
+    query = f"SELECT misfit, measured FROM fits WHERE gate IN {among(gates)} AND ts > ? ORDER BY ts DESC LIMIT 1"
+    misfit, measured = index.execute(query, [after]).fetchone() or (None, 0)
+    return (misfit, index.value(MeasurementKey, measured)) if misfit else (None, None)
 
 
 def keep_only(index: Index, watched: list[Watched]) -> None:
@@ -144,7 +152,7 @@ def ambiguous_outcomes(index: Index, watched: Watched) -> int:
     for (said,) in index.execute("SELECT DISTINCT said FROM keyed_outcomes").fetchall():
         value: OutcomeValue = index.value(OutcomeValue, said)
         is_admitted = value.decision in (None, watched.name.decision) and watched.outcome_rules.admits(value.grader)
-        if value.truth == "null" and is_admitted:
+        if value.truth == "null" and is_admitted and watched.is_question_of(value):
             askings = among(number for number, asking in index.all_of(Asking).items() if _may_grade(value, asking))
             count += index.execute(_AMBIGUOUS.format(askings=askings), [said, index.number(watched)]).fetchone()[0]
     return count
@@ -214,7 +222,7 @@ class Joiner:
     def _keyed(self, key: bytes, consulted: float) -> Iterator[_Outcome]:
         for outcome in self._index.execute("SELECT ts, id, said FROM keyed_outcomes WHERE key = ?", [key]).fetchall():
             value: OutcomeValue = self._value(outcome[2])
-            if value.decision not in (None, self._gate.decision):
+            if value.decision not in (None, self._gate.decision) or not self._watched.is_question_of(value):
                 continue
             if value.truth != "null":
                 is_about_it = value.oracle in (None, self._gate.oracle) and not self._is_ambiguous(value, key)
@@ -259,7 +267,7 @@ class Joiner:
         candidates = [
             Candidate(value.grader, _parsed(value.truth), value.correct, by_id, (batch,))
             for number, by_id, batch in pattern
-            if (value := self._value(number)).question in (None, self._gate.decision)
+            if self._watched.is_question_of(value := self._value(number))
         ]
         standing = standing_outcome(candidates, rules, vocabulary, (self._gate.oracle, *models))
         if standing is None or standing.is_self_graded:

@@ -10,13 +10,21 @@ from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
 from sidecar.core.outcome import OutcomeRules, ambiguity_note
 from sidecar.core.state import Blindness, State
-from sidecar.core.withdrawal import GateName, Withdrawal, minute
+from sidecar.core.text import count_of
+from sidecar.core.withdrawal import GateName, Harm, Withdrawal, minute
 from sidecar.workflows.watch.blindness import BlindSpell
 from sidecar.workflows.watch.skew import ClockSkew
 
 
+def subject(decision: str, question: str | None) -> str:
+    """What a gate is the gate of."""
+    return f"{decision}, question {question}" if question else decision
+
+
 class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     decision: str
+    #: Only under `questions`.
+    question: str | None
     oracle: str
     id: str
     state: State
@@ -32,6 +40,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     pending: int
     #: Cases whose outcome should have come by now.
     overdue: int
+    #: Pending cases that are younger than `outcome_due_days`. The state says nothing of them.
+    not_due: int
     outcome_due_days: float
     neither: int
     undetermined: int
@@ -49,6 +59,12 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     band: tuple[float, float] | None
     out_of_band: bool
     withdrawal: Withdrawal | None
+    #: The run that would have withdrawn it, had the pending cases not counted as fixed.
+    harm_without_pending: Harm | None
+    #: Only if they make it blind: overdue inputs that count as repeats of their keys.
+    overdue_repeats: int | msgspec.UnsetType = msgspec.UNSET
+    #: Only if the watcher, or the sidecar of the newest consult, could not read withdrawals.
+    withdrawals_error: str | msgspec.UnsetType = msgspec.UNSET
     #: Only if the gate file names any.
     outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET
     #: False while replicas may go on applying a gate whose guard has fired.
@@ -65,13 +81,32 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     def name(self) -> GateName:
         return GateName(self.decision, self.oracle, self.id)
 
+    @property
+    def subject(self) -> str:
+        return subject(self.decision, self.question)
+
+    @property
+    def cases(self) -> int:
+        return self.fixed + self.broken + self.pending + self.neither
+
+    @property
+    def caveats(self) -> str:
+        """What the state leaves unsaid, as sentences to append."""
+        said, decided = "", self.fixed + self.broken
+        if not self.withdrawal and self.broken > self.max_harm * decided:
+            share = f"{self.broken / decided:.1%} of the {count_of(decided, 'case')} known to be fixed or broken"
+            said += f" It broke {share}, which is OVER ITS LIMIT of {self.max_harm * 100:g}%."
+        if self.state == "holding" and self.not_due:
+            said += f" Holding speaks only of cases older than {self._days_due}:"
+            said += f" {self.not_due:,} of the pending {'is' if self.not_due == 1 else 'are'} not yet due."
+        return said
+
     def __str__(self) -> str:
-        cases = self.fixed + self.broken + self.pending + self.neither
-        counts = f"{self.applied:,} applied" + f" in {cases:,} case{'s' * (cases != 1)}" * (cases < self.applied)
+        counts = f"{self.applied:,} applied" + f" in {count_of(self.cases, 'case')}" * (self.cases < self.applied)
         counts += f": {self.fixed:,} fixed, {self.broken:,} broken, {self.pending:,} pending"
         counts += f", {self.neither:,} neither" * bool(self.neither)
         counts += f" ({self.undetermined:,} undetermined, taken at their worst)" * bool(self.undetermined)
-        line = f"{self.decision} ({self.oracle}, gate {self.id}): {self.verdict}."
+        line = f"{self.subject} ({self.oracle}, gate {self.id}): {self.verdict}."
         line += f" In all, {counts}." * bool(self.applied)
         if self.outcome_rules:
             line += f" Outcomes are chosen by {shlex.join(self.outcome_rules.flags)}."
@@ -83,6 +118,7 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
             line += f" The last {self.applied_by_other_gates:,} overrides were by another gate, which is not watched."
         if self.state in ("holding", "idle"):
             line += f" {self.harm_to_withdrawal:,} more broken in a row would withdraw it."
+        line += self.caveats
         if spell := self.last_blind_spell:
             before = self.past_blind_spells - 1
             earlier = f", and {'once' if before == 1 else f'{before:,} times'} before" * bool(before)
@@ -109,13 +145,20 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         return "idle, with no override yet" if self.state == "idle" else "holding"
 
     @property
+    def _days_due(self) -> str:
+        return f"{self.outcome_due_days:g} day{'s' * (self.outcome_due_days != 1)}"
+
+    @property
     def _why_blind(self) -> str:
-        days = f"{self.outcome_due_days:g} day{'s' * (self.outcome_due_days != 1)}"
+        days = self._days_due
+        if self.blindness == "repeats" and self.overdue_repeats:
+            hidden = f"{self.overdue_repeats:,} inputs have no outcome after {days}"
+            return f"{hidden}, but their keys make only {count_of(self.cases, 'case')}"
         return {
             "overdue": f"{self.overdue:,} case{' has' if self.overdue == 1 else 's have'} no outcome after {days}",
             "no_outcome_yet": "no override has an outcome yet",
             "repeats": f"it broke {self.broken_overrides:,} answers, which count as {self.broken:,} by key or input",
-            "unread": "part of the log is unread",
+            "unread": self.withdrawals_error or "part of the log is unread",
         }[self.blindness or "unread"]
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from http.server import ThreadingHTTPServer
-from typing import get_args
+from typing import TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -21,7 +21,7 @@ from sidecar.core.guard import BAR
 from sidecar.core.records import CLOCK_SKEW_S
 from sidecar.core.state import Blindness, State
 from sidecar.core.withdrawal import GateName
-from sidecar.server.gauges import GateLabels, gauge, withdrawal_gauges
+from sidecar.server.gauges import GateLabels, gate_enum_gauges, gate_gauges, withdrawal_gauges
 from sidecar.server.listener import bind
 from sidecar.server.metrics import PREFIX
 from sidecar.workflows.watch.report import GateReport, Pass
@@ -29,8 +29,11 @@ from sidecar.workflows.watch.watcher import Watcher
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _LINE_EVERY_S = 60
-_PAIR = ("oracle", "decision")
+#: Those that raise an alert come first, so that one gate's cause does not silence another's.
+_CAUSES: tuple[Blindness, ...] = ("overdue", "repeats", "unread", "no_outcome_yet")
 
 
 @dataclass(eq=False)
@@ -44,7 +47,7 @@ class WatchGauges(Collector):
     def collect(self) -> Iterator[Metric]:
         last, early = self.last, list(self.early.values())
         # By labels, since a reload may have replaced the gate of the last pass.
-        gates = list({gate.name[:2]: gate for gate in (*(last.gates if last else ()), *early)}.values())
+        gates = {GateLabels(g.oracle, g.decision, g.question): g for g in (*(last.gates if last else ()), *early)}
         for name, help, value in (
             (
                 "watch_last_pass_timestamp_seconds",
@@ -62,43 +65,54 @@ class WatchGauges(Collector):
             ("watch_bar", "The evidence at which a gate is withdrawn.", BAR),
         ):
             yield GaugeMetricFamily(PREFIX + name, help, value=value or 0)
-        for name, help, values in (
-            ("watch_applied", "Overrides that the gate in force has applied.", [g.applied for g in gates]),
-            ("watch_fixed", "Cases among them that it fixed.", [g.fixed for g in gates]),
-            ("watch_broken", "Cases that it broke, or may have.", [g.broken for g in gates]),
-            ("watch_graded", "Cases that have an outcome.", [g.fixed + g.broken + g.neither for g in gates]),
-            ("watch_pending", "Cases that have no outcome yet.", [g.pending for g in gates]),
-            ("watch_evidence", "The guard's evidence of harm.", [g.evidence for g in gates]),
-            ("watch_overdue", "Cases with no outcome after outcome_due_days.", [g.overdue for g in gates]),
-            ("watch_blind", "1 while its state is blind.", [g.state == "blind" for g in gates]),
-            ("watch_override_rate", "The share of recent consults that it overrode.", [g.override_rate for g in gates]),
-            ("watch_out_of_band", "1 while that is outside its measured band.", [g.out_of_band for g in gates]),
+
+        def each(value_of: Callable[[GateReport], T]) -> dict[GateLabels, T]:
+            return {labels: value_of(gate) for labels, gate in gates.items()}
+
+        for name, help, counts in (
+            ("watch_applied", "Overrides that the gate in force has applied.", each(lambda g: g.applied)),
+            ("watch_fixed", "Cases among them that it fixed.", each(lambda g: g.fixed)),
+            ("watch_broken", "Cases that it broke, or may have.", each(lambda g: g.broken)),
+            ("watch_graded", "Cases that have an outcome.", each(lambda g: g.cases - g.pending)),
+            ("watch_pending", "Cases that have no outcome yet.", each(lambda g: g.pending)),
+            ("watch_overdue", "Cases with no outcome after outcome_due_days.", each(lambda g: g.overdue)),
             (
                 "watch_applied_while_withdrawn",
                 "Overrides that it applied when every replica should have seen its withdrawal.",
-                [g.applied_while_withdrawn for g in gates],
+                each(lambda g: g.applied_while_withdrawn),
             ),
+        ):
+            yield from gate_gauges(name, help, counts, sum)
+        yield from gate_gauges("watch_evidence", "The guard's evidence of harm.", each(lambda g: g.evidence))
+        rates = {labels: g.override_rate for labels, g in gates.items() if g.override_rate is not None}
+        shifted = {g.override_rate for g in gates.values() if g.out_of_band}
+        yield from gate_gauges(
+            "watch_override_rate",
+            "The share of recent consults that it overrode.",
+            rates,
+            lambda several: max(several, key=lambda rate: (rate in shifted, rate)),
+        )
+        for name, help, flags in (
+            ("watch_out_of_band", "1 while that is outside its measured band.", each(lambda g: g.out_of_band)),
             (
                 "watch_unstored",
                 "1 while the guard has fired and no withdrawal is stored.",
-                [not g.is_stored for g in gates],
+                each(lambda g: not g.is_stored),
             ),
+            ("watch_blind", "1 while its state is blind.", each(lambda g: g.state == "blind")),
         ):
-            samples = zip(((gate.oracle, gate.decision) for gate in gates), values, strict=True)
-            yield gauge(name, help, _PAIR, ((labels, value) for labels, value in samples if value is not None))
-        yield gauge(
-            "watch_state",
-            "1 for the gate's state.",
-            (*_PAIR, "state"),
-            (((g.oracle, g.decision, state), g.state == state) for g in gates for state in get_args(State)),
+            yield from gate_gauges(name, help, flags)
+        yield from gate_enum_gauges(
+            "watch_state", "1 for the gate's state.", "state", each(lambda g: g.state), get_args(State)
         )
-        yield gauge(
+        yield from gate_enum_gauges(
             "watch_blindness",
             "1 for the cause, while harm would not show: overdue, no_outcome_yet, repeats or unread.",
-            (*_PAIR, "cause"),
-            (((g.oracle, g.decision, cause), g.blindness == cause) for g in gates for cause in get_args(Blindness)),
+            "cause",
+            each(lambda g: g.blindness),
+            _CAUSES,
         )
-        yield from withdrawal_gauges({GateLabels(gate.oracle, gate.decision, None): gate.withdrawal for gate in gates})
+        yield from withdrawal_gauges(each(lambda g: g.withdrawal))
 
 
 def keep_watching(

@@ -1,7 +1,7 @@
 """A gate's counts and guards, worked out afresh from the effects of its overrides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import NamedTuple, Self
@@ -11,7 +11,7 @@ from sidecar.core.effect import Effect
 from sidecar.core.guard import EVEN, Cusum, step
 from sidecar.core.state import Blindness
 from sidecar.core.withdrawal import Harm
-from sidecar.workflows.watch.blindness import WorstCaseRun, repeats_hide_harm, run_worst_case
+from sidecar.workflows.watch.blindness import WorstCaseRun, overdue_under_few_keys, repeats_hide_harm, run_worst_case
 from sidecar.workflows.watch.index import Index, among
 from sidecar.workflows.watch.judging import EFFECTS, Guard, Guards, Override, Watched, settled_after
 
@@ -54,13 +54,30 @@ class Tally(NamedTuple):
     harm: Harm | None
     worst_case: WorstCaseRun
     repeats_hide_harm: bool
+    overdue_repeats: int
+    #: Pending cases whose outcome is not due yet, and pending cases that are marked for review.
+    not_due: int
+    marked_pending: int
+    #: What would have taken a guard to the bar, had the pending cases not counted as fixed.
+    harm_without_pending: Harm | None
 
     @property
     def blindness(self) -> Blindness | None:
         has_no_outcome = self.counts.applied and not self.counts.with_outcome
         if self.worst_case.overdue and (self.worst_case.blind_since or has_no_outcome):
             return "overdue"
-        return "no_outcome_yet" if has_no_outcome else "repeats" if self.repeats_hide_harm else None
+        return (
+            "no_outcome_yet"
+            if has_no_outcome
+            else "repeats"
+            if self.repeats_hide_harm or self.overdue_repeats
+            else None
+        )
+
+    @property
+    def marked_lacking(self) -> int:
+        """How many more marked cases it takes, once none is left to label."""
+        return 0 if self.marked_pending or self.worst_case.marked_overdue else self.worst_case.marked_lacking
 
     @property
     def evidence(self) -> float:
@@ -79,11 +96,24 @@ def tally(index: Index, watched: int, due_by: float) -> Tally:
     cases = representatives([row[:2] for row in overrides], [each is not None for each in effects], newest=True)
     counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
     guards_of = cache(partial(index.value, Guards))
+    guards, harm = _run_guards(index, overrides, cases)
+    worst_case, pending = (
+        run_worst_case(overrides, due_by, guards_of),
+        [overrides[at] for at in cases if effects[at] is None],
+    )
+    graded = [place for place in cases if effects[place] is not None] if pending and counts.broken else []
+    # Where a review stands in for all, the other outcomes may well be complaints, which always look like harm.
+    without_pending = _run_guards(index, overrides, graded, leaving_out=worst_case.reviewed)[1]
     return Tally(
         counts,
-        *_run_guards(index, overrides, cases),
-        run_worst_case(overrides, due_by, guards_of),
+        guards,
+        harm,
+        worst_case,
         repeats_hide_harm(overrides, cases, guards_of),
+        overdue_under_few_keys(overrides, cases, due_by, guards_of),
+        not_due=sum(each[3] > due_by for each in pending),
+        marked_pending=sum(len(guards_of(each[4]).each) > 1 for each in pending),
+        harm_without_pending=without_pending,
     )
 
 
@@ -101,7 +131,7 @@ def certain_harm(index: Index, watched: Watched, after: float) -> Harm | None:
 
 
 def _run_guards(
-    index: Index, overrides: Sequence[Override], cases: Iterable[int]
+    index: Index, overrides: Sequence[Override], cases: Iterable[int], leaving_out: Container[Guard] = ()
 ) -> tuple[dict[Guard, Cusum], Harm | None]:
     """Takes the places of those that count."""
     guards_of, counted = cache(partial(index.value, Guards)), defaultdict(list)
@@ -110,6 +140,8 @@ def _run_guards(
             counted[guard].append(place)
     guards, harms = {}, []
     for guard, places in counted.items():
+        if guard in leaving_out:
+            continue
         guards[guard] = Cusum.of(_step(overrides[place][2], guard.max_harm) for place in places)
         if alarm := guards[guard].alarm:
             harms.append(_harm(guard, [overrides[place][2:4] for place in places[alarm[0] : alarm[1] + 1]]))

@@ -19,19 +19,19 @@ from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.outcome import DEFAULT_RULES
 from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time
-from sidecar.core.state import gate_state
+from sidecar.core.state import WITHDRAWALS_UNREAD, gate_state
 from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import MARK_EVERY_S, WithdrawalStore
-from sidecar.workflows.cures import cure
+from sidecar.workflows.cures import blindness_cure, cure
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
 from sidecar.workflows.watch.harmed import Harmed, harmed_by
 from sidecar.workflows.watch.index import Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
 from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates, logged_misfit
-from sidecar.workflows.watch.report import GateReport, Pass
+from sidecar.workflows.watch.report import GateReport, Pass, subject
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
 from sidecar.workflows.watch.tally import applied_since, certain_harm, ids_since, tally
@@ -41,8 +41,8 @@ logger = logging.getLogger(__name__)
 #: Time enough for replicas to see a withdrawal, and for clocks to differ.
 _TO_NOTICE_S = 30 + CLOCK_SKEW_S
 _PROGRESS_EVERY_S = 10
-#: The index's note of when a watcher last ran on it.
-GUARDED_AT = "guarded at"
+#: The index's notes of when a watcher last ran on it that withdraws, and one that withdraws or keeps running.
+GUARDED_AT, _FOLLOWED_AT = "guarded at", "followed at"
 #: SQLite's cache. A directory is read in one batch, and an archive in many small ones.
 _DIRECTORY_CACHE_MB, _ARCHIVE_CACHE_MB = 150, 24
 
@@ -84,28 +84,34 @@ class Watcher:
             return self._run_pass(and_then)
         return self._run_pass(and_then)
 
-    def harmed(self, decision: str, since: float = 0) -> tuple[list[Harmed], Pass]:
+    def harmed(self, decision: str, since: float = 0, question: str | None = None) -> tuple[list[Harmed], Pass]:
         """After a pass: the overrides by this decision's gates in force that broke an answer, newest first."""
         found: list[Harmed] = []
+        if not (names := [name for name in self._gates_of(decision, question) if name in self.settings.gates_in_force]):
+            advice = 'give a configuration with its gate and mode = "enforce"'
+            raise BadInput(f"decision {subject(decision, question)} has no gate in force; {advice}")
 
         def collect(index: Index) -> None:
-            names = (name for name in self.settings.gates_in_force if name.decision == decision)
             found[:] = (each for name in names for each in harmed_by(index, self._watched(name), since))
 
         done = self.run_pass(collect)
         return sorted(found, key=lambda each: each.ts, reverse=True), done
 
-    def reinstate(self, decision: str, reason: str) -> list[GateName]:
-        configured = self.settings.decision(decision)
+    def reinstate(self, decision: str, reason: str, question: str | None = None) -> list[GateName]:
+        names = self._gates_of(decision, question)
         self._read_withdrawals()
         if unread := self.store.why_unread:
             raise BadInput(f"nothing was reinstated: {unread}")
-        statuses = {
-            name: self.store.known.status(name)
-            for name in map(configured.question().gate_name, configured.question().gates)
-        }
+        statuses = {name: self.store.known.status(name) for name in names}
         if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
-            raise BadInput(f"no gate of decision {decision} is withdrawn in {', '.join(self.sources)}")
+            raise BadInput(
+                f"no gate of decision {subject(decision, question)} is withdrawn in {', '.join(self.sources)}"
+            )
+        if len(questions := dict.fromkeys(self.settings.question_of(name).id for name in withdrawn)) > 1:
+            raise BadInput(
+                f"nothing was reinstated: the gates of several questions are withdrawn ({', '.join(questions)}),"
+                " so name one with --question"
+            )
         now, postdated = self._postdated(withdrawn)
         for name in withdrawn:
             entry = Entry(name, statuses[name].number, "reinstated")
@@ -113,6 +119,12 @@ class Watcher:
         if failures := self.store.replicate():
             raise BadInput(f"the reinstatement was not stored everywhere: {failures[0]}")
         return withdrawn
+
+    def _gates_of(self, decision: str, question: str | None) -> list[GateName]:
+        """With no question named, those of all."""
+        configured = self.settings.decision(decision)
+        questions = configured.questions.values() if question is None else [configured.question(question)]
+        return [each.gate_name(oracle) for each in questions for oracle in each.gates]
 
     def _postdated(self, names: Sequence[GateName]) -> tuple[datetime, dict[GateName, tuple[str, ...]]]:
         """The time, and the overrides in the log that are dated later. Those would undo a reinstatement."""
@@ -167,13 +179,13 @@ class Watcher:
         return progress
 
     @property
-    def _guards(self) -> bool:
+    def _follows(self) -> bool:
         """Otherwise it only looks, as `sidecar status` does."""
         return self.withdraws or self.keeps_running
 
     def _would_disturb_a_watcher(self, index: Index, watched: list[Watched]) -> bool:
         """With other gates or flags, one that only looks would displace the figures of one that guards."""
-        if self._guards or self.clock() - (index.note(GUARDED_AT) or -math.inf) > 86400:
+        if self._follows or self.clock() - (index.note(_FOLLOWED_AT) or -math.inf) > 86400:
             return False
         return not set(json.loads(index.note("watched"))) <= set(map(index.number, watched))
 
@@ -182,8 +194,9 @@ class Watcher:
         for each in watched:
             judge(index, each, self._gate(each.name))
         index.execute("DELETE FROM touched WHERE row > 0")
-        if self._guards and abs(self.clock() - (index.note(GUARDED_AT) or -math.inf)) > MARK_EVERY_S:
-            index.set_note(GUARDED_AT, self.clock())
+        for note, holds in ((_FOLLOWED_AT, self._follows), (GUARDED_AT, self.withdraws)):
+            if holds and abs(self.clock() - (index.note(note) or -math.inf)) > MARK_EVERY_S:
+                index.set_note(note, self.clock())
 
     def _conclude(
         self, index: Index, watched: list[Watched], progress: list[Progress], errors: list[str], *, is_reached: bool
@@ -220,28 +233,43 @@ class Watcher:
         too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
         if harm and not (withdrawal and withdrawal.harm):
             ts = withdrawal.ts if withdrawal else self._now if self.withdraws else harm.reached_bar
-            withdrawal = Withdrawal(ts=ts, harm=harm, models=gate.models, fingerprint=gate.fingerprint)
+            withdrawal = Withdrawal(
+                ts=ts, harm=harm, models=gate.models, fingerprint=gate.fingerprint, question=watched.question or UNSET
+            )
             if self.withdraws:
                 self.store.add(Entry(name, place, "withdrawn"), withdrawal)
 
         own = logged_gates(index, name, gate)
-        others = [n for n, logged in index.all_of(LoggedGate).items() if logged[:2] == name[:2] and n not in own]
+        others = {
+            n for n, logged in index.all_of(LoggedGate).items() if logged.shares_place_with(name, watched.question)
+        }
         counts, rate = found.counts, override_rate(index, own, gate.terms.rate, watched.since)
         # Just after a reinstatement, replicas still log the withdrawal as their reason.
-        misfit = decision.question().foreseen_misfit(self.settings.oracles[name.oracle])
-        misfit = misfit or logged_misfit(index, own, after=watched.since + _TO_NOTICE_S)
+        misfit, unfit_for = logged_misfit(index, own, after=watched.since + _TO_NOTICE_S)
+        withdrawals_error = next((f"withdrawals cannot be read: {each}" for each in self.store.faults.values()), None)
+        if misfit and misfit.startswith(WITHDRAWALS_UNREAD):
+            withdrawals_error = f"a sidecar could not read withdrawals{misfit.removeprefix(WITHDRAWALS_UNREAD)}"
+            misfit, unfit_for = None, None
+        misfit = self.settings.question_of(name).foreseen_misfit(self.settings.oracles[name.oracle]) or misfit
         is_partly_read = self._is_partly_read(index, progress)
-        blindness = found.blindness or ("unread" if is_partly_read else None)
+        blindness = found.blindness or ("unread" if is_partly_read or withdrawals_error else None)
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit, blindness=blindness, applied=counts.applied)
         assert state
+        next_step = cure(state, self.settings, name, unfit_for)
+        if blindness and not next_step:
+            next_step = blindness_cure(
+                blindness, self.settings, name, found.marked_lacking if decision.review_share else 0
+            )
         spells = found.worst_case.past_spells
         return GateReport(
             **name._asdict(),
+            question=watched.question,
             state=state,
             misfit=None if withdrawal else misfit,
             blindness=None if withdrawal else blindness,
-            next=cure(state, blindness, decision, name.oracle),
+            next=next_step,
             overdue=found.worst_case.overdue,
+            not_due=found.not_due,
             outcome_due_days=decision.outcome_due_days,
             blind_since=found.worst_case.blind_since,
             past_blind_spells=len(spells),
@@ -254,10 +282,13 @@ class Watcher:
             band=rate and (rate.low, rate.high),
             out_of_band=bool(rate and rate.is_outside_limits and not withdrawal),
             withdrawal=withdrawal,
+            harm_without_pending=None if withdrawal else found.harm_without_pending,
+            overdue_repeats=found.overdue_repeats or UNSET,
+            withdrawals_error=withdrawals_error or UNSET,
             outcome_rules=UNSET if watched.outcome_rules == DEFAULT_RULES else watched.outcome_rules,
             is_stored=True,
             applied_while_withdrawn=too_late,
-            applied_by_other_gates=applied_by_others(index, own, others),
+            applied_by_other_gates=applied_by_others(index, own, others - own.keys()),
             is_partly_read=is_partly_read or UNSET,
             ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
         )
@@ -274,10 +305,11 @@ class Watcher:
             if (found := self.store.known.status(name).reinstatement) and found.ts.timestamp() > latest_credible_time(
                 self.clock()
             ):
-                yield f"{name.decision} is not guarded until {minute(found.ts)}, the time on its reinstatement"
+                whose = subject(name.decision, self.settings.question_of(name).name)
+                yield f"{whose} is not guarded until {minute(found.ts)}, the time on its reinstatement"
 
     def _gate(self, name: GateName) -> Gate:
-        return self.settings.decisions[name.decision].question().gates[name.oracle]
+        return self.settings.question_of(name).gates[name.oracle]
 
     def _watched(self, name: GateName) -> Watched:
         decision, known = self.settings.decisions[name.decision], self.store.known
@@ -285,6 +317,7 @@ class Watcher:
         since, replaced = reinstatement.ts.timestamp() if reinstatement else 0.0, known.last_of_another(name)
         return Watched(
             name,
+            self.settings.question_of(name).name,
             gate.harm_limit,
             gate.terms.strata,
             gate.terms.spelling.overlaid_with(self.spelling),
