@@ -31,7 +31,7 @@ _SHORT_DEADLINE_MS = 50
 class Sidecar:
     url: str
     client: "Client"
-    #: The reason that consults end in, or None when they are answered from a fixture.
+    #: The reason that each question ends in, or None when they are answered from a fixture.
     reason: str | None
 
 
@@ -66,7 +66,8 @@ def _sidecar(request: pytest.FixtureRequest, failure: str | None) -> Iterator[Si
 
     marker, root = request.node.get_closest_marker("sidecar"), request.config.rootpath
     given = marker.kwargs if marker else {}
-    replay = [given["replay"]] if "replay" in given else request.config.getini("sidecar_replay")
+    replay = given.get("replay", request.config.getini("sidecar_replay"))
+    replay = [replay] if isinstance(replay, str | os.PathLike) else replay
     if not (failure or replay):
         pytest.fail("name a fixture with the ini option sidecar_replay, or @pytest.mark.sidecar(replay=DIR)", False)
     config = root / given.get("config", request.config.getini("sidecar_config"))

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import logging
 import os
@@ -9,7 +10,7 @@ from hypothesis import settings
 
 import tests.support.guard.sitecustomize  # noqa: F401
 from sidecar.cli import main
-from tests.support.harness import Ran, start_sidecar
+from tests.support.harness import KEY, Ran, start_sidecar
 from tests.support.oracle import FakeOracle
 from tests.support.processes import Processes
 from tests.support.shared import IS_STRICT
@@ -115,6 +116,14 @@ def cli(tmp_path, monkeypatch, capsys, request):
         return Ran(ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def cli_beside(cli, monkeypatch):
+    """The same on a thread, beside the servers on the test's own event loop. Only the main thread may take signals."""
+    monkeypatch.setenv("JEV_KEY", KEY)
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "add_signal_handler", lambda *_: None)
+    return partial(asyncio.to_thread, cli)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from sidecar.core.errors import BadInput, Exit
 from sidecar.runtime.oracles.oracle import Oracle, live_transports
 from sidecar.workflows.batch import Pace
 from sidecar.workflows.check.results import EXITS, worst
+from sidecar.workflows.resending import narrowed
 
 if TYPE_CHECKING:
     from sidecar.workflows.audit import AuditResult
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 def run(
     *sources: str,
     decision: str,
+    question: str | None = None,
     config: Path | None = None,
     oracle: str | None = None,
     rows: int = 50,
@@ -37,6 +39,7 @@ def run(
     Args:
         sources: Logs, or files with the columns input and own_answer. Default: the configuration's log.dir.
         decision: The decision whose question to ask.
+        question: Which of the decision's questions, if it has several.
         config: The configuration file. Default: sidecar.toml.
         oracle: Which of the decision's oracles. Default: its first.
         rows: How many distinct inputs to sample.
@@ -51,17 +54,25 @@ def run(
     common.require_extra("grade", "sidecar audit")
     from sidecar.workflows.audit import NO_GATE, Audit, Trial, is_escape
     from sidecar.workflows.backfill import for_batch
-    from sidecar.workflows.batch import read_inputs
+    from sidecar.workflows.inputs import read_inputs
 
     if rows < 1 or repeats < 1 or not 0 <= tolerance < 1:
         raise BadInput("--rows and --repeats must be at least 1, and --tolerance from 0 to under 1")
     settings, pace = loader_for(config).load(), Pace(rate, concurrency)
     asked = settings.decision(decision)
-    target = for_batch(settings.oracle_of(asked, oracle), None, pace)
-    recorded, notes = read_inputs(sources or (str(settings.log.directory),), asked, target.name, files.shape())
-    distinct = list({jsontext.digest(r.input): r for r in (each.request(asked) for each in recorded)}.values())
+    if (audited := asked.question(question)).when:
+        sent = [id for id in asked.with_needs([audited.id]) if not asked.questions[id].when]
+        raise BadInput(
+            f"question {audited.name} is worked out, and never put to an oracle; "
+            f"audit the questions that it needs: {', '.join(sent)}"
+        )
+    target, alone = for_batch(settings.oracle_of(asked, oracle), None, pace), narrowed(asked, [audited.id])
+    recorded, notes = read_inputs(sources or (str(settings.log.directory),), asked, audited, target.name, files.shape())
+    distinct = list(
+        {(jsontext.digest(r.input), r.variables): r for r in (each.request(alone) for each in recorded)}.values()
+    )
     trials = [
-        Trial(each.questions[asked.question().id].wording, each.input)
+        Trial(each.questions[audited.id].wording, each.input)
         for each in random.Random(seed).sample(distinct, min(rows, len(distinct)))
     ]
     calls = sum(1 + len(trial.kinds(repeats)) for trial in trials)
@@ -73,8 +84,8 @@ def run(
         say("Deferred: the kill switch is on.", stderr=json)
         return Exit.DEFERRED
 
-    gate = asked.question().gates.get(target.name, NO_GATE)
-    audit = Audit(asked.name, gate, trials, repeats)
+    gate = audited.gates.get(target.name, NO_GATE)
+    audit = Audit(audited.id, gate, trials, repeats)
 
     async def work(advance: Callable[[], None]) -> None:
         async with live_transports() as transports:
@@ -97,11 +108,8 @@ def run(
         room = "headroom is {median_headroom:.3f} (median; at least {smallest_headroom:.3f})".format(**noise)
         kind = "the gate" if gate is not NO_GATE else "a stand-in gate"
         say("", f"{moved}. Against {kind}, {gate}, {room}.")
-    if (
-        asked.question().wording.type == "choice"
-        and asked.question().wording.options
-        and not any(map(is_escape, asked.question().wording.options))
-    ):
+    wording = audited.wording
+    if wording.type == "choice" and wording.options and not any(map(is_escape, wording.options)):
         say("The question has no escape option, such as 'other', so every input is forced into some class.")
     return EXITS[status]
 

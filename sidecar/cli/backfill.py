@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +13,17 @@ from sidecar.config.schema import MODEL_NAME
 from sidecar.config.settings import Settings
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.outcome import Conflicts
-from sidecar.core.reasons import FAILURES
+from sidecar.core.reasons import Reason
 from sidecar.protocols.base import sends_model
 from sidecar.store.log import LiveLog
 from sidecar.workflows.batch import Pace
+from sidecar.workflows.resending import narrowed
 
 
 def run(
     *rows: str,
     decision: str,
+    question: str | None = None,
     config: Path | None = None,
     pin: str | None = None,
     url: str | None = None,
@@ -37,7 +40,8 @@ def run(
 
     Args:
         rows: Logs, or files with the columns input, own_answer and, to be graded, truth.
-        decision: The decision whose question to ask.
+        decision: The decision whose questions to ask.
+        question: Ask only this one of them, and any that it is worked out from.
         config: The configuration file. Default: sidecar.toml.
         pin: The model to ask for, in place of the configured pin.
         url: The address to ask, in place of the oracle's url. --pin needs it where requests name no model.
@@ -46,12 +50,12 @@ def run(
         grader: Who judged the truth, where the rows do not say.
         labelled_only: Send only the rows that have an outcome.
         rate: At most this many rows a second.
-        concurrency: At most this many at once.
+        concurrency: At most this many rows at once.
         conflicts: When a log's graders disagree: the latest stands, or the majority, or it is refused.
     """
     common.require_extra("grade", "sidecar backfill")
-    from sidecar.workflows.backfill import Backfill, for_batch, still_to_do
-    from sidecar.workflows.batch import read_inputs
+    from sidecar.workflows.backfill import Backfill, calls_for, for_batch, still_to_do
+    from sidecar.workflows.inputs import read_inputs
 
     if not rows:
         raise BadInput("name the rows to send: a log, or a file")
@@ -59,11 +63,15 @@ def run(
         raise BadInput(f"--pin must be a model's name, not {pin!r}")
     log_to_stderr()
     settings, pace = _settings(config, decision, oracle, pin, url), Pace(rate, concurrency)
-    asked, log = settings.decision(decision), msgspec.structs.replace(log_settings(config, out), keep_days=None)
+    whole, log = settings.decision(decision), msgspec.structs.replace(log_settings(config, out), keep_days=None)
+    only = None if question is None else whole.question(question)
+    asked = narrowed(whole, [only.id]) if only else whole
     target = for_batch(settings.oracle_of(asked, oracle), pin, pace)
-    recorded, notes = read_inputs(rows, asked, target.name, files.shape(), conflicts)
-    recorded = [each for each in recorded if each.outcome or not labelled_only]
-    if not grader and any(each.outcome and not each.outcome.grader for each in recorded):
+    recorded, notes = read_inputs(rows, whole, only, target.name, files.shape(), conflicts)
+    chosen = {only.id} if only else set(whole.questions)
+    recorded = [each for each in recorded if chosen & each.outcomes.keys() or not labelled_only]
+    carried = (outcome for each in recorded for id, outcome in each.outcomes.items() if id in asked.questions)
+    if not grader and not all(outcome.grader for outcome in carried):
         raise BadInput("the rows have a truth but name no grader; say who judged it with --grader")
     for each in recorded:
         each.request(asked)
@@ -73,18 +81,24 @@ def run(
 
     to_do = still_to_do(recorded, log.directory, asked, target, at_new_url=url is not None)
     done_before = f" {len(recorded) - len(to_do):,} were done before." if len(to_do) < len(recorded) else ""
-    say(
-        *notes,
-        f"Sending {len(to_do):,} rows to {target.name} ({target.model}), at most {rate:g} a second.{done_before}",
-    )
+    how = f", at most {rate:g} a second"
+    if asked.names_questions:
+        how = f" in {calls_for(to_do, asked, target):,} calls, at most {rate:g} rows a second"
+    say(*notes, f"Sending {len(to_do):,} rows to {target.name} ({target.model}){how}.{done_before}")
     with LiveLog(log) as store:
         backfill = Backfill(settings, asked, target, store.writer, pace, grader)
         run_with_progress(len(to_do), pace, lambda advance: backfill.run(to_do, advance))
-    counted = ", ".join(f"{count:,} {reason}" for reason, count in backfill.reasons.most_common()) or "nothing"
-    say(f"Wrote to {log.directory}: {counted}.")
-    if left := len(to_do) - sum(count for reason, count in backfill.reasons.items() if reason not in FAILURES):
+    if asked.names_questions and backfill.reasons:
+        say(f"Wrote to {log.directory}:", *(f"  {id}: {_counted(each)}" for id, each in backfill.reasons.items()))
+    else:
+        say(f"Wrote to {log.directory}: {_counted(backfill.reasons[asked.name])}.")
+    if left := len(to_do) - backfill.done:
         say(f"Deferred: {left:,} rows are left ({backfill.last_failure or 'interrupted'}). Run it again to resume.")
     return Exit.DEFERRED if left else Exit.YES
+
+
+def _counted(reasons: Counter[Reason]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common()) or "nothing"
 
 
 def _settings(config: Path | None, decision: str, oracle: str | None, pin: str | None, url: str | None) -> Settings:

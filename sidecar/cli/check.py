@@ -46,7 +46,8 @@ def run(
     if relock:
         write_file(directory / LOCK, pretty(current_lock(directory, settings)))
     checked = check(directory, settings, tier, base)
-    xml = results.junit(f"sidecar.{checked.fixture.decision}", checked.results)
+    names = ("sidecar", checked.fixture.decision, checked.fixture.question_name or None)
+    xml = results.junit(".".join(filter(None, names)), checked.results)
     if junit == Path("-"):
         write(xml.decode(), sys.stdout)
         return results.EXITS[checked.status]
@@ -64,7 +65,7 @@ def _print(checked: Check) -> None:
     cause = next((f": {r.name}: {r.detail}" for r in checked.results if r.status == checked.status != "pass"), "")
     say(f"{checked.status.upper()}{cause}", style=_STYLES[checked.status])
     kind = "synthetic answers" if about.synthetic else "answers"
-    say(f"{checked.rows:,} {kind} of {about.model} on decision {about.decision}.")
+    say(f"{checked.rows:,} {kind} of {about.model} on {about.subject}.")
     say(f"Graded by {about.grader}, recorded on {about.date}.")
     say(f"Highest tier reached: {checked.tier or 'none'}. Required: {checked.required}.")
     say(*(f"Not checked: {what}." for what in checked.not_checked), "")

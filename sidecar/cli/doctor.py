@@ -27,7 +27,8 @@ def run(
 
     Args:
         config: The configuration file. Default: sidecar.toml.
-        live: Also probe each pin once, and ask each decision's question once. Vendors bill these calls.
+        live: Also probe each pin once, and ask each decision's questions once, with `example` for any variable. Vendors
+            bill these calls.
         input: With --live, what the questions are about: text, or a JSON object or array. Default: Hello.
         url: With no file, check one oracle at this address.
         protocol: With --url.

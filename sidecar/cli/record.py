@@ -15,6 +15,7 @@ def run(
     *logs: str,
     decision: str,
     out: Path,
+    question: str | None = None,
     config: Path | None = None,
     oracle: str | None = None,
     where: list[str] | None = None,
@@ -31,6 +32,7 @@ def run(
         logs: Log directories, segments or s3:// addresses. Default: the configuration's log.dir.
         decision: The decision to record.
         out: The fixture's directory. It will hold the inputs, so read it before you commit it.
+        question: Which of the decision's questions, if it has several.
         config: The configuration file. Default: sidecar.toml.
         oracle: Which of the decision's oracles. Default: its first.
         where: NAME=VALUE, on model, own_version or grader. May be repeated.
@@ -50,9 +52,10 @@ def run(
         raise BadInput(f"{out} already holds a fixture; give --force to replace it and its targets")
     settings = loader_for(config).load()
     asked = settings.decision(decision)
-    judge = settings.oracle_of(asked, oracle)
+    recorded, judge = asked.question(question), settings.oracle_of(asked, oracle)
     query = Query(
         FileOptions().shape(where),
+        question=recorded.name,
         since=moment("--since", since),
         until=moment("--until", until),
         read_options=labels.read_options(),
@@ -62,7 +65,7 @@ def run(
             logs or (str(settings.log.directory),),
             query,
             settings,
-            asked,
+            recorded,
             judge,
             synthetic=synthetic,
             missing_at_random=missing_at_random,
@@ -80,7 +83,8 @@ def run(
         say(f"Override precision {targets.measure('override_precision', rows)}. A review's rows give no accuracy.")
     else:
         say(f"Accuracy {targets.measure('accuracy', rows)}; gain over the own answer {targets.gain(rows)}.")
-    if asked.mode != "enforce" or judge.name not in asked.question().gates:
-        say("The decision does not enforce a gate, so these targets describe the own answer alone.")
+    if asked.mode != "enforce" or judge.name not in recorded.gates:
+        what = "question" if recorded.name else "decision"
+        say(f"The {what} does not enforce a gate, so these targets describe the own answer alone.")
     say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
     return Exit.YES

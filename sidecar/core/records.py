@@ -130,6 +130,14 @@ class ConsultRecord(Head, kw_only=True):
     legs: tuple[LegRecord, ...] = ()
     incomplete: bool | UnsetType = UNSET
 
+    @property
+    def own_answers(self) -> dict[str, Raw]:
+        """On the decide route, by the id of each question that the decision had."""
+        if not (self.emitted and self.emitted.answers):
+            return {self.decision or "": self.own_answer}
+        asked = {question.id: question.own_answer for leg in self.legs for question in leg.questions}
+        return {id: asked.get(id, each.answer) for id, each in self.emitted.answers.items()}
+
 
 class OutcomeRecord(Head, kw_only=True):
     consult_id: str | None = None

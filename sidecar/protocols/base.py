@@ -126,6 +126,10 @@ class Protocol(ABC):
     def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
         """The request body for one question about a raw JSON input."""
 
+    def in_calls(self, asked: Sequence[T]) -> list[tuple[T, ...]]:
+        """These questions, by the call that asks them."""
+        return [(each,) for each in asked]
+
     def request_for(self, asked: Sequence[Asked], input: bytes, model: str | None) -> bytes:
         """The sidecar's own request, for as many questions as the protocol takes at once."""
         (only,) = asked
@@ -184,6 +188,9 @@ class SeveralQuestions(Protocol):
 
     def build(self, id: str, question: Question, input: bytes, model: str | None) -> bytes:
         return self.build_all({id: question}, input, model)
+
+    def in_calls(self, asked: Sequence[T]) -> list[tuple[T, ...]]:
+        return [tuple(asked)] if asked else []
 
     def request_for(self, asked: Sequence[Asked], input: bytes, model: str | None) -> bytes:
         return self.build_all({each.id: each.question.as_sent for each in asked}, input, model)

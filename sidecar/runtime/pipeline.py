@@ -17,7 +17,6 @@ from sidecar.core.case import Case, draw
 from sidecar.core.consult import Asked, Consult, Leg, Role, Settlement, new_id
 from sidecar.core.gate import Mode
 from sidecar.core.reasons import FAILURES, SETTLED, Reason
-from sidecar.protocols.base import SeveralQuestions
 from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
 from sidecar.runtime.byte_budget import replies_released
@@ -160,7 +159,7 @@ class Pipeline:
         oracle, arrival = self.oracles[name], request.arrival
         ids = request.decision.with_needs(unsettled) if stage.is_fallback else unsettled
         questions = [request.questions[id] for id in ids]
-        sent = tuple([each.put_to(name) for each in questions if not each.settings.when])
+        sent = [each.put_to(name) for each in questions if not each.settings.when]
 
         async def leg_for(asked: tuple[Asked, ...]) -> Leg:
             parts = asked, request.input, arrival.trace_headers, arrival.credentials
@@ -168,8 +167,7 @@ class Pipeline:
             with replies_released():
                 return (await self._call(request, mode, stage, name, call)).leg
 
-        is_one_call = len(sent) == 1 or isinstance(oracle.settings.protocol, SeveralQuestions)
-        legs = await _side_by_side([leg_for(sent)] if is_one_call else [leg_for((each,)) for each in sent])
+        legs = await _side_by_side([leg_for(asked) for asked in oracle.settings.protocol.in_calls(sent)])
         if mode == "enforce" and self._would_reply_late(request):
             legs = list(map(settling.too_late, legs))
         for worked_out in questions[len(sent) :]:

@@ -1,10 +1,11 @@
 """Sending recorded inputs through a live oracle into a log, in shadow mode, so that it can be graded."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +20,9 @@ from sidecar.runtime.pipeline import Pipeline
 from sidecar.store import segments
 from sidecar.store.reading import logged_consults
 from sidecar.store.writer import LogWriter
-from sidecar.workflows.batch import Input, Pace
+from sidecar.workflows.batch import Pace
+from sidecar.workflows.inputs import Input
+from sidecar.workflows.resending import narrowed
 
 #: Going on would only repeat the failure.
 LASTING_FAILURES = frozenset({Reason.UNCONFIGURED, Reason.CIRCUIT_OPEN, Reason.AUTH, Reason.QUOTA, Reason.PIN_RETIRED})
@@ -40,20 +43,28 @@ def for_batch(oracle: OracleSettings, pin: str | None, pace: Pace) -> OracleSett
     )
 
 
+class Work(NamedTuple):
+    input: Input
+    #: The ids of the questions to ask, with those that they are worked out from.
+    questions: Sequence[str]
+
+
 def still_to_do(
-    recorded: Sequence[Input], directory: Path, decision: DecisionSettings, oracle: OracleSettings, *, at_new_url: bool
-) -> list[Input]:
-    """The log itself is the record of progress: a row is done once this model has had this question about it."""
-    wanted, done = decision.question().measurement_key(oracle), set()
+    recorded: Sequence[Input],
+    directory: Path,
+    decision: DecisionSettings,
+    oracle: OracleSettings,
+    *,
+    at_new_url: bool,
+) -> list[Work]:
+    """The log itself is the record of progress: a row is done once this model has had each question about it."""
+    wanted = {id: question.measurement_key(oracle) for id, question in decision.questions.items()}
+    done: dict[str | None, set[str]] = defaultdict(set)
     for consult in logged_consults(segments.find(directory) if directory.exists() else [], decision.name):
-        for leg in consult.legs:
-            asked = (
-                MeasurementKey(
-                    leg.oracle, decision.name, None, leg.requested_model, q.fingerprint, None, leg.endpoint or None
-                )
-                for q in leg.questions
-            )
-            if consult.reason in FAILURES or all(map(wanted.difference, asked)):
+        for leg, q in ((each, q) for each in consult.legs for q in each.questions):
+            id, endpoint = q.id or decision.name, leg.endpoint or None
+            asked = MeasurementKey(leg.oracle, decision.name, id, leg.requested_model, q.fingerprint, None, endpoint)
+            if {leg.reason, q.reason} & FAILURES or id not in wanted or wanted[id].difference(asked):
                 continue
             if at_new_url and leg.model_assumed and leg.host != oracle.host:
                 raise BadInput(
@@ -61,8 +72,14 @@ def still_to_do(
                     f"{leg.host or 'an unknown address'}, and grading could not tell them from those of --url; "
                     "give another --out, or another --pin"
                 )
-            done.add(consult.backfill_of)
-    return [each for each in recorded if each.id not in done]
+            done[consult.backfill_of].add(id)
+    return [Work(each, decision.with_needs(left)) for each in recorded if (left := wanted.keys() - done[each.id])]
+
+
+def calls_for(to_do: Sequence[Work], decision: DecisionSettings, oracle: OracleSettings) -> int:
+    """Without retries."""
+    sent = ([id for id in work.questions if not decision.questions[id].when] for work in to_do)
+    return sum(len(oracle.protocol.in_calls(ids)) for ids in sent)
 
 
 @dataclass
@@ -74,11 +91,16 @@ class Backfill:
     pace: Pace
     #: For rows that have a truth and name no grader.
     grader: str | None = None
-    reasons: Counter[Reason] = field(default_factory=Counter)
+    #: By question.
+    reasons: dict[str, Counter[Reason]] = field(default_factory=lambda: defaultdict(Counter))
+    #: The rows that have no question left.
+    done: int = 0
     last_failure: str | None = None
 
-    async def run(self, recorded: Sequence[Input], advance: Callable[[], None]) -> None:
-        oracle, by_id = self.oracle, {each.id: each for each in recorded}
+    async def run(self, to_do: Sequence[Work], advance: Callable[[], None]) -> None:
+        # The pace counts rows, and each may make a call for every question.
+        oracle = replace(self.oracle, max_in_flight=self.pace.concurrency * len(self.decision.questions))
+        by_id = {work.input.id: work.input for work in to_do}
         ungated = {id: replace(question, gates={}) for id, question in self.decision.questions.items()}
         decision = replace(
             self.decision, mode="shadow", oracles=(oracle.name,), questions=ungated, deadline_ms=oracle.deadline_ms
@@ -92,27 +114,31 @@ class Backfill:
         async with live_transports() as transports:
             oracles = build_oracles(settings, transports)
 
-            async def send(each: Input) -> None:
+            async def send(work: Work) -> None:
                 pipeline = Pipeline(settings, oracles, [record])
-                await pipeline.consult(each.request(decision))
+                await pipeline.consult(work.input.request(narrowed(decision, work.questions)))
                 await pipeline.drain()
 
-            await self.pace.run(recorded, send)
+            await self.pace.run(to_do, send)
 
     def _record(self, consult: Consult, each: Input) -> None:
-        """A consult and its outcome are one write, so that an interruption cannot part them."""
-        lines = consult_line(consult, self.settings.log.privacy)
-        if consult.reason in FAILURES:
-            if consult.reason is not Reason.CIRCUIT_OPEN:
-                self.last_failure = f"{consult.reason}: {consult.legs[-1].detail}"
-        elif each.outcome:
-            grader = each.outcome.grader or self.grader or ""
-            outcome = replace(each.outcome, consult_id=consult.id, grader=grader)
-            lines += outcome_lines([outcome], time.time())
-        if self.writer.append(lines):
-            self.reasons[consult.reason] += 1
+        """A consult and its outcomes are one write, so that an interruption cannot part them."""
+        outcomes, reasons = [], {settled.question: settled.reason for settled in consult.settlements}
+        for id, reason in reasons.items():
+            if reason not in FAILURES and (outcome := each.outcomes.get(id)):
+                grader, name = outcome.grader or self.grader or "", self.decision.questions[id].name
+                outcomes.append(replace(outcome, consult_id=consult.id, question=name, grader=grader))
+        for leg in consult.legs:
+            for settled in leg.settlements:
+                if settled.reason in FAILURES and settled.reason is not Reason.CIRCUIT_OPEN:
+                    self.last_failure = f"{settled.reason}: {leg.detail or f'no answer to question {settled.question}'}"
+                    break
+        if self.writer.append(consult_line(consult, self.settings.log.privacy) + outcome_lines(outcomes, time.time())):
+            self.done += FAILURES.isdisjoint(reasons.values())
+            for id, reason in reasons.items():
+                self.reasons[id][reason] += 1
         else:
             self.last_failure = f"cannot write to {self.writer.directory}"
             self.pace.stop()
-        if consult.reason in LASTING_FAILURES:
+        if not LASTING_FAILURES.isdisjoint(reasons.values()):
             self.pace.stop()

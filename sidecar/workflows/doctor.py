@@ -1,15 +1,16 @@
-"""What `sidecar doctor` asks of others: the archive and, with `--live`, each pin and each decision's question once."""
+"""What `sidecar doctor` asks of others: the archive and, with `--live`, each pin and each decision's questions once."""
 
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from typing import Literal
 
 from msgspec.structs import replace
 
 from sidecar.config.findings import Finding
-from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
 from sidecar.core.consult import Asked, Leg
 from sidecar.core.question import Question
@@ -17,18 +18,21 @@ from sidecar.core.reasons import Reason
 from sidecar.core.state import gate_state
 from sidecar.core.text import printable
 from sidecar.protocols.chat import Chat
+from sidecar.runtime import settling
 from sidecar.runtime.oracles.faults import is_transient
 from sidecar.runtime.oracles.oracle import Oracle, build_oracles, live_transports
 from sidecar.runtime.oracles.probes import probe, read_listing
 from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
+from sidecar.runtime.request import QuestionToSettle
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 from sidecar.workflows.cures import cure
 
 #: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
 _LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
 _ARCHIVE_PATIENCE_S = 5.0
+_ANY_VARIABLE = "example"
 
 
 def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
@@ -39,10 +43,10 @@ def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
     withdrawals.look_once(_ARCHIVE_PATIENCE_S)
     yield from _reading_of(withdrawals, settings)
     for name in settings.gates_in_force:
-        decision, withdrawal = settings.decisions[name.decision], withdrawals.store.known.status(name).withdrawal
-        misfit = decision.question().foreseen_misfit(settings.oracles[name.oracle])
+        question, withdrawal = settings.question_of(name), withdrawals.store.known.status(name).withdrawal
+        misfit = question.foreseen_misfit(settings.oracles[name.oracle])
         if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
-            where, next = f"decision {name.decision}, oracle {name.oracle}", cure(state, settings, name)
+            where, next = f"{question}, oracle {name.oracle}", cure(state, settings, name)
             yield Finding("failed", f"{where}: {withdrawal or f'the gate is {state}'}. Next: {next}")
 
 
@@ -81,8 +85,11 @@ class Checkup:
 
     @property
     def questions(self) -> int:
+        """The calls that ask them."""
         return sum(
-            not each.question().criteria_by_request for decisions in self._decisions_of.values() for each in decisions
+            len(self._settings.oracles[name].protocol.in_calls([q for q in _askable(each) if not q.settings.when]))
+            for name, decisions in self._decisions_of.items()
+            for each in decisions
         )
 
     async def run(self) -> list[Finding]:
@@ -101,35 +108,91 @@ class Checkup:
         return [finding._replace(text=self._redacted(finding.text, oracle)) for finding in findings]
 
     async def _ask(self, oracle: Oracle, decision: DecisionSettings) -> list[Finding]:
-        settings = oracle.settings
-        where = f"decision {decision.name}, oracle {settings.name}"
-        if decision.question().criteria_by_request:
-            return [Finding("warning", f"{where}: not asked, since each request brings its own criteria")]
-        asked = Asked(decision.name, decision.question().wording, decision.question().fingerprints[settings.name])
-        call = replace(oracle.question_call((asked,), self._input), is_probe=True)
-        exchange = await oracle.probe(call)
-        leg, reply = exchange.leg, exchange.reply
+        settings, questions = oracle.settings, _askable(decision)
+        findings, legs = [], []
+        for id, question in decision.questions.items():
+            if id not in {each.id for each in questions}:
+                whose = "the criteria of a question that it needs" if question.when else "its own criteria"
+                cause = f"not asked, since each request brings {whose}"
+                findings.append(Finding("warning", f"{question}, oracle {settings.name}: {cause}"))
+        sent = [each.put_to(settings.name) for each in questions if not each.settings.when]
+        for asked in settings.protocol.in_calls(sent):
+            call = replace(oracle.question_call(asked, self._input), is_probe=True)
+            exchange = await oracle.probe(call)
+            findings += self._describe_call(oracle, decision, call, exchange.leg, exchange.reply)
+            legs.append(exchange.leg)
+        for worked_out in questions[len(sent) :]:
+            settling.add_worked_out(legs, worked_out)
+            findings.append(_describe_worked_out(worked_out.settings, settings, legs))
+        return findings
+
+    def _describe_call(
+        self, oracle: Oracle, decision: DecisionSettings, call: Call, leg: Leg, reply: Reply | None
+    ) -> Iterator[Finding]:
+        settings, questions = oracle.settings, [decision.questions[each.id] for each in call.asked]
+        where = f"{questions[0] if len(questions) == 1 else f'decision {decision.name}'}, oracle {settings.name}"
 
         def shown(body: bytes, longest: int) -> str:
             return printable(self._redacted(body.decode(errors="replace").strip(), oracle), longest)
 
-        findings = [Finding("ok", f"{where}: request: {shown(call.body, _LONGEST_REQUEST)}")]
+        yield Finding("ok", f"{where}: request: {shown(call.body, _LONGEST_REQUEST)}")
         if reply:
-            findings.append(Finding("ok", f"{where}: reply: {shown(reply.body, _LONGEST_REPLY)}"))
-        if not (leg.answer and reply):
-            return [*findings, _failure(where, settings, leg) or Finding("warning", f"{where}: {_cause(leg)}")]
-        findings.append(Finding("ok", f"{where}: answered {_with_scores(leg.answer)}"))
-        gate = decision.question().gates.get(settings.name)
-        for scalar in settings.protocol.scalars(decision.question().wording):
-            is_gated = gate is not None and gate.scalar == scalar
-            if leg.answer.score(scalar) is None and (is_gated or isinstance(settings.protocol, Chat)):
-                why = _why_no(scalar, settings, call, reply, decision.question().wording)
-                consequence = ", so the gate would not apply it" * is_gated
-                findings.append(Finding("warning", f"{where}: this answer has no {scalar}{consequence}: {why}"))
-        return findings
+            yield Finding("ok", f"{where}: reply: {shown(reply.body, _LONGEST_REPLY)}")
+        if leg.reason is not Reason.ANSWERED or not reply:
+            yield _failure(where, settings, leg) or Finding("warning", f"{where}: {_cause(leg)}")
+            return
+        for question, asked, result in zip(questions, call.asked, leg.results, strict=True):
+            yield from _describe_answer(question, asked, result, settings, call, reply)
 
     def _redacted(self, text: str, oracle: Oracle) -> str:
         return Secrets.of(oracle.settings).in_text(text, Call(path=""))
+
+
+def _askable(decision: DecisionSettings) -> list[QuestionToSettle]:
+    """All but those that wait for a request's criteria. The ones that are worked out come last."""
+    values = dict.fromkeys(decision.variables, _ANY_VARIABLE)
+    return [
+        QuestionToSettle(id=id, settings=question, wording=question.worded(None, values), own_answer=b"null")
+        for id, question in decision.questions.items()
+        if not any(decision.questions[each].criteria_by_request for each in decision.with_needs([id]))
+    ]
+
+
+def _describe_answer(
+    question: QuestionSettings,
+    asked: Asked,
+    answer: OracleAnswer | Reason,
+    settings: OracleSettings,
+    call: Call,
+    reply: Reply,
+) -> Iterator[Finding]:
+    where = f"{question}, oracle {settings.name}"
+    if isinstance(answer, Reason):
+        level: Literal["warning", "failed"] = "warning" if answer is Reason.REFUSED else "failed"
+        yield Finding(level, f"{where}: {answer} (the reply answers other questions, and not this one)")
+        return
+    yield Finding("ok", f"{where}: answered {_with_scores(answer)}")
+    gate = question.gates.get(settings.name)
+    for scalar in settings.protocol.scalars(asked.question):
+        is_gated = gate is not None and gate.scalar == scalar
+        if answer.score(scalar) is None and (is_gated or isinstance(settings.protocol, Chat)):
+            why = _why_no(scalar, settings, call, reply, asked.question.as_sent)
+            consequence = ", so the gate would not apply it" * is_gated
+            yield Finding("warning", f"{where}: this answer has no {scalar}{consequence}: {why}")
+
+
+def _describe_worked_out(question: QuestionSettings, settings: OracleSettings, legs: Sequence[Leg]) -> Finding:
+    assert question.when
+    where = f"{question}, oracle {settings.name}"
+    results = {asked.id: result for leg in legs for asked, result in zip(leg.asked, leg.results, strict=True)}
+    if isinstance(answer := results[question.id], OracleAnswer):
+        return Finding("ok", f"{where}: worked out as {_with_scores(answer)}")
+    for name in question.when.needs:
+        if isinstance(needed := results[name], Reason):
+            return Finding("warning", f"{where}: not worked out, since question {name} ended in {needed}")
+        if not needed.distribution:
+            return Finding("failed", f"{where}: not worked out, since the answer to {name} has no probabilities")
+    return Finding("failed", f"{where}: not worked out, since different models answered the questions that it needs")
 
 
 def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:

@@ -39,7 +39,7 @@ async def test_replay_answers_on_both_routes_and_nothing_falls_through(example, 
 @pytest.mark.parametrize("reason", FORCEABLE)
 async def test_forced_failure_is_the_same_on_every_consult(reason, example, stack):
     offline = stack.enter_context(stand_in(Loader(example / "sidecar.toml", {}, {"listen": "127.0.0.1:0"}), [], reason))
-    offline.deadline_s = 0.02 if reason is Reason.TIMEOUT else None
+    offline.deadline_ms = 20 if reason is Reason.TIMEOUT else None
     sidecar = await caller(stack, (await stack.enter_async_context(running(offline.load(), offline.transports))).url)
     for _ in range(7):
         reply = (await sidecar.decide(TICKET, "billing")).json

@@ -98,7 +98,7 @@ def test_masked_input_with_criteria_of_its_own_is_checked(tmp_path):
     masked = msgspec.structs.replace(masked, request_hash=request_hash(about, masked, settings))
     (replayed,) = replay(Fixture(about, (masked,)), settings)
     assert (replayed.applied, check_requests(about, settings, [replayed]).status) == (True, "pass")
-    other = type(replayed)(**{**vars(replayed), "sent": b"{}"})
+    other = type(replayed)(**{**vars(replayed), "sent": [b"{}"]})
     assert "changed on the way" in check_requests(about, settings, [other]).detail
 
 

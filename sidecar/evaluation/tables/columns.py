@@ -144,8 +144,8 @@ class Sheet:
         )
 
     def _label_column(self) -> Column | None:
-        truth, correct = (self._shape.mapping.get(role, role) for role in ("truth", "correct"))
-        return self._find(truth) or self._find(correct)
+        roles = ("truth", "correct", *(role for role in self._roles if role.startswith("truth.")))
+        return next(filter(None, (self._find(self._shape.mapping.get(role, role)) for role in roles)), None)
 
     def _find_label_times(self, index: int) -> LabelTimes | None:
         """Beside an oracle's answers, `ts` is when it was asked, so a column for the label's time comes first."""

@@ -30,7 +30,7 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
     yield _precondition(fixture, settings, replayed)
     yield _parsed(fixture, settings, replayed)
 
-    agreed = sum(each.consult.reason is Reason.AGREED for each in replayed)
+    agreed = sum(each.settlement.reason is Reason.AGREED for each in replayed)
     logged = f"one record was written and read back for each of {len(replayed)} consults, {agreed} agreements included"
     yield judged("logged", log_faults, logged)
 
@@ -46,7 +46,7 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
 
 def gate_fits(fixture: Fixture, settings: Settings) -> CheckResult:
     about, oracle = fixture.about, settings.oracles[fixture.about.oracle]
-    if (gate := settings.decisions[about.decision].question().gates.get(about.oracle)) is None:
+    if (gate := about.question_in(settings).gates.get(about.oracle)) is None:
         return CheckResult("gate fits", "pass", "there is no gate, so the oracle never overrides")
     kind = "measured" if gate.measured else "hand-written"
     fits = f"{gate} ({kind}) fits {about.model} and this question"
@@ -64,36 +64,43 @@ def _fails_open(name: str, rows: Sequence[Replayed], reason: Reason, note: str) 
 
 
 def _on_stand_in_gate(fixture: Fixture, settings: Settings) -> str:
-    decision = settings.decisions[fixture.about.decision]
-    gate = decision.question().gates.get(fixture.about.oracle)
-    if gate is None or can_be_missed(gate, decision.question().wording):
+    question = fixture.about.question_in(settings)
+    gate = question.gates.get(fixture.about.oracle)
+    if gate is None or can_be_missed(gate, question.wording):
         return ""
     return f", under a stand-in gate, since every scored reply{' of some answer' * bool(gate.by_answer)} clears {gate}"
 
 
 def _parsed(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult:
     about = fixture.about
-    protocol, gate = (
-        settings.oracles[about.oracle].protocol,
-        settings.decisions[about.decision].question().gates.get(about.oracle),
-    )
-    legs = [(each.row, leg) for each in replayed for leg in each.consult.legs if leg.oracle == about.oracle]
+    protocol, gate = settings.oracles[about.oracle].protocol, about.question_in(settings).gates.get(about.oracle)
+    legs = [
+        (each.row, leg, result)
+        for each in replayed
+        for leg in each.consult.legs
+        for asked, result in zip(leg.asked, leg.results, strict=True)
+        if (leg.oracle, asked.id) == (about.oracle, about.question_id)
+    ]
     faults = []
-    for row, leg in legs:
+    for row, leg, result in legs:
         scalars = [gate.scalar] if gate else [scalar for scalar in SCALARS if row.answer.score(scalar) is not None]
-        if misreading := _misreading(leg, row.answer, about.model, scalars):
+        if misreading := _misreading(leg, result, row.answer, about.model, scalars):
             faults.append(f"row {row.id} {misreading}")
     if not legs:
         return CheckResult("parsed", "deferred", f"no row reached oracle {about.oracle}, so no reply was read")
     detail = f"the {protocol.name} parser read the recorded answer and score from each of {len(legs)} replies"
+    if about.needs:
+        detail = f"the {protocol.name} parser and the rule gave the recorded answer and score on {len(legs)} rows"
     if untested := ", ".join(f"read.{name}" for name in protocol.paths.unwritable):
         detail += f"; not put to the test, since no reply can be built to match: {untested}"
     return judged("parsed", faults, detail)
 
 
-def _misreading(leg: Leg, recorded: OracleAnswer, model: str, scalars: Sequence[Scalar]) -> str | None:
-    if (read := leg.answer) is None:
-        return f"ended in {leg.reason} ({leg.detail})"
+def _misreading(
+    leg: Leg, read: OracleAnswer | Reason, recorded: OracleAnswer, model: str, scalars: Sequence[Scalar]
+) -> str | None:
+    if isinstance(read, Reason):
+        return f"ended in {read}" + f" ({leg.detail})" * bool(leg.detail)
     compared: dict[str, tuple[object, object]] = {"answer": (read.value, recorded.value), "model": (leg.model, model)}
     compared |= {scalar: (read.score(scalar), recorded.score(scalar)) for scalar in scalars}
     for name, (now, was) in compared.items():
@@ -114,21 +121,25 @@ def _log_faults(replayed: Sequence[Replayed]) -> Iterator[str]:
 def _is_accurate(record: ConsultRecord, replayed: Replayed) -> bool:
     """It holds what grading needs: the reason, the emitted answer, and each oracle's answer and scores."""
     said = [(q.oracle_answer, *(getattr(q, name) for name in SCALARS)) for leg in record.legs for q in leg.questions]
-    answers = [leg.answer for leg in replayed.consult.legs if leg.answer]
+    answers = [each for leg in replayed.consult.legs for each in leg.results if isinstance(each, OracleAnswer)]
+    if record.emitted is None:
+        return False
+    emitted, reason = record.emitted.answer, record.reason
+    if of_question := (record.emitted.answers or {}).get(replayed.question):
+        emitted, reason = of_question.answer, of_question.reason
     return (
-        record.reason == replayed.consult.reason
-        and record.emitted is not None
-        and bytes(record.emitted.answer) == jsontext.compact(replayed.emitted)
+        (record.reason, reason) == (replayed.consult.reason, replayed.settlement.reason)
+        and bytes(emitted) == jsontext.compact(replayed.emitted)
         and [each for each in said if each[0] is not None] == [(a.value, *map(a.score, SCALARS)) for a in answers]
     )
 
 
 def _precondition(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult:
-    precondition, own_version = settings.decisions[fixture.about.decision].precondition, fixture.about.own_version
+    precondition = settings.decisions[fixture.about.decision].precondition
 
     def is_excluded(row: Replayed) -> bool:
         try:
-            body = jsontext.parse(row.row.request_body(own_version))
+            body = jsontext.parse(row.row.request_body(fixture.about))
             return precondition is not None and precondition.search(body) is not True
         except Exception:
             return True

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 
-from sidecar.config.settings import DecisionSettings, OracleSettings, Settings
+from sidecar.config.settings import OracleSettings, QuestionSettings, Settings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence import fixture
@@ -34,37 +34,39 @@ def freeze(
     logs: Sequence[str],
     query: Query,
     settings: Settings,
-    decision: DecisionSettings,
+    question: QuestionSettings,
     oracle: OracleSettings,
     *,
     synthetic: bool,
     missing_at_random: bool,
 ) -> tuple[Fixture, list[Replayed]]:
     require_logs(logs)
-    if gate := decision.question().gates.get(oracle.name):
+    decision = settings.decisions[question.decision]
+    needs = [decision.questions[id] for id in decision.with_needs([question.id]) if id != question.id]
+    if gate := question.gates.get(oracle.name):
         query = replace(query, read_options=replace(query.read_options, inherited=gate.terms.outcome_rules))
     with open_source(logs, query) as source:
-        group = _current_group(source, decision, oracle)
-        rule = _rule(group, decision, oracle, missing_at_random)
-        ruling = rule_on(grading := grading_of(group, rule, names_scalar=oracle.name in decision.question().gates))
+        group = _current_group(source, question, oracle)
+        rule = _rule(group, question, oracle, missing_at_random)
+        ruling = rule_on(grading := grading_of(group, rule, names_scalar=oracle.name in question.gates))
         # A fixture takes undetermined rows at their worst, so it can be made whether or not they were harmful.
         if ruling.verdict.is_in_doubt and ruling.cause is not Cause.HARM_UNDETERMINED:
             raise NotRecordable(headline(grading, ruling))
-        recorded, requested_model = _rows(
-            source, group, _to_keep(grading, decision.question().gates.get(oracle.name)), decision, oracle
-        )
+        recorded, requested_model = _rows(source, group, _to_keep(grading, gate), question, needs, oracle)
 
     assert group.id.model and group.dates
     about = About(
-        v=fixture.ENDPOINT_VERSION if group.id.endpoint else fixture.VERSION,
+        v=fixture.version_for(question, group.id.endpoint),
         synthetic=synthetic,
         decision=decision.name,
+        question_name=question.name or msgspec.UNSET,
         oracle=oracle.name,
         behind=decision.oracles[: decision.oracles.index(oracle.name)],
         requested_model=requested_model,
         model=group.id.model,
-        fingerprint=decision.question().fingerprints[oracle.name],
-        question={name: getattr(decision.question().wording, name) for name in ("type", "instructions", "criteria")},
+        fingerprint=question.fingerprints[oracle.name],
+        question=fixture.described(question),
+        needs={each.id: fixture.described(each) for each in needs} or msgspec.UNSET,
         own_version=group.id.own_version,
         grader=", ".join(sorted(filter(None, grading.graders))),
         consulted=group.dates,
@@ -86,17 +88,17 @@ def freeze(
     return Fixture(about, tuple(frozen)), rows
 
 
-def _rule(group: Group, decision: DecisionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:
+def _rule(group: Group, question: QuestionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:
     """Doubts about the evidence are judged on the gate's own scalar, and by the rule that any real oracle can pass."""
-    gate = decision.question().gates.get(oracle.name)
+    gate = question.gates.get(oracle.name)
     return Rule(gate.scalar if gate else group.default_scalar, max_harm=0.5, missing_at_random=missing_at_random)
 
 
-def _current_group(source: Source, decision: DecisionSettings, oracle: OracleSettings) -> Group:
-    groups = [group for group in source.asked_now(decision.question(), oracle) if group.labelled_rows]
+def _current_group(source: Source, question: QuestionSettings, oracle: OracleSettings) -> Group:
+    groups = [group for group in source.asked_now(question, oracle) if group.labelled_rows]
     if not groups:
         found = "".join(f"\n  {group.id} ({group.labelled_rows:,} with an outcome)" for group in source.groups)
-        wanted = f"of decision {decision.name} with its present question, address and model {oracle.model}"
+        wanted = f"of {question} with its present question, address and model {oracle.model}"
         raise NotRecordable(f"Cannot record: the log has no graded consult {wanted}.{found}")
     return replace(source, groups=groups).only_group("sidecar record")
 
@@ -119,19 +121,27 @@ def _to_keep(grading: Grading, gate: Gate | None) -> list[int]:
 
 
 def _rows(
-    source: Source, group: Group, labelled: list[int], decision: DecisionSettings, oracle: OracleSettings
+    source: Source,
+    group: Group,
+    labelled: list[int],
+    question: QuestionSettings,
+    needs: Sequence[QuestionSettings],
+    oracle: OracleSettings,
 ) -> tuple[tuple[fixture.Row, ...], str | None]:
     rows = {example.id: row for row, example in zip(labelled, group.examples(labelled), strict=True)}
     recorded, requested = [], set()
-    for consult in logged_consults(source.segments, decision.name):
+    for consult in logged_consults(source.segments, question.decision):
         if consult.id not in rows:
             continue
         if not consult.input_stored:
             raise BadInput('these consults were logged with inputs = "hash", and a fixture needs their inputs')
-        leg = next(leg for leg in consult.legs if leg.oracle == oracle.name)
-        said, row = leg.questions[0], rows[consult.id]
+        asked = {
+            q.id or question.id: (leg, q) for leg in consult.legs if leg.oracle == oracle.name for q in leg.questions
+        }
+        (leg, said), row = asked[question.id], rows[consult.id]
         assert said.oracle_answer is not None
         requested.add(leg.requested_model)
+        others = {id: own for id, own in consult.own_answers.items() if id != question.id}
         frozen = fixture.Row(
             id=consult.id,
             key=consult.key,
@@ -139,7 +149,9 @@ def _rows(
             input=consult.input,
             input_hash=consult.input_hash,
             criteria=consult.criteria,
-            own_answer=consult.own_answer,
+            variables=consult.variables,
+            own_answer=consult.own_answers[question.id],
+            other_own_answers=msgspec.Raw(msgspec.json.encode(others)) if others and question.name else msgspec.UNSET,
             oracle_answer=said.oracle_answer,
             truth=group.label(group.answers.truth[row]),
             ruled_out=group.label(group.answers.ruled_out[row]),
@@ -148,6 +160,12 @@ def _rows(
             margin=said.margin,
             confidence=said.confidence,
             distribution=said.distribution,
+            needs={
+                each.id: msgspec.convert(asked[each.id][1], fixture.Needed, from_attributes=True)
+                for each in needs
+                if not each.when
+            }
+            or msgspec.UNSET,
         )
         recorded.append(frozen)
     return tuple(recorded), oracle.model if oracle.model in requested else requested.pop()

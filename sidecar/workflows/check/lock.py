@@ -18,7 +18,7 @@ from sidecar.core import jsontext
 from sidecar.core.encodings import decode_versioned
 from sidecar.core.errors import BadInput
 from sidecar.core.text import decode_text
-from sidecar.evaluation.evidence.fixture import LOCK, Fixture, Row
+from sidecar.evaluation.evidence.fixture import LOCK, About, Fixture, Row
 from sidecar.workflows.check.targets import TIERS, Targets
 
 VERSION = 1
@@ -26,13 +26,13 @@ VERSION = 1
 # The parts of a row that are hashed apart, in this order.
 _PARTS = {
     "truth": ("truth", "ruled_out"),
-    "input": ("input", "input_hash", "key", "criteria", "tags"),
-    "own answer": ("own_answer",),
-    "oracle's answer": ("oracle_answer", "top_probability", "margin", "confidence", "distribution"),
+    "input": ("input", "input_hash", "key", "criteria", "tags", "variables"),
+    "own answer": ("own_answer", "other_own_answers"),
+    "oracle's answer": ("oracle_answer", "top_probability", "margin", "confidence", "distribution", "needs"),
     "right_under_gate": ("right_under_gate",),
 }
 # Older locks were written before there were such fields, so they are hashed only where a row has them.
-_LATER_FIELDS = ("ruled_out", "tags")
+_LATER_FIELDS = ("ruled_out", "tags", "variables", "other_own_answers", "needs")
 
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,7 +84,7 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         return changes
 
 
-def lock_at(reference: str, directory: Path, decision: str) -> Lock | None:
+def lock_at(reference: str, directory: Path, about: About) -> Lock | None:
     """The fixture's lock in that commit, even if the fixture has moved since; None if it is new."""
     commit = _git(directory, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").decode().strip()
     top = Path(_git(directory, "rev-parse", "--show-toplevel").decode().strip())
@@ -95,7 +95,8 @@ def lock_at(reference: str, directory: Path, decision: str) -> Lock | None:
     for path in listed:
         if Path(path).name == LOCK and not (top / path).exists():
             try:
-                if (moved := _decode(top, commit, path)).fixture.get("decision") == decision:
+                was = (moved := _decode(top, commit, path)).fixture
+                if (was.get("decision"), was.get("question_name")) == (about.decision, about.question_name or None):
                     return moved
             except BadInput:
                 continue
@@ -128,18 +129,23 @@ def _changed(what: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[st
 
 
 def _gate(fixture: Fixture, settings: Settings) -> dict[str, Any]:
-    oracle, decision = fixture.about.oracle, settings.decisions.get(fixture.about.decision)
-    if decision is None or (gate := decision.question().gates.get(oracle)) is None:
+    oracle, question = fixture.about.oracle, fixture.about.configured(settings)
+    if question is None or (gate := question.gates.get(oracle)) is None:
         return {}
     rule = gate.rule | {"measured": gate.measured}
-    return rule | _plain(read_gate_file(decision.question().gate_files[oracle])) if gate.measured else rule
+    return rule | _plain(read_gate_file(question.gate_files[oracle])) if gate.measured else rule
 
 
 def _hash(row: Row, names: tuple[str, ...]) -> str:
     absent = [name for name in _LATER_FIELDS if getattr(row, name) is None or getattr(row, name) is msgspec.UNSET]
     values = [getattr(row, name) for name in names if name not in absent]
-    texts = [jsontext.digest(bytes(v)) if isinstance(v, msgspec.Raw) else json.dumps(v, sort_keys=True) for v in values]
-    return _short_hash("\n".join(texts))
+    return _short_hash("\n".join(map(_text, values)))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, msgspec.Raw):
+        return jsontext.digest(bytes(value))
+    return json.dumps(value, sort_keys=True, default=msgspec.to_builtins)
 
 
 def _short_hash(text: str) -> str:

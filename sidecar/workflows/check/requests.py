@@ -8,7 +8,7 @@ from sidecar.core import jsontext
 from sidecar.evaluation.evidence.fixture import About, Row
 from sidecar.protocols.base import without_template_text
 from sidecar.workflows.check.results import CheckResult, judged
-from sidecar.workflows.replay.recorded import question_for
+from sidecar.workflows.replay.recorded import asked_in, request_of
 from sidecar.workflows.replay.rows import Replayed
 
 NAME = "request"
@@ -21,15 +21,17 @@ _CURE = (
 
 
 def request_hash(about: About, row: Row, settings: Settings) -> str:
-    """Of the request's body, for the input as the row holds it, masked or not.
+    """Of the request's body for each question that is sent, taken by itself.
 
-    The address, the headers and a template's own text are left out, since they may hold keys. The model is the
-    recorded one, since a pin may name it in two ways. The fingerprint and the model are compared separately.
+    The input is as the row holds it, masked or not. The address, the headers and a template's own text are left out,
+    since they may hold keys. The model is the recorded one, since a pin may name it in two ways. The fingerprint and
+    the model are compared separately.
     """
     protocol = without_template_text(settings.oracles[about.oracle].protocol)
-    question = question_for(row, settings.decisions[about.decision])
-    body = protocol.build(about.decision, question, jsontext.compact(bytes(row.input)), about.requested_model)
-    return f"sha256:{hashlib.sha256(body).hexdigest()}"
+    input, digest = jsontext.compact(bytes(row.input)), hashlib.sha256()
+    for asked in sorted(asked_in(request_of(about, row, settings), about.oracle), key=lambda asked: asked.id):
+        digest.update(protocol.build(asked.id, asked.question.as_sent, input, about.requested_model))
+    return f"sha256:{digest.hexdigest()}"
 
 
 def check_requests(about: About, settings: Settings, replayed: Sequence[Replayed]) -> CheckResult | None:
@@ -42,12 +44,12 @@ def check_requests(about: About, settings: Settings, replayed: Sequence[Replayed
 
 def _difference(about: About, settings: Settings, replayed: Replayed) -> str | None:
     row, oracle = replayed.row, settings.oracles[about.oracle]
-    question = question_for(row, settings.decisions[about.decision])
+    calls = oracle.protocol.in_calls(asked_in(request_of(about, row, settings), about.oracle))
     try:
         if request_hash(about, row, settings) != row.request_hash:
             return f"now makes another {oracle.protocol.name} request"
-        built = oracle.protocol.build(about.decision, question, bytes(row.input), oracle.model)
+        built = {oracle.protocol.request_for(asked, bytes(row.input), oracle.model) for asked in calls}
     except Exception as error:
         return f"makes no request ({type(error).__name__})"
     # The hash speaks for what is sent only if that is what the protocol builds.
-    return None if replayed.sent in (None, built) else "had its request changed on the way to the oracle"
+    return None if built.issuperset(replayed.sent) else "had its request changed on the way to the oracle"

@@ -1,5 +1,6 @@
 """The offline check: the lock, the contracts and the targets of one fixture, under the current settings."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -8,7 +9,7 @@ from sidecar.config.files import read_text
 from sidecar.config.settings import Settings
 from sidecar.core.encodings import decode_versioned
 from sidecar.core.state import State, gate_state
-from sidecar.evaluation.evidence.fixture import LOCK, TARGETS, About, Fixture
+from sidecar.evaluation.evidence.fixture import LOCK, TARGETS, About, Fixture, described
 from sidecar.store.withdrawals import WithdrawalStore
 from sidecar.workflows.check import contracts, lock, requests, vendor_replies
 from sidecar.workflows.check.lock import Lock
@@ -16,6 +17,8 @@ from sidecar.workflows.check.results import CheckResult, Status, judged, worst
 from sidecar.workflows.check.targets import Tier, assess, read_targets
 from sidecar.workflows.cures import cure
 from sidecar.workflows.replay.rows import replay
+
+_RECORD_AGAIN = "If that is meant, ask again with `sidecar backfill`, and run `sidecar record --force` on that log"
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -41,9 +44,9 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
     fixture = Fixture.read(directory)
     about, targets = fixture.about, read_targets(directory / TARGETS, fixture.about)
     now = Lock.of(fixture, targets, settings)
-    decision = settings.decisions.get(about.decision)
-    # With the oracle gone there is no gate to compare, and that is a deferral and not an edit.
-    comparable = decision is not None and about.oracle in decision.oracles
+    decision, question = settings.decisions.get(about.decision), about.configured(settings)
+    # With the oracle or the question gone there is no gate to compare, and that is a deferral and not an edit.
+    comparable = question is not None and decision is not None and about.oracle in decision.oracles
 
     def changes(old: Lock, *, allow_stricter: bool = False) -> list[str]:
         new = now if comparable else msgspec.structs.replace(now, gate=old.gate)
@@ -54,20 +57,23 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         faults = changes(decode_versioned(read_text(directory / LOCK), Lock, lock.VERSION, directory / LOCK))
     results = [judged("lock", faults, "fixture, targets and gate are as they were locked")]
     if base is not None:
-        old = lock.lock_at(base, directory, about.decision)
+        old = lock.lock_at(base, directory, about)
         unchanged = f"nothing was weakened since {base}" if old else f"the fixture is new since {base}"
         results.append(judged("base", changes(old, allow_stricter=True) if old else [], unchanged))
 
     state = None
-    if decision and about.oracle in decision.question().gates:
+    if question and about.oracle in question.gates:
         # Only the directory: this check opens no connection.
         withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
-        withdrawal = withdrawals.status(decision.question().gate_name(about.oracle)).withdrawal
-        misfit = decision.question().foreseen_misfit(settings.oracles[about.oracle])
+        withdrawal = withdrawals.status(question.gate_name(about.oracle)).withdrawal
+        misfit = question.foreseen_misfit(settings.oracles[about.oracle])
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
         if withdrawal:
-            next = cure(state, settings, decision.question().gate_name(about.oracle))
+            next = cure(state, settings, question.gate_name(about.oracle))
             results.append(CheckResult("not withdrawn", "fail", f"{withdrawal}. Next: {next}"))
+
+    if redefined := list(_redefinitions(about, settings)):
+        results.append(judged("question", redefined, "", _RECORD_AGAIN))
 
     tier, not_checked = None, []
     if cause := about.mismatch(settings) or (None if fixture.rows else "the fixture has no rows"):
@@ -90,6 +96,21 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
             not_checked.append(f"a reply in the oracle's own shape, since the {protocol} protocol has no fixed one")
     status = worst(result.status for result in results)
     return Check(status, tier, required, len(fixture.rows), about, results, not_checked, state)
+
+
+def _redefinitions(about: About, settings: Settings) -> Iterator[str]:
+    """These change what the rows' answers and truths mean, where a new wording only leaves the rows unanswered."""
+    if (question := about.configured(settings)) is None:
+        return
+    now, encode = described(question), msgspec.json.encode
+    for key in ("when", "variables", "first_level"):
+        if encode(about.question.get(key)) != encode(now.get(key)):
+            yield f"the question's `{key}` was changed since the fixture was recorded"
+    for name, was in (about.needs or {}).items():
+        if (needed := settings.decisions[about.decision].questions.get(name)) and encode(was) != encode(
+            described(needed)
+        ):
+            yield f"question {name}, which the rule needs, was changed since the fixture was recorded"
 
 
 def _deferred(fixture: Fixture, settings: Settings, cause: str) -> list[CheckResult]:

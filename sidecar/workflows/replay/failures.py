@@ -1,7 +1,8 @@
 """Forcing one failure on every consult, as near to where it would really happen as can be done offline."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from decimal import ROUND_FLOOR, Decimal
 
 import jmespath
@@ -15,6 +16,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.question import Option, Question, label, same_answer
 from sidecar.core.reasons import SETTLED, Reason
+from sidecar.core.when import When
 from sidecar.runtime.oracles.transport import Call, Failure, Reply
 from sidecar.workflows.replay.recorded import made_reply
 
@@ -62,7 +64,7 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
             id: replace(question, gates={name: _fitting_gate(question, oracles[name]) for name in decision.oracles})
             for id, question in decision.questions.items()
         }
-        return replace(decision, questions=questions)
+        return with_unsure_rules(replace(decision, questions=questions), {}, narrowly=False)
 
     def oracle(oracle: OracleSettings) -> OracleSettings:
         if reason is Reason.BELOW_THRESHOLD and oracle.model is None:
@@ -78,6 +80,29 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
         oracles=oracles,
         decisions={name: decision(each) for name, each in settings.decisions.items()},
     )
+
+
+class _UnsureRule(When, frozen=True):
+    """However unsure its parts are, a rule may be sure: "all of five" is nearly always false. So its score is set."""
+
+    said: OracleAnswer
+
+    def answer(self, distributions: Mapping[str, Mapping[str, float]]) -> OracleAnswer:
+        return self.said
+
+
+def with_unsure_rules(
+    decision: DecisionSettings, own_answers: Mapping[str, bytes], *, narrowly: bool
+) -> DecisionSettings:
+    """Each question that is worked out misses its gates. It differs from the own answer, where that is known."""
+
+    def unsure(question: QuestionSettings) -> QuestionSettings:
+        if question.when is None:
+            return question
+        said = _unsure(question.wording, own_answers.get(question.id), question.gates.values(), narrowly=narrowly)
+        return replace(question, when=_UnsureRule(question.when.alternatives, said))
+
+    return replace(decision, questions={id: unsure(each) for id, each in decision.questions.items()})
 
 
 def _fitting_gate(question: QuestionSettings, oracle: OracleSettings) -> Gate:
@@ -98,37 +123,47 @@ class Failing:
     settings: Settings
     #: Miss the threshold by as little as possible.
     narrowly: bool = False
-    calls: int = 0
-    last_body: bytes | None = None
+    #: The body of each call.
+    sent: list[bytes] = field(default_factory=list)
 
     async def send(self, call: Call) -> Reply:
-        self.calls += 1
-        self.last_body = call.body
+        self.sent.append(call.body)
         if self.reason is Reason.TIMEOUT:
             await asyncio.Event().wait()
         if self.reason in _STATUSES:
             return Reply(_STATUSES[self.reason], b'{"error": {"message": "failing on purpose"}}')
         if self.reason is Reason.BELOW_THRESHOLD:
-            answers = [(asked, self._unsure(asked)) for asked in call.asked]
+            answers = [(replace(asked, question=asked.question.as_sent), self._unsure(asked)) for asked in call.asked]
             return made_reply(self.oracle, call, answers, self.oracle.model)
         raise Failure(self.reason, "failing on purpose")
 
     def _unsure(self, asked: Asked) -> OracleAnswer:
-        """An answer that differs from the own one, with a score that the gate must hold back."""
-        own, options = jsontext.parse(asked.own_answer or b"null"), asked.question.options or ("unsure",)
-        value = next((option for option in options if not same_answer(option, own)), options[0])
-        even = max(len(options), 2)
-        near_tie = _answer(value, options, 1 / even + _LEAD, 1 / even - _LEAD)
-        decision = self.settings.decisions.get(asked.id)
-        gate = decision.question().gates.get(self.oracle.name) if decision else None
-        if gate is None or not (self.narrowly or gate.fires(near_tie)):
-            return near_tie
+        # A call does not name its decision, and several may have a question of this name.
+        namesakes = (each for each in self.settings.questions if each.id == asked.id)
+        gates = [each.gates[self.oracle.name] for each in namesakes if self.oracle.name in each.gates]
+        said = _unsure(asked.question, asked.own_answer, gates, narrowly=self.narrowly)
+        return said.renumbered(-asked.question.first_level)
+
+
+def _unsure(question: Question, own_answer: bytes | None, gates: Iterable[Gate], *, narrowly: bool) -> OracleAnswer:
+    """An answer that differs from the own one, with a score that each of these gates must hold back."""
+    own, options = jsontext.parse(own_answer or b"null"), question.options or ("unsure",)
+    value = next((option for option in options if not same_answer(option, own)), options[0])
+    even = max(len(options), 2)
+    near_tie = _answer(value, options, 1 / even + _LEAD, 1 / even - _LEAD)
+
+    def just_under(gate: Gate) -> OracleAnswer:
         miss = float(Decimal(repr(gate.for_answer(value).narrowest_miss())).quantize(_MISS_PLACES, ROUND_FLOOR))
         if gate.scalar == "confidence":
             return replace(near_tie, confidence=miss)
         if gate.scalar == "margin":
             return _answer(value, options, (1 - miss) / even + miss, (1 - miss) / even)
         return _answer(value, options, miss, min((1 - miss) / (even - 1), miss - _LEAD))
+
+    gates = list(gates)
+    misses = list(map(just_under, gates))
+    candidates = [*misses, near_tie] if narrowly else [near_tie, *misses]
+    return next((each for each in candidates if not any(gate.fires(each) for gate in gates)), candidates[0])
 
 
 def _answer(value: Option, options: tuple[Option, ...], top: float, each_other: float) -> OracleAnswer:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext, records
-from sidecar.core.consult import Consult
+from sidecar.core.consult import Consult, Settlement
 from sidecar.core.effect import Effect, Truth, effect_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
@@ -28,14 +28,13 @@ from sidecar.core.records import ConsultRecord
 from sidecar.evaluation.evidence.fixture import Fixture, Row
 from sidecar.runtime.oracles.oracle import build_oracles
 from sidecar.runtime.pipeline import Pipeline
-from sidecar.runtime.request import Arrival
-from sidecar.server.decide import read_decide, reply_body
-from sidecar.server.rejection import Rejected
+from sidecar.server.decide import reply_body
 from sidecar.store import reading, segments
 from sidecar.store.writer import LogWriter
-from sidecar.workflows.replay.failures import Failing, with_failure
-from sidecar.workflows.replay.recorded import Recording, recordings
+from sidecar.workflows.replay.failures import Failing, with_failure, with_unsure_rules
+from sidecar.workflows.replay.recorded import Recording, recordings, request_of
 from sidecar.workflows.replay.stand_in import without_oracles
+from sidecar.workflows.resending import narrowed
 
 #: The deadline for an oracle that is made to hang.
 _SHORT_DEADLINE_MS = 20
@@ -90,11 +89,12 @@ def scratch_log(privacy: Privacy) -> Iterator[ScratchLog]:
 class Replayed:
     row: Row
     vocabulary: Vocabulary
-    #: The reply's answer, as raw JSON.
+    #: The id of the fixture's question; and the reply's answer to it, as raw JSON, with its reason.
+    question: str
     emitted: bytes
     reason: Reason
-    #: The body that the fixture's oracle got, if it was called.
-    sent: bytes | None
+    #: The bodies that the fixture's oracle got.
+    sent: Sequence[bytes]
     #: To any oracle.
     calls: int
     #: As it ended, which in shadow mode is after the reply.
@@ -102,6 +102,11 @@ class Replayed:
     #: What was read back from the log, and what went wrong with the log, if anything.
     records: Sequence[ConsultRecord] = ()
     log_fault: str | None = None
+
+    @property
+    def settlement(self) -> Settlement:
+        """As the consult ended."""
+        return next(each for each in self.consult.settlements if each.question == self.question)
 
     @property
     def applied(self) -> bool:
@@ -147,7 +152,7 @@ def replay(fixture: Fixture, settings: Settings, failure: Reason | None = None) 
     settings = without_oracles(
         replace(settings, disabled=False), _SHORT_DEADLINE_MS if failure is Reason.TIMEOUT else _LONG_DEADLINE_MS
     )
-    decision = replace(settings.decisions[about.decision], deadline_ms=_LONG_DEADLINE_MS)
+    decision = replace(narrowed(settings.decisions[about.decision], [about.question_id]), deadline_ms=_LONG_DEADLINE_MS)
     settings = replace(settings, decisions={decision.name: replace(decision, mode="enforce") if failure else decision})
     if failure:
         settings = with_failure(settings, failure)
@@ -171,12 +176,12 @@ async def _replay_row(
     fixture: Fixture, row: Row, settings: Settings, failure: Reason | None, log: ScratchLog
 ) -> Replayed:
     about = fixture.about
-    decision = settings.decisions[about.decision]
+    if failure is Reason.BELOW_THRESHOLD:
+        own_answers = {about.question_id: bytes(row.own_answer)}
+        decision = with_unsure_rules(settings.decisions[about.decision], own_answers, narrowly=True)
+        settings = replace(settings, decisions={decision.name: decision})
+    request = request_of(about, row, settings)
     ended: list[Consult] = []
-    try:
-        request = read_decide(decision, row.request_body(about.own_version), Arrival())
-    except Rejected as rejected:
-        raise BadInput(f"row {row.id} is not a request for this decision: {rejected}") from None
     transports: Mapping[str, Recording | Failing]
     if failure:
         transports = {
@@ -188,8 +193,16 @@ async def _replay_row(
     pipeline = Pipeline(settings, oracles, [ended.append, log.write])
     consult = (await pipeline.consult(request)).consult
     await pipeline.drain()
-    sent = transports[about.oracle].last_body
-    emitted = jsontext.members(reply_body(consult))["answer"]
-    calls = sum(each.calls for each in transports.values())
-    vocabulary = Vocabulary(fixture.options(row), spelling=about.spelling)
-    return Replayed(row, vocabulary, emitted, consult.reason, sent, calls, ended[-1] if ended else consult)
+    reply = jsontext.members(reply_body(consult))
+    if about.question_name:
+        reply = jsontext.members(jsontext.members(reply["answers"])[about.question_name])
+    return Replayed(
+        row=row,
+        vocabulary=Vocabulary(fixture.options(row), spelling=about.spelling),
+        question=about.question_id,
+        emitted=reply["answer"],
+        reason=Reason(jsontext.parse(reply["reason"])),
+        sent=transports[about.oracle].sent,
+        calls=sum(len(each.sent) for each in transports.values()),
+        consult=ended[-1] if ended else consult,
+    )

@@ -61,7 +61,7 @@ class StandIn:
             return settings
         for fixture in self.fixtures:
             if mismatch := fixture.about.mismatch(settings):
-                logger.warning("the fixture of decision %s will answer nothing: %s", fixture.about.decision, mismatch)
+                logger.warning("the fixture of %s will answer nothing: %s", fixture.about.subject, mismatch)
         self._transports = dict(recordings(settings, self.fixtures))
         return settings
 
