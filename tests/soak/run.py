@@ -218,10 +218,9 @@ class Soak:
     async def counters_agree(self):
         async def agree():
             counted = Counter()
-            for sample in await self.sidecar.samples():
-                if sample.name == "oracle_sidecar_consults_total":
-                    decision = sample.labels["decision"]
-                    counted[decision, None if "shadow" in decision else sample.labels["reason"]] += sample.value
+            for sample in await self.sidecar.samples("oracle_sidecar_consults_total"):
+                decision = sample.labels["decision"]
+                counted[decision, None if "shadow" in decision else sample.labels["reason"]] += sample.value
             return counted == self.this_life
 
         await eventually(agree)
@@ -231,7 +230,7 @@ class Soak:
     async def footprint(self):
         """Resident MB, and open descriptors, after a calm spell."""
         await self.phase("calm", 500)
-        values = {sample.name: sample.value for sample in await self.sidecar.samples()}
+        values = {sample.name: sample.value for sample in await self.sidecar.samples("process_")}
         return values["process_resident_memory_bytes"] / 2**20, values["process_open_fds"]
 
     def reconcile(self):

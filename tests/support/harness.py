@@ -132,12 +132,14 @@ class Caller:
     async def outcome(self, body):
         return await self.request("POST", "/v1/outcomes", body)
 
-    async def samples(self):
-        text = (await self.request("GET", "/metrics")).body.decode()
+    async def samples(self, prefix=""):
+        """Parsing is slow, so a prefix saves time."""
+        lines = (await self.request("GET", "/metrics")).body.decode().split("\n")
+        text = "\n".join(line for line in lines if line.startswith(prefix))
         return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     async def metric(self, name, **labels):
-        samples = await self.samples()
+        samples = await self.samples(f"oracle_sidecar_{name}")
         found = [s.value for s in samples if s.name == f"oracle_sidecar_{name}" and labels.items() <= s.labels.items()]
         assert found, f"no series {name} {labels}"
         return sum(found)
