@@ -86,9 +86,9 @@ class Reservation:
         self._budget, self._until = budget, until
         self._share = 0
 
-    async def add(self, size: int) -> None:
-        """Count something more that is in memory already."""
-        await self.resize(self.size + size, in_memory=self.size + size)
+    async def add(self, size: int, to_come: int = 0) -> None:
+        """Count something more that is in memory already, and make room for what is not yet."""
+        await self.resize(self.size + size + to_come, in_memory=self.size + size)
 
     async def resize(self, size: int, in_memory: int = 0) -> None:
         """Raises BudgetFull if more is wanted, and there is none by the time that was given."""

@@ -229,7 +229,7 @@ class Pipeline:
             if (reading := reader(consult)) is not None:
                 await reading
                 read_at = time.monotonic()
-                if max(len(request.body), len(request.input), request.parsed_size) <= LARGE:
+                if max(len(request.body), len(request.input), request.parsed_size + request.copies_size) <= LARGE:
                     self._reading_s = read_at - now
                 consult = replace(consult, overhead_s=max(read_at - arrival.read_at - waited_s, 0.0))
         return consult

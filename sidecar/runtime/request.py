@@ -57,8 +57,10 @@ class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):
     deadline: Deadline
     #: Raw JSON, like `body`, `criteria` and `variables`.
     input: bytes
-    #: The memory that its own questions take once they are parsed and sent, beyond its body.
+    #: The memory that its own questions take once they are parsed, beyond its body.
     parsed_size: int = 0
+    #: That of its input in each call after the first, which is not taken until they are sent.
+    copies_size: int = 0
 
     # The decide route: the sidecar words each question, and settles it against its gate.
     decision: DecisionSettings | None = None

@@ -66,8 +66,8 @@ class Routes:
             to_consult = await by_size(len(body), adapter.read, body, arrival)
             # The pin may have made a second copy.
             del body
-            if to_consult.parsed_size:
-                await memory.body.add(to_consult.parsed_size)
+            if to_consult.parsed_size or to_consult.copies_size:
+                await memory.body.add(to_consult.parsed_size, to_come=to_consult.copies_size)
             consulted = await pipeline.consult(to_consult)
             if consulted.rest:
                 memory.keep_until_done(consulted.rest)

@@ -264,3 +264,14 @@ async def test_input_whose_calls_could_never_fit_in_memory_is_refused(protocol, 
     reply = await decide_all(sidecar, "x" * size)
     assert (reply.status, len(oracle.seen)) == (200 if calls else 413, calls)
     assert calls or "in 3 calls, so max_buffered_mb (1) allows it 104,857 bytes" in reply.json["error"]["message"]
+
+
+async def test_large_inputs_with_a_call_for_each_question_take_turns(start, oracle):
+    async def counts(request):
+        under_way.append(oracle.under_way)
+        return await oracle.answers(request)
+
+    under_way, oracle.behave, oracle.delay_s = [], counts, 0.02
+    sidecar = await start(jev={"protocol": "classifier"}, max_body_mb=1, max_buffered_mb=1, **triage())
+    replied = await asyncio.gather(*(decide_all(sidecar, "x" * 100_000) for _ in range(6)))
+    assert ([each.status for each in replied], len(under_way), max(under_way) <= 3) == ([200] * 6, 18, True)
