@@ -25,7 +25,7 @@ from sidecar.store.following import CURSOR_VERSION, START, Cursor
 from sidecar.store.reading import Selection
 from sidecar.store.sorting import Record
 
-_ROW = "{:<19}  {:<32}  {:<7}  {:<14}  {:<15}  {:<14}  {:<14}  {:>5}  {:>7}"
+_ROW = "{:<19}  {:<32}  {:<7}  {:<20}  {:<15}  {:<14}  {:<14}  {:>5}  {:>7}"
 
 
 def run(
@@ -35,6 +35,7 @@ def run(
     id: str | None = None,
     key: str | None = None,
     decision: str | None = None,
+    question: str | None = None,
     oracle: str | None = None,
     reason: list[str] | None = None,
     type: str | None = None,
@@ -54,8 +55,9 @@ def run(
         id: One record, and the outcomes that name it.
         key: Only records with this key.
         decision: Only this decision.
+        question: Only this question, and the outcomes that name it.
         oracle: Only this oracle.
-        reason: Only this reason. May be repeated.
+        reason: Only this reason, of a consult or of one of its `questions`. May be repeated.
         type: Only consult, outcome or probe records.
         since: From this time: 2026-12-25T09:00 (UTC unless it has an offset), or 15m, 2h, 7d ago.
         until: Before this time.
@@ -68,23 +70,22 @@ def run(
         raise BadInput(f"--reason {unknown[0]!r} is not a reason; they are {', '.join(Reason)}")
     if type not in (None, "consult", "outcome", "probe"):
         raise BadInput("--type must be consult, outcome or probe")
-    selection = Selection(
-        id, key, decision, oracle, frozenset(reason or ()), type, moment("--since", since), moment("--until", until)
-    )
+    period = moment("--since", since), moment("--until", until)
+    selection = Selection(id, key, decision, oracle, frozenset(reason or ()), type, *period, question)
     sources, skipped = log_sources(sources, config), reading.Skipped()
     if parquet and (follow or json or cursor):
         raise BadInput("--parquet goes with none of --follow, --cursor and --json")
     if follow or cursor:
         follower = following.Follower(sources, skipped, _read_cursor(cursor), selection)
         with suppress(KeyboardInterrupt), _stopping_gently() if cursor else nullcontext(lambda: False) as is_stopped:
-            _print(_followed(follower, cursor, lambda: not follow or is_stopped()), json, flush=True)
+            _print(_followed(follower, cursor, lambda: not follow or is_stopped()), selection, json, flush=True)
         _report_torn(skipped)
         return Exit.YES
     with segments.gathered(sources) as paths:
         if parquet:
             count = _export(paths, selection, skipped, parquet, conflicts)
         else:
-            count = _print(reading.read(paths, skipped, only=selection), json)
+            count = _print(reading.read(paths, skipped, only=selection), selection, json)
     _report_torn(skipped)
     if not count:
         print(f"sidecar: no matching record in {', '.join(sources)}", file=sys.stderr)
@@ -141,13 +142,14 @@ def _export(
     from sidecar.evaluation.evidence.export import export_parquet
     from sidecar.evaluation.evidence.meaning import ReadOptions
 
-    ids = (record.id for record in reading.read(paths, skipped, only=selection))
-    count, notes = export_parquet(paths, ids, target, ReadOptions(conflicts=conflicts))
+    chosen = reading.read(paths, skipped, only=selection)
+    wanted = ((record.id, question) for record in chosen for question in selection.questions_of(record))
+    count, notes = export_parquet(paths, wanted, target, ReadOptions(conflicts=conflicts))
     print(f"Wrote {count:,} rows to {target}.", *notes, sep="\n", file=sys.stderr)
     return count
 
 
-def _print(records: Iterable[Record], json: bool, *, flush: bool = False) -> int:
+def _print(records: Iterable[Record], selection: Selection, json: bool, *, flush: bool = False) -> int:
     count = 0
     for count, record in enumerate(records, 1):
         if json:
@@ -155,18 +157,30 @@ def _print(records: Iterable[Record], json: bool, *, flush: bool = False) -> int
         else:
             if count == 1:
                 print(_ROW.format("time (UTC)", "id", "type", "name", "reason", "own", "oracle/truth", "score", "ms"))
-            print(_row(record).rstrip())
+            for row in _rows(record, selection):
+                print(row.rstrip())
         if flush:
             sys.stdout.flush()
     return count
 
 
-def _row(record: Record) -> str:
-    fields = record.fields()
-    legs = [leg for leg in fields.get("legs") or () if leg["oracle"] == fields["oracle"]]
-    question: dict[str, Any] = next(iter(legs[0]["questions"] if legs else ()), {})
-    own, said = question.get("own_answer", fields.get("own_answer")), question.get("oracle_answer")
-    name, reason = fields.get("decision") or fields.get("oracle"), fields.get("reason")
+def _rows(record: Record, selection: Selection) -> Iterator[str]:
+    """One for a record, or for each of a decision's `questions`."""
+    fields, wanted = record.fields(), selection.questions_of(record)
+    answers = (fields.get("emitted") or {}).get("answers") or {}
+    for question in answers if answers and wanted == [None] else wanted:
+        yield _row(record, fields, question, answers.get(question))
+
+
+def _row(record: Record, fields: dict[str, Any], id: str | None, emitted: dict[str, Any] | None) -> str:
+    settled = emitted or fields
+    legs = [leg for leg in fields.get("legs") or () if leg["oracle"] == settled["oracle"]]
+    asked = (each for leg in legs for each in leg["questions"] if id in (None, each.get("id")))
+    question: dict[str, Any] = next(asked, {})
+    # Where no oracle was asked, the own answer is the one emitted.
+    own = question.get("own_answer", emitted["answer"] if emitted else fields.get("own_answer"))
+    name, reason = fields.get("decision") or fields.get("oracle"), settled.get("reason")
+    said, named = question.get("oracle_answer"), id if emitted else fields.get("question")
     if record.type == "outcome":
         said, name = fields.get("truth"), fields.get("key") or fields.get("consult_id")
         reason = {True: "correct", False: "not correct", None: ""}[fields.get("correct")]
@@ -175,7 +189,8 @@ def _row(record: Record) -> str:
         f"{record.ts.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
         printable(record.id),
         printable(record.type),
-        *map(_cell, (name, reason, own, said)),
+        _cell(name) + f"/{_cell(named)}" * bool(named),
+        *map(_cell, (reason, own, said)),
         "" if score is None else f"{score:.3f}",
         "" if elapsed_ms is None else f"{elapsed_ms:.1f}",
     )

@@ -43,7 +43,7 @@ def run(
         grader: Who judged, for rows that do not say.
         decision: The decision that keys belong to, for rows that do not say.
         oracle: The same for drop-in consults: the oracle.
-        question: The question's id, when consults asked several.
+        question: Which question, for rows that do not say. A decision with `questions` needs one.
         conflicts: When rows disagree about a consult: the latest stands, or the majority, or the file is refused.
         map_label: FROM=TO, for a label that the file spells otherwise than the options. May be repeated.
         outside_label: A truth that really is none of the options. May be repeated.
@@ -51,7 +51,7 @@ def run(
         ignore_times: Date the rows now, in the file's order, so that they replace what the log holds.
     """
     common.require_extra("grade", "sidecar outcomes")
-    from sidecar.evaluation.evidence.import_check import preview, refuse_if_unsafe
+    from sidecar.evaluation.evidence.import_check import preview, refuse_if_unsafe, warnings
     from sidecar.evaluation.evidence.outcome_files import read_outcomes
     from sidecar.evaluation.tables.read_summary import ReadSummary
 
@@ -89,12 +89,8 @@ def run(
     ):
         if count:
             say(f"{count:,} {what}.")
-    if found.strays:
-        say(
-            f"These truths are none of the options: {found.named_strays}. Mend those that are mistyped and add the "
-            "file again: a grader's later word stands.",
-            style="bold yellow",
-        )
+    for warning in warnings(found):
+        say(warning, style="bold yellow")
 
 
 def _decisions(config: Path | None) -> Mapping[str, DecisionSettings]:

@@ -23,8 +23,18 @@ _DISORDER = timedelta(minutes=15)
 Lines = Callable[[Path], Iterable[bytes]]
 
 
+class _Question(msgspec.Struct):
+    id: object = None
+    reason: str | None = None
+
+
 class _Leg(msgspec.Struct):
     oracle: object = None
+    questions: tuple[_Question, ...] = ()
+
+
+class _Emitted(msgspec.Struct):
+    answers: dict[str, _Question] = {}
 
 
 class _Fields(msgspec.Struct):
@@ -33,10 +43,19 @@ class _Fields(msgspec.Struct):
     decision: object = None
     oracle: object = None
     reason: str | None = None
+    question: object = None
+    emitted: _Emitted | None = None
     legs: tuple[_Leg, ...] = ()
 
 
-_fields = msgspec.json.Decoder(_Fields).decode
+_decode_fields = msgspec.json.Decoder(_Fields).decode
+
+
+def _fields(record: Record) -> _Fields:
+    try:
+        return _decode_fields(record.line)
+    except msgspec.ValidationError:
+        return _Fields()
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,7 @@ class Selection:
     type: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    question: str | None = None
 
     def overlaps(self, span: Span) -> bool:
         return not ((self.since and span.last < self.since) or (self.until and span.first >= self.until))
@@ -58,18 +78,32 @@ class Selection:
     def matches(self, record: Record) -> bool:
         if not self.overlaps(Span(record.ts, record.ts)):
             return False
-        try:
-            fields = _fields(record.line)
-        except msgspec.ValidationError:
-            fields = _Fields()
+        fields = _fields(record)
         return (
             self.type in (None, record.type)
             and (self.id is None or self.id in (record.id, fields.consult_id))
             and self.key in (None, fields.key)
             and self.decision in (None, fields.decision)
             and self.oracle in (None, fields.oracle, *(leg.oracle for leg in fields.legs))
-            and (not self.reasons or fields.reason in self.reasons)
+            and bool(self._questions(fields))
         )
+
+    def questions_of(self, record: Record) -> list[str | None]:
+        """Those that are wanted, or just None for the whole record."""
+        return self._questions(_fields(record))
+
+    def _questions(self, fields: _Fields) -> list[str | None]:
+        has_reason = not self.reasons or fields.reason in self.reasons
+        if self.question is None and has_reason:
+            return [None]
+        if fields.emitted and fields.emitted.answers:
+            return [
+                name
+                for name, answer in fields.emitted.answers.items()
+                if self.question in (None, name) and (not self.reasons or answer.reason in self.reasons)
+            ]
+        asked = (fields.question or fields.decision, *(each.id for leg in fields.legs for each in leg.questions))
+        return [self.question] if has_reason and self.question in asked else []
 
 
 class _Head(msgspec.Struct):

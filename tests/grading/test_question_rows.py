@@ -28,7 +28,7 @@ def log(tmp_path):
 
 def exported(log, columns):
     target = log.directory.parent / "rows.parquet"
-    export_parquet([log.path], ["c000001"], target, ReadOptions())
+    export_parquet([log.path], [("c000001", None)], target, ReadOptions())
     return {name: tuple(rest) for name, *rest in duckdb.sql(f"SELECT question, {columns} FROM '{target}'").fetchall()}
 
 
@@ -57,11 +57,11 @@ def test_an_outcome_counts_only_for_the_question_that_it_names(log, legs, names)
 
 
 def test_an_outcome_must_name_even_the_only_one_of_the_questions(log):
-    id = log.consult_all({"queue": ROWS["queue"]}, key="k")
-    for names in ({"consult_id": id}, BY_KEY):
+    id = log.consult_all({"triage": ROWS["queue"]}, key="k")
+    for names in ({"consult_id": id}, {"consult_id": id, "decision": "triage"}, BY_KEY):
         log.outcome(**names, truth="a")
         log.outcome(**names, correct=True)
-    assert exported(log, "grader") == {"queue": (None,)}
+    assert exported(log, "grader") == {"triage": (None,)}
 
 
 def test_a_consult_that_asked_no_oracle_has_a_row_for_each_question(log):

@@ -225,3 +225,28 @@ def test_label_that_the_flag_or_the_gate_file_renames_is_an_option(enforced, add
     add("consult_id truth", [(one, "Billing")])
     add("consult_id truth", [(two, ["Invoices"])], "--map-label", "invoices=b")
     assert cli("watch", "--once", "--json").json["gates"][0]["fixed"] == 2
+
+
+@pytest.mark.parametrize(("valid", "said"), [(1, "most truths are no option"), (50, "up to 40 overrides")])
+def test_valid_rows_for_this_replica_do_not_vouch_for_the_others(valid, said, enforced, add):
+    rows = [(enforced.consult("b", "b", reason="agreed"), "b") for _ in range(valid)]
+    ran = add("consult_id truth", rows + [(f"elsewhere-{n}", "Billing team") for n in range(40)])
+    assert (ran.code, said in ran.err, read_log(enforced.log, "outcome")) == (2, True, [])
+
+
+def test_swapped_labels_are_found_in_the_gate_files_spelling(enforced, add):
+    enforced.configure(renamed_labels={"Cee": "c", "Aye": "a"})
+    rows = [(enforced.consult("a", "a", reason="agreed"), "Cee") for _ in range(20)]
+    assert (
+        "20 of 20 answers" in add("consult_id truth", rows + [(id, "Aye") for id in enforced.overrides("-" * 20)]).err
+    )
+
+
+def test_outside_label_that_a_gate_in_force_lacks_comes_with_what_the_watcher_needs(enforced, add, cli):
+    rows, flags = [(id, "other") for id in enforced.overrides("-" * 20)], ["--outside-label", "Other"]
+    assert "give `sidecar watch` --outside-label Other" in " ".join(add("consult_id truth", rows, *flags).out.split())
+    assert cli("watch", "--once", "--json", *flags).json["gates"][0]["broken"] == 0
+    gate = enforced.gate.id
+    enforced.configure(outside_labels=["other"])
+    assert "watch" not in add("consult_id truth", rows, *flags).out.replace(str(enforced.log), "")
+    assert (enforced.gate.id, cli("watch", "--once", "--json").json["gates"][0]["broken"]) == (gate, 0)

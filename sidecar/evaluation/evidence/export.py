@@ -28,15 +28,19 @@ FROM wanted_rows LEFT JOIN implied ON implied.raw_row = hash({RAW_ROW}) ORDER BY
 
 
 def export_parquet(
-    paths: Sequence[Path], ids: Iterable[str], target: Path, read_options: ReadOptions
+    paths: Sequence[Path], wanted: Iterable[tuple[str, str | None]], target: Path, read_options: ReadOptions
 ) -> tuple[int, list[str]]:
-    """Write a row for each question of each leg of these consults. Gives how many, and notes.
+    """Write a row for each question of each leg that is wanted. Gives how many, and notes.
 
+    Each of `wanted` is a consult's id, with one of its questions or with None for all.
     Outcomes are joined to the whole log first: which consult a keyed one is about depends on those that are left out.
     """
     with joined_log(paths, read_options, detail=FOR_EXPORT) as log:
-        log.load("wanted_ids", {"id": "VARCHAR"}, ({"id": id} for id in ids))
-        log.database.execute("CREATE VIEW wanted_rows AS FROM joined SEMI JOIN wanted_ids USING (id)")
+        log.load("wanted", {"id": "VARCHAR", "asked": "VARCHAR"}, ({"id": id, "asked": name} for id, name in wanted))
+        log.database.execute("""
+            CREATE VIEW wanted_rows AS
+                FROM joined j SEMI JOIN wanted w ON w.id = j.id AND (w.asked IS NULL OR w.asked = j.question)
+        """)
         log.load("implied", {"raw_row": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:
             with _private_file(target) as path:

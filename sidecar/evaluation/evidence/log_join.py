@@ -94,7 +94,7 @@ SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_i
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,
        coalesce(leg.oracle, oracle) AS oracle,
        coalesce(if(names_questions, coalesce(q.reason, given.reason), NULL), leg.reason, reason) AS reason,
-       coalesce(q.id, unasked_id, question, decision) AS question, q.fingerprint,
+       coalesce(q.id, unasked_id, question, decision) AS question, question AS named_question, q.fingerprint,
        leg.model, leg.requested_model, leg.model_assumed,
        coalesce(q.has_own_answer, route = 'decide') AS has_own_answer,
        coalesce(q.own_answer, own_answer, if(leg IS NULL, given.answer, NULL))::VARCHAR AS own_answer,
@@ -131,10 +131,12 @@ CREATE VIEW consults AS SELECT * FROM flat WHERE type = 'consult';
 CREATE TABLE candidates AS
     SELECT c.row, o.row AS outcome, true AS by_id
     FROM outcomes o JOIN consults c ON c.id = o.consult_id
-    WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1 AND NOT c.names_questions))
+    WHERE (o.question = c.question OR (o.question IS NULL AND c.questions <= 1))
+      AND (o.named_question IS NOT NULL OR NOT c.names_questions)
       AND (o.truth IS NOT NULL OR c.route = 'decide');
 
-CREATE TABLE keyed AS SELECT row, ts, key, decision, oracle, question, truth FROM outcomes WHERE consult_id IS NULL;
+CREATE TABLE keyed AS
+    SELECT row, ts, key, decision, oracle, question, named_question, truth FROM outcomes WHERE consult_id IS NULL;
 
 -- A keyed truth grades every consult with that key, as long as they all ask the same thing.
 INSERT INTO candidates
@@ -142,8 +144,8 @@ INSERT INTO candidates
     FROM keyed o JOIN consults c ON c.key = o.key
     WHERE o.truth IS NOT NULL AND coalesce(o.decision = c.decision, o.decision IS NULL)
       AND coalesce(o.oracle = c.oracle, true) AND coalesce(o.question = c.question, o.question IS NULL)
-    QUALIFY o.question IS NOT NULL
-         OR (NOT c.names_questions AND count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1);
+    QUALIFY (o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1)
+        AND (o.named_question IS NOT NULL OR NOT c.names_questions);
 
 -- A keyed `correct` is about one emitted answer: that of the application's last consult before it. If there is none,
 -- its replica's clock may be behind, so it is about the first one soon after.
@@ -155,7 +157,7 @@ CREATE VIEW emitting_by_name AS
     SELECT id, ts, key, true AS by_decision, decision AS name FROM emitting
     UNION SELECT id, ts, key, false, oracle FROM emitting;
 CREATE TABLE keyed_corrects AS
-    SELECT o.row, o.question, next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND AS is_soon,
+    SELECT o.row, o.named_question, next.ts <= o.ts + INTERVAL {records.CLOCK_SKEW_S} SECOND AS is_soon,
            coalesce(last.id, if(is_soon, next.id, NULL)) AS consult,
            last.id IS NOT NULL AND is_soon AS is_ambiguous
     FROM (SELECT *, decision IS NOT NULL AS by_decision, coalesce(decision, oracle) AS name FROM keyed) o
@@ -166,7 +168,7 @@ CREATE TABLE keyed_corrects AS
     WHERE o.truth IS NULL;
 INSERT INTO candidates
     SELECT c.row, o.row, false FROM keyed_corrects o JOIN emitting c ON c.id = o.consult
-    WHERE coalesce(o.question = c.question, NOT c.names_questions);
+    WHERE coalesce(o.named_question = c.question, NOT c.names_questions);
 
 -- A consult's only candidate stands. Those with several repeat a few patterns, and each is put to the rule once.
 -- They are in the order of `batch_at`.
