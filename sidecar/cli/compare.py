@@ -1,21 +1,22 @@
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import asdict
 
 from sidecar.cli import common
 from sidecar.cli.common import loader_for
-from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions
+from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions, QuestionName
 from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
-from sidecar.core.errors import Exit
+from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.text import printable
 
 if TYPE_CHECKING:
+    from sidecar.evaluation.evidence.sources import Source
     from sidecar.evaluation.grading.compare import Comparison
 
 
@@ -26,6 +27,7 @@ def run(
     *,
     config: Path | None = None,
     decision: str | None = None,
+    question: QuestionName = None,
     gate: Path | None = None,
     scalar: str | None = None,
     where_a: list[str] | None = None,
@@ -56,39 +58,99 @@ def run(
     from sidecar.evaluation.grading.compare import compare
     from sidecar.evaluation.report.headlines import comparison_headline
 
-    tried = read_gate_file(gate).gate if gate else None
-    groups = []
-    with ExitStack() as stack:
-        for name, source, where in (("A", a, where_a), ("B", b, where_b)):
-            read, read_options = scalar or (tried.scalar if tried else None), labels.read_options(probability_of)
-            query = Query(
-                files.shape(where),
-                read,
-                decision=decision,
-                read_options=read_options,
-                is_for_a_gate=False,
-                without_plan=no_plan,
-            )
-            opened = stack.enter_context(open_source([source], query))
-            groups.append(opened.only_group(f"{name} ({source})", f"--where-{name.lower()}"))
-        tried = tried or _configured_gate(config, groups[0].id, decision)
-        comparison = compare(groups[0], groups[1], tried)
+    given = read_gate_file(gate).gate if gate else None
+    query = Query(
+        scalar=scalar or (given.scalar if given else None),
+        decision=decision,
+        question=question,
+        read_options=labels.read_options(probability_of),
+        is_for_a_gate=False,
+        without_plan=no_plan,
+    )
+
+    def compared(*sides: "Source", is_one_of_several: bool = False) -> _Compared:
+        if is_one_of_several and not all(side.groups for side in sides):
+            return _Compared(f"Cannot compare: only {'A' if sides[0].groups else 'B'} has answers to this question.")
+        of_a, of_b = sides[0].only_group(f"A ({a})", "--where-a"), sides[1].only_group(f"B ({b})", "--where-b")
+        tried = given or _configured_gate(config, of_a.id, decision)
+        try:
+            comparison = compare(of_a, of_b, tried)
+        except BadInput as error:
+            if not is_one_of_several:
+                raise
+            return _Compared(f"Cannot compare: {error}.")
+        return _Compared(comparison_headline(comparison), comparison, (of_a.id, of_b.id), tried)
+
+    with (
+        open_source([a], replace(query, shape=files.shape(where_a))) as side_a,
+        open_source([b], replace(query, shape=files.shape(where_b))) as side_b,
+    ):
+        if not (names := _several_questions(side_a, side_b)):
+            only = compared(side_a, side_b)
+            if json:
+                print_json(only.fields)
+            else:
+                only.print()
+            return only.exit
+        if given or not all(group.id.question for side in (side_a, side_b) for group in side.groups):
+            cause = "--gate is for one question" if given else "one side names no question"
+            raise BadInput(f"{cause}, so name it with --question: {', '.join(names)}")
+        found = {name: compared(_about(side_a, name), _about(side_b, name), is_one_of_several=True) for name in names}
     if json:
-        print_json({"headline": comparison_headline(comparison), **asdict(comparison)})
+        print_json({"questions": {name: each.fields for name, each in found.items()}})
     else:
-        say(comparison_headline(comparison), style="bold")
-        say(f"A: {groups[0].id}", f"B: {groups[1].id}", "")
-        if comparison.difference:
-            _print_figures(comparison, tried, *comparison.difference)
-        _print_left_out(comparison)
-    return Exit.DEFERRED if not comparison.pairs else Exit.NO if comparison.b_is_worse else Exit.YES
+        for name, each in found.items():
+            say(heading := f"Question {name}", "=" * len(heading), style="bold")
+            each.print()
+            say("")
+    return Exit.of_all(each.exit for each in found.values())
+
+
+class _Compared(NamedTuple):
+    headline: str
+    comparison: "Comparison | None" = None
+    sides: tuple[MeasurementKey, ...] = ()
+    gate: Gate | None = None
+
+    @property
+    def exit(self) -> Exit:
+        if not (self.comparison and self.comparison.pairs):
+            return Exit.DEFERRED
+        return Exit.NO if self.comparison.b_is_worse else Exit.YES
+
+    @property
+    def fields(self) -> dict[str, object]:
+        return {"headline": self.headline, **(asdict(self.comparison) if self.comparison else {})}
+
+    def print(self) -> None:
+        say(self.headline, style="bold")
+        if comparison := self.comparison:
+            say(f"A: {self.sides[0]}", f"B: {self.sides[1]}", "")
+            if comparison.difference:
+                _print_figures(comparison, self.gate, *comparison.difference)
+            _print_left_out(comparison)
+
+
+def _several_questions(*sides: "Source") -> list[str]:
+    """All their names, if a side has several. None where a side has several decisions, since one must be picked."""
+    keys = [[group.id for group in side.groups] for side in sides]
+    if any(len({key.decision for key in each}) != 1 for each in keys):
+        return []
+    names = [{key.question for key in each if key.question} for each in keys]
+    return sorted(set().union(*names)) if max(map(len, names)) > 1 else []
+
+
+def _about(side: "Source", question: str) -> "Source":
+    return replace(side, groups=[group for group in side.groups if group.id.question == question])
 
 
 def _configured_gate(config: Path | None, group: MeasurementKey, decision: str | None) -> Gate | None:
     if (name := decision or group.decision) is None or (config is None and not DEFAULT_PATH.exists()):
         return None
-    found = loader_for(config).load().decisions.get(name)
-    return found.question().gates.get(group.oracle or found.oracles[0]) if found else None
+    if (found := loader_for(config).load().decisions.get(name)) is None:
+        return None
+    question = found.questions.get(group.question or "") if len(found.questions) > 1 else found.question()
+    return question.gates.get(group.oracle or found.oracles[0]) if question else None
 
 
 def _print_left_out(comparison: "Comparison") -> None:

@@ -1,16 +1,31 @@
+import os
+import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sidecar.cli import common
 from sidecar.cli.common import configured_log, loader_for, log_sources, write_file
-from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, LabelOptions, costs, moment, numbers
+from sidecar.cli.options import (
+    NO_FILE_OPTIONS,
+    NO_LABEL_OPTIONS,
+    FileOptions,
+    LabelOptions,
+    QuestionName,
+    costs,
+    moment,
+    numbers,
+)
 from sidecar.cli.terminal import print_json, print_section, say
 from sidecar.config.loader import DEFAULT_PATH
+from sidecar.config.settings import DecisionSettings
 from sidecar.core.encodings import pretty
 from sidecar.core.errors import BadInput, Exit
-from sidecar.core.gate import Gate, Operator
+from sidecar.core.gate import Operator
+from sidecar.core.measurement import MeasurementKey
 
 if TYPE_CHECKING:
     from sidecar.evaluation.evidence.sources import Source
@@ -22,6 +37,7 @@ def run(
     *sources: str,
     config: Path | None = None,
     decision: str | None = None,
+    question: QuestionName = None,
     scalar: str | None = None,
     operator: Operator = ">=",
     threshold: float | None = None,
@@ -81,7 +97,7 @@ def run(
     from sidecar.evaluation.grading.rule import Rule
     from sidecar.evaluation.grading.verdict import grading_of, rule_on
     from sidecar.evaluation.report import sections
-    from sidecar.evaluation.report.values import build_report, overall
+    from sidecar.evaluation.report.values import build_report
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
     if own_answer is not None and own_abstains:
@@ -93,18 +109,23 @@ def run(
         files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until), read_options
     )
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
-    query = replace(query, wanted=Wanted(by, listing=rows_out is not None))
+    query = replace(query, question=question, wanted=Wanted(by, listing=rows_out is not None))
     with open_source(log_sources(sources, config), query) as source:
         if write_gate and source.groups:
+            _require_one_question("--write-gate", source)
             check_fit_for_a_gate(source.only_group("--write-gate"))
         rule = Rule(
             source.scalar, operator, threshold, max_harm, grader, numbers(thresholds), missing_at_random, costs(cost)
         )
-        gradings = [grading_of(group, rule, names_scalar=scalar is not None) for group in source.groups]
-        ruled = [(grading, rule_on(grading)) for grading in gradings]
-        gates = _configured_gates(config, source)
+        try:
+            gradings = [grading_of(group, rule, names_scalar=scalar is not None) for group in source.groups]
+            ruled = [(grading, rule_on(grading)) for grading in gradings]
+        except BadInput as error:
+            _require_one_question(f"{error}. That flag", source)
+            raise
+        decisions = _configured_decisions(config, source)
         graded = [
-            (each, build_report(each, ruling, by, gates.get((each.group.id.decision, each.group.id.oracle))))
+            (each, build_report(each, ruling, by, decisions.get(each.group.id.decision or "")))
             for each, ruling in ruled
         ]
     reports, summary = [report for _, report in graded], source.summary
@@ -128,6 +149,8 @@ def run(
         if overview := sections.overview(reports):
             print_section(overview)
         for report in reports:
+            if heading := sections.heading(report, reports):
+                say(heading, "=" * len(heading), style="bold")
             headline, *rest = sections.opening(report)
             say(headline, style=_STYLES[report.verdict.exit])
             say(*rest, "")
@@ -140,24 +163,40 @@ def run(
         say(
             f"Wrote {write_gate}." if shipping else f"Did not write {write_gate}: the verdict is not ship.", stderr=True
         )
+    if write_gate and shipping and shipping.decision and shipping.oracle:
+        line = _gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
+        say(f"To use it, put this under [decisions.{_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
     if write_gate and shipping and shipping.precondition:
         say(f"It is enforced only under a precondition that includes: {shipping.precondition}", stderr=True)
     if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):
         say(f"The watcher and the review will choose its outcomes by: {shlex.join(flags)}", stderr=True)
-    return overall(reports)
+    return Exit.of_all(report.verdict.exit for report in reports)
 
 
-def _configured_gates(config: Path | None, source: "Source") -> dict[tuple[str | None, str | None], Gate]:
-    """By decision and oracle. Grading needs no configuration, so one that cannot be read is only noted."""
+def _require_one_question(needed_for: str, source: "Source") -> None:
+    names = sorted({group.id.question or "" for group in source.groups})
+    if len(names) > 1 and len({group.id.decision for group in source.groups}) == 1:
+        raise BadInput(f"{needed_for} is for one question, so name it with --question: {', '.join(names)}")
+
+
+def _gate_line(id: MeasurementKey, decision: DecisionSettings | None, file: Path, config: Path | None) -> str:
+    """A relative path in a configuration starts from its directory."""
+    is_named = decision.names_questions if decision else id.question != id.decision
+    key = ".".join(_key(part) for part in ("gates", id.oracle, is_named and id.question) if part)
+    path = str(file) if file.is_absolute() else os.path.relpath(file, (config or DEFAULT_PATH).parent)
+    return f"  {key} = {dumps(path, ensure_ascii=False)}"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else dumps(name, ensure_ascii=False)
+
+
+def _configured_decisions(config: Path | None, source: "Source") -> Mapping[str, DecisionSettings]:
+    """Grading needs no configuration, so one that cannot be read is only noted."""
     if not (config or DEFAULT_PATH.exists()) or not any(group.id.decision for group in source.groups):
         return {}
     try:
-        decisions = loader_for(config).load().decisions
+        return loader_for(config).load().decisions
     except BadInput as error:
         source.summary.notes.append(f"The configuration cannot be read, so its gates were not graded: {error}")
         return {}
-    return {
-        (name, oracle): gate
-        for name, decision in decisions.items()
-        for oracle, gate in decision.question().gates.items()
-    }

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sidecar.cli import common
 from sidecar.cli.common import loader_for, log_to_stderr
-from sidecar.cli.options import NO_LABEL_OPTIONS, FileOptions, LabelOptions, costs, numbers
+from sidecar.cli.options import NO_LABEL_OPTIONS, FileOptions, LabelOptions, QuestionName, costs, numbers
 from sidecar.config.context import secret_in
 from sidecar.config.settings import Address, is_loopback
 from sidecar.core.errors import BadInput, Exit
@@ -17,6 +17,7 @@ def run(
     *sources: str,
     decision: str,
     grader: str,
+    question: QuestionName = None,
     config: Path | None = None,
     oracle: str | None = None,
     max_harm: float | None = None,
@@ -75,6 +76,7 @@ def run(
         decision=(asked := settings.decision(decision)),
         oracle=settings.oracle_of(asked, oracle),
         grader=grader,
+        question_name=asked.question(question).name,
         named_sources=sources,
         rule=Rule(scalar or SCALARS[0], max_harm=max_harm, thresholds=numbers(thresholds), costs=costs(cost)),
         names_scalar=scalar is not None,
@@ -85,7 +87,7 @@ def run(
     picks = [str(each) for each in request.query.shape.where if each.column != "grader"]
     spelling = _flags(map_label=labels.map_label, outside_label=labels.outside_label)
     # The plan keeps its terms, and --new-plan again would draw yet another.
-    again = _flags(config=config, decision=decision, grader=grader, oracle=oracle, where=where)
+    again = _flags(config=config, decision=decision, question=question, grader=grader, oracle=oracle, where=where)
     again += _flags(conflicts=labels.conflicts, listen=listen, token_env=token_env) + ["--plan"] * (plan or new_plan)
     commands = reviewing.Commands(
         request,

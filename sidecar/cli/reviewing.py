@@ -40,15 +40,17 @@ class Commands:
     grading: Sequence[str] = ()
 
     def verdict(self, opened: OpenedReview, *, writes_gate: bool = True) -> list[str]:
-        decision, grading = self.request.decision, opened.queue.grading
+        question, grading = self.request.question, opened.queue.grading
         given = [*(self.request.sources if self.request.named_sources else ()), *self.config, *self.spelling]
         if opened.queue.marked is not None:
             return ["watch", *given, "--once"]
         picked = [f"--where={condition}" for condition in _telling_apart(grading.group.id, opened.others)]
         # A running sidecar would load a gate that was written over the one in force.
-        gate_file = f"{decision.name}{'.new' * bool(decision.question().gates)}.gate.json"
+        gate_file = ".".join(
+            filter(None, (question.decision, question.name, "new" * bool(question.gates), "gate.json"))
+        )
         rules = grading.group.outcome_rules.flags
-        limit = ["--decision", decision.name, "--max-harm", str(grading.rule.max_harm)]
+        limit = [*question.flags, "--max-harm", str(grading.rule.max_harm)]
         return ["grade", *given, *limit, *self.grading, *rules, *picked, *["--write-gate", gate_file] * writes_gate]
 
     def outcomes(self, file: Path) -> list[str]:
@@ -100,7 +102,9 @@ def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) ->
         say(batch.opened.queue.progress.message)
 
     say("", "For the grader:", style="bold")
-    say(*text_of((first := batch.tasks[0]).instructions or "").splitlines())
+    first = batch.tasks[0]
+    asked = text_of(first.instructions or "") if batch.shares_instructions else "Each input follows its own question."
+    say(*asked.splitlines())
     if batch.shares_options:
         say("In the column `truth`, write one of these:", *(f"  {sheet.describe(each)}" for each in first.options))
     else:
@@ -119,7 +123,8 @@ def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
     if queue.marked is not None:
         which = "under its gate: review_share marks"
     counted = f"{len(queue.rows):,} overrides, of which {queue.labels:,} have a label"
-    say(f"Reviewing {request.decision.name} ({request.oracle.name}) {which} {counted}.")
+    name = request.decision.name + f", question {request.question.name}" * bool(request.question.name)
+    say(f"Reviewing {name} ({request.oracle.name}) {which} {counted}.")
 
 
 def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:

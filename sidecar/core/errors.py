@@ -1,5 +1,6 @@
 """Faults that end a command with a message rather than a traceback, and the exit codes."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -11,6 +12,11 @@ class Exit(IntEnum):
     #: EX_SOFTWARE. Python's own code for a crash is 1, which would read as a verdict.
     CRASHED = 70
     INTERRUPTED = 130
+
+    @classmethod
+    def of_all(cls, verdicts: Iterable["Exit"]) -> "Exit":
+        """A no outweighs a deferral, which outweighs a yes. No verdict at all is a deferral."""
+        return min(verdicts, key=(cls.NO, cls.DEFERRED, cls.YES).index, default=cls.DEFERRED)
 
 
 class BadInput(Exception):

@@ -20,6 +20,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # The group of consults that it is for.
     oracle: str
     decision: str
+    #: Only under `questions`.
+    question: str | msgspec.UnsetType = msgspec.UNSET
     model: str | None
     fingerprint: str
     own_version: str | None
@@ -40,7 +42,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def measured_on(self) -> MeasurementKey:
         parts = self.model, self.fingerprint, self.own_version, self.endpoint
-        return MeasurementKey(self.oracle, self.decision, None, *parts)
+        return MeasurementKey(self.oracle, self.decision, self.question or self.decision, *parts)
 
 
 class Block(msgspec.Struct, frozen=True, kw_only=True):

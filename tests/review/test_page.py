@@ -194,18 +194,20 @@ def test_grader_who_walks_away_gives_the_case_up_and_is_told_that_a_late_label_w
     assert stored(shadow) == []
 
 
-def test_on_a_scale_the_key_is_the_level(shadow, serve, graders):
-    shadow.options = [0, 1, 2]
-    shadow.configure(question={"type": "score", "instructions": "How urgent?", "criteria": ["low", "middling", "high"]})
+@pytest.mark.parametrize(("first", "enter"), [(0, []), (2, []), (9, ["Enter"]), (-1, ["Enter"])])
+def test_on_a_scale_the_keys_are_the_levels_number(shadow, serve, graders, first, enter):
+    shadow.options = low, _, high = range(first, first + 3)
+    scale = {"type": "score", "instructions": "How urgent?", "criteria": ["low", "middling", "high"]}
+    shadow.configure(question=scale | {"first_level": first})
     for _ in range(2):
-        shadow.consult(0, 2, 0.9, 2)
+        shadow.consult(low, high, 0.9, high)
     grader = graders(serve())
     grader.sees("middling")
     assert grader.case
-    grader.press("0")
-    grader.press("2")
+    grader.press(*str(low), *enter)
+    grader.press(*str(high), *enter)
     grader.sees("Are you happy")
-    assert [truth for _, truth in stored(shadow)] == [0, 2]
+    assert [truth for _, truth in stored(shadow)] == [low, high]
 
 
 def test_newcomer_stops_the_demo_resumes_it_and_earns_its_gate(processes, graders, cli):

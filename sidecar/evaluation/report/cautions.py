@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sidecar.config.settings import DecisionSettings, QuestionSettings
 from sidecar.core.effect import Effect
 from sidecar.core.gate import Gate
 from sidecar.core.withdrawal import minute
@@ -45,6 +46,12 @@ def about_the_gate(group: Group, gate: Gate) -> Iterator[str]:
     elif (rules := gate.terms.outcome_rules) != group.outcome_rules:
         flags = shlex.join(rules.flags) or "neither --conflicts nor --where grader="
         yield f"The watcher chooses the configured gate's outcomes otherwise. To count as it does, give {flags}."
+
+
+def actions_not_certified(question: QuestionSettings, decision: DecisionSettings) -> Iterator[str]:
+    actions = [id for id in decision.questions if id != question.id and question.id in decision.with_needs([id])]
+    if actions:
+        yield f"This gate does not certify what is worked out from its answer. Grade {' and '.join(actions)} for that."
 
 
 def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:

@@ -76,8 +76,10 @@ def _harm_share(axes: Axes, grading: Grading, report: Report) -> None:
 
 def render_page(graded: Sequence[tuple[Grading, Report]], summary: ReadSummary) -> str:
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    reports = [report for _, report in graded]
     groups = [
         {
+            "heading": sections.heading(report, reports),
             "verdict": report.verdict.exit.name.lower(),
             "opening": sections.opening(report),
             "leading": list(sections.leading_sections(report)),
@@ -87,7 +89,7 @@ def render_page(graded: Sequence[tuple[Grading, Report]], summary: ReadSummary) 
         for grading, report in graded
     ]
     return templates.get_template("page.html").render(
-        overview=sections.overview([report for _, report in graded]),
+        overview=sections.overview(reports),
         groups=groups,
         summary=sections.summary_section(summary),
         nothing_to_grade=sections.NOTHING_TO_GRADE,

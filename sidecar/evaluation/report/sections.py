@@ -62,7 +62,27 @@ def overview(reports: Sequence[Report]) -> Section | None:
     shipping = sum(report.gate is not None for report in reports)
     title = f"A gate ships for {shipping} of" if shipping else "Nothing ships for any of"
     rows = [(report.verdict.value, printable(str(report.id), 300)) for report in reports]
-    return Section(f"{title} {len(reports):,} groups", ("verdict", "group"), rows)
+    notes = ["Each gate has its own 5% chance of shipping with too much harm, so several together have more."]
+    notes *= any(report.max_harm for report in reports)
+    if _has_several_questions(reports):
+        notes.append(
+            "Gates on single questions do not certify an action that combines their answers. "
+            "Declare the action as a question with `when`, and grade that."
+        )
+    return Section(f"{title} {len(reports):,} groups", ("verdict", "group"), rows, paragraphs=notes)
+
+
+def heading(report: Report, among: Sequence[Report]) -> str | None:
+    """Where a decision has several questions, whose report follows."""
+    if not _has_several_questions(among):
+        return None
+    names = {"decision": report.decision, "question": report.question != report.decision and report.question}
+    text = ", ".join(f"{kind} {name}" for kind, name in names.items() if name) or "other rows"
+    return printable(text[0].upper() + text[1:], 300)
+
+
+def _has_several_questions(reports: Sequence[Report]) -> bool:
+    return len({(each.decision, each.question) for each in reports}) > len({each.decision for each in reports})
 
 
 def opening(report: Report) -> list[str]:
@@ -83,6 +103,8 @@ def leading_sections(report: Report) -> Iterator[Section]:
         yield Section("Warnings", paragraphs=report.warnings, warns=True)
     if report.gate:
         yield _gate(report, report.gate.reason)
+    if report.error_by_answer:
+        yield _error_by_answer(report)
     if report.segmenting and report.segments:
         yield _segments(report.segmenting, report.segments)
     if report.worst:
@@ -151,6 +173,22 @@ def _gate(report: Report, reason: str) -> Section:
         for row in chosen
     ]
     return Section("What ships", ("gate", *_COUNTS, "limit"), rows, range(1, 8), paragraphs)
+
+
+def _error_by_answer(report: Report) -> Section:
+    rows = [
+        (_label(row.answer), f"{row.cases:,}", f"{row.wrong:,}", f"{row.wrong / row.cases:.1%}")
+        for row in report.error_by_answer
+    ]
+    which = "that the gate applies" if report.gate else "at any score"
+    note = f"These are the overrides {which}, where they have an outcome."
+    if not report.costs:
+        worst = max(report.error_by_answer, key=lambda row: row.wrong / row.cases)
+        note += (
+            " One limit covers both answers together, so the rarer can be wrong far more often. To test each alone, "
+            f"say what its mistake costs, as in --cost {_label(worst.answer)}=5."
+        )
+    return Section("Error for each answer", ("answer", "cases", "wrong", "error"), rows, (1, 2, 3), [note])
 
 
 def _ships(report: Report, row: ThresholdRow) -> bool:

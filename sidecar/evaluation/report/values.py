@@ -1,6 +1,5 @@
 """All that is said about one group, as plain values. `--json` prints these; the terminal and the page show them."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from sidecar.config.settings import DecisionSettings
 from sidecar.core.answer import SCALARS
 from sidecar.core.effect import Effect
-from sidecar.core.errors import BadInput, Exit
+from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator
 from sidecar.core.gate_file import GateFile
 from sidecar.core.guard import EVEN
@@ -18,15 +18,21 @@ from sidecar.core.intervals import wilson
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
-from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.evidence.cases import NONE, Group
 from sidecar.evaluation.evidence.selection import precondition_for
 from sidecar.evaluation.grading import by_answer, configured, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling, Verdict
 from sidecar.evaluation.grading.segments import Basis, Segment, firing_under, segments
-from sidecar.evaluation.grading.verdict import rule_on
+from sidecar.evaluation.grading.verdict import rule_on, strata_ruled_on
 from sidecar.evaluation.report import headlines
-from sidecar.evaluation.report.cautions import about_the_gate, cautions, classes_made_worse, limits_of_selection
+from sidecar.evaluation.report.cautions import (
+    about_the_gate,
+    actions_not_certified,
+    cautions,
+    classes_made_worse,
+    limits_of_selection,
+)
 
 #: A class with fewer rows is not validated: even with no miss, its accuracy could be under 90%.
 THIN_CLASS = 30
@@ -68,6 +74,14 @@ class HarmfulRow(msgspec.Struct):
     #: The truth is null since the grader could not tell.
     cannot_tell: bool
     input: str
+
+
+class AnswerRow(msgspec.Struct):
+    """The overrides to one answer that have an outcome, each case once. An outcome with no truth counts as wrong."""
+
+    answer: Any
+    cases: int
+    wrong: int
 
 
 class Shipped(msgspec.Struct):
@@ -161,6 +175,8 @@ class Report(msgspec.Struct, kw_only=True):
     bar: int
     separation: dict[str, float]
     classes: list[ClassRow]
+    #: Only for a question with `when`: under the gate that ships, or else of all overrides.
+    error_by_answer: list[AnswerRow]
     worst: list[HarmfulRow]
     #: The classes that the gate clearly makes worse. They lead `warnings` too.
     made_worse: list[str]
@@ -202,11 +218,14 @@ class Report(msgspec.Struct, kw_only=True):
 
 
 def build_report(
-    grading: Grading, ruling: Ruling | None = None, by: str | None = None, gate: Gate | None = None
+    grading: Grading, ruling: Ruling | None = None, by: str | None = None, decision: DecisionSettings | None = None
 ) -> Report:
-    """`gate` is the one that the configuration has for this group."""
+    """`decision` is the one that the configuration has for this group."""
     group, rule, ruling = grading.group, grading.rule, ruling or rule_on(grading)
     rows, has_effects = group.labelled_rows, group.has_own_answers
+    question = decision.questions.get(group.id.question or decision.name) if decision else None
+    gate = question.gates.get(group.id.oracle or "") if question else None
+    is_action = bool(question.when) if question else _may_be_worked_out(group)
     right = {
         "oracle": int(grading.oracle_right.sum()),
         "own": int(grading.own_right.sum()),
@@ -258,16 +277,16 @@ def build_report(
         bar=strata[0].bar,
         separation={name: area for name, area in separation.items() if area is not None and has_effects and is_sample},
         classes=_class_rows(grading) if is_sample else [],
+        error_by_answer=_error_by_answer(grading, ruling) if is_action and has_effects else [],
         worst=_worst_rows(grading) if has_effects else [],
         made_worse=made_worse,
-        warnings=[*made_worse, *cautions(grading, ruling), *(about_the_gate(group, gate) if gate else ())],
+        warnings=[
+            *made_worse,
+            *cautions(grading, ruling),
+            *(about_the_gate(group, gate) if gate else ()),
+            *(actions_not_certified(question, decision) if question and decision and ruling.shipped else ()),
+        ],
     )
-
-
-def overall(reports: Iterable[Report]) -> Exit:
-    """A no outweighs a deferral, which outweighs a yes. Nothing to grade is a deferral."""
-    codes = {report.verdict.exit for report in reports} or {Exit.DEFERRED}
-    return next(code for code in (Exit.NO, Exit.DEFERRED, Exit.YES) if code in codes)
 
 
 def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
@@ -339,6 +358,26 @@ def _threshold_row(grading: Grading, gate: Gate) -> ThresholdRow:
         answer=grading.stratum.answer if grading.stratum else None,
         limit=grading.harm_limit,
     )
+
+
+def _may_be_worked_out(group: Group) -> bool:
+    """The log does not say, so with no configuration any yes or no question among `questions` may be."""
+    is_named = group.id.decision is not None and group.id.question not in (None, group.id.decision)
+    return is_named and any(each is True for each in group.answers.offered)
+
+
+def _error_by_answer(grading: Grading, ruling: Ruling) -> list[AnswerRow]:
+    group, counted = grading.group, []
+    for stratum, its in strata_ruled_on(grading, ruling):
+        if gate := its.shipped if ruling.shipped else stratum.gate_at(0):
+            counted.append(stratum.counted(gate))
+    rows = np.concatenate(counted)
+    rows = rows[group.labelled[rows]]
+    said, right = group.answers.oracle[rows], grading.effects[rows] == Effect.BENEFICIAL
+    return [
+        AnswerRow(group.label(code), int((said == code).sum()), int(((said == code) & ~right).sum()))
+        for code in np.unique(said).tolist()
+    ]
 
 
 def _class_rows(grading: Grading) -> list[ClassRow]:

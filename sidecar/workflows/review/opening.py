@@ -10,13 +10,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings, Settings
+from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.answer import Scalar
 from sidecar.core.case import Case, draw
 from sidecar.core.errors import BadInput
+from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules, names_the_oracle
 from sidecar.core.plan import Plan
+from sidecar.core.records import ConsultRecord
 from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case
 from sidecar.evaluation.evidence.pool import next_block, with_block
 from sidecar.evaluation.evidence.selection import selection_in
@@ -42,6 +44,8 @@ class ReviewRequest:
     decision: DecisionSettings
     oracle: OracleSettings
     grader: str
+    #: None for the decision's only question.
+    question_name: str | None = None
     named_sources: Sequence[str] = ()
     rule: Rule = field(default_factory=Rule)
     names_scalar: bool = False
@@ -50,6 +54,10 @@ class ReviewRequest:
     wants_plan: bool = False
     #: Draw a new order over all the consults that there are now.
     starts_afresh: bool = False
+
+    @property
+    def question(self) -> QuestionSettings:
+        return self.decision.question(self.question_name)
 
     @property
     def log(self) -> LogSettings:
@@ -69,7 +77,7 @@ class OpenedReview:
     queue: Queue
     #: By row, for those that it could ask about.
     ids: dict[int, str]
-    #: The decision's other groups of consults, which are not reviewed.
+    #: The question's other groups of consults, which are not reviewed.
     others: list[MeasurementKey]
     #: By row: all its outcomes, by their ids.
     candidates: dict[int, dict[str, Candidate]]
@@ -104,7 +112,7 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
         assert group.candidates
         candidates = dict(zip(rows, group.candidates(rows), strict=True))
         wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in tasks}
-        tasks.add(Task.of(consult, request.decision) for consult in consults_with_ids(source.segments, wanted))
+        tasks.add(Task.of(consult, request.question) for consult in consults_with_ids(source.segments, wanted))
 
     # Last, so that a review that is refused leaves no plan behind.
     if plan := queue.grading.group.plan if queue.marked is None else None:
@@ -121,10 +129,9 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
 
 def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
     """Outcomes are chosen as the command line says, or else as the plan does, or else as the decision's gate does."""
-    gate, options = request.decision.question().gates.get(request.oracle.name), request.query.read_options
+    gate, options = request.question.gates.get(request.oracle.name), request.query.read_options
     return replace(
-        request.query,
-        decision=request.decision.name,
+        request.query.about(request.question),
         with_withdrawn=True,
         without_plan=is_guarding or request.starts_afresh,
         read_options=replace(
@@ -137,9 +144,9 @@ def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
 
 
 def _group(source: Source, request: ReviewRequest) -> Group:
-    if not (groups := source.asked_now(request.decision.question(), request.oracle)):
+    if not (groups := source.asked_now(request.question, request.oracle)):
         found = "".join(f"\n  {group.id}" for group in source.groups)
-        asked = f"decision {request.decision.name} with its present question and model {request.oracle.model}"
+        asked = f"{request.question} with its present question and model {request.oracle.model}"
         raise BadInput(f"the log has no answered consult of {asked}{'; it has:' * bool(found)}{found}")
     group = replace(source, groups=groups).only_group("sidecar review")
     if not group.has_withdrawn_rows:
@@ -150,17 +157,17 @@ def _group(source: Source, request: ReviewRequest) -> Group:
 
 
 def _has_gate_to_guard(request: ReviewRequest) -> bool:
-    decision, oracle = request.decision, request.oracle.name
+    decision, question, oracle = request.decision, request.question, request.oracle.name
     if (
         request.wants_plan
         or request.starts_afresh
-        or not (decision.mode == "enforce" and decision.review_share and oracle in decision.question().gates)
+        or not (decision.mode == "enforce" and decision.review_share and oracle in question.gates)
     ):
         return False
     withdrawals = WithdrawalStore.read_from(
         logs_below(request.sources), request.settings.log.why_withdrawals_required
     ).known
-    return not withdrawals.status(decision.question().gate_name(oracle)).withdrawal
+    return not withdrawals.status(question.gate_name(oracle)).withdrawal
 
 
 def _without_self_grading(group: Group) -> Group:
@@ -172,16 +179,22 @@ def _without_self_grading(group: Group) -> Group:
 
 def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
     """Newest first, since that is where harm would be."""
-    decision, gate = request.decision, request.decision.question().gates[request.oracle.name]
+    decision, question = request.decision, request.question
     applied = np.flatnonzero(group.applied)
     rows = dict(zip((example.id for example in group.examples(applied.tolist())), applied.tolist(), strict=True))
     marked = [
         rows[consult.id]
         for consult in consults_with_ids(source.segments, rows.keys())
         if draw("review", decision.name, Case(consult.key, consult.input_hash)) < decision.review_share
-        and any(leg.gate and leg.gate.id in (None, gate.id) and leg.reason == "applied" for leg in consult.legs)
+        and _was_applied(consult, question, question.gates[request.oracle.name])
     ]
     return _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))[::-1]
+
+
+def _was_applied(consult: ConsultRecord, question: QuestionSettings, gate: Gate) -> bool:
+    asked = [each for leg in consult.legs for each in leg.questions if each.id == question.name]
+    settled = asked if question.name else consult.legs
+    return any(each.gate and each.gate.id in (None, gate.id) and each.reason == "applied" for each in settled)
 
 
 def _judged_by_the_watcher(group: Group, rows: Ints) -> Ints:
@@ -237,8 +250,9 @@ def _new_plan(group: Group, request: ReviewRequest) -> Plan:
         ts=datetime.now(UTC),
         oracle=request.oracle.name,
         decision=request.decision.name,
+        question=request.question.name or msgspec.UNSET,
         model=id.model,
-        fingerprint=request.decision.question().fingerprints[request.oracle.name],
+        fingerprint=request.question.fingerprints[request.oracle.name],
         own_version=id.own_version,
         endpoint=id.endpoint,
         scalar=scalar,

@@ -51,6 +51,8 @@ class _Look(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     session: _Name
     goes_on: bool = False
     shown: _Name | None = None
+    #: The name of the question that it has shown. A review of another may have started at this address since.
+    question: _Name | None = None
     #: The page still has the task that it has shown, which may be large.
     has_task: bool = False
 
@@ -146,6 +148,10 @@ class _Routes:
                 await self._on_its_thread(self._on_change)
 
     async def _reply(self, sent: _Look, store: Callable[[], None] | None = None) -> web.Response:
+        question = self._service.question
+        if sent.question != question:
+            sent, store = _Look(session=sent.session), None
+
         def work() -> tuple[bool, View]:
             is_stored = store is not None
             try:
@@ -159,7 +165,13 @@ class _Routes:
 
         is_stored, (standing, task, labels, cases, undoable) = await self._on_its_thread(work)
         is_known = task is not None and sent.has_task and task.consult_id == sent.shown
-        progress = {"grader": self._grader, "labels": labels, "cases": cases, **standing._asdict()}
+        progress = {
+            "grader": self._grader,
+            "question": question,
+            "labels": labels,
+            "cases": cases,
+            **standing._asdict(),
+        }
         return _json({"stored": is_stored, **progress, "undoable": undoable, "task": task and _shown(task, is_known)})
 
 

@@ -71,7 +71,7 @@ class ReviewService:
 
     def __init__(self, request: ReviewRequest, clock: Callable[[], float] = time.time) -> None:
         self._request, self._clock = request, clock
-        #: Those of every review of this log, while their lock is held.
+        #: Those of every review of this log and question, while their lock is held.
         self._sessions: list[Session] = []
         #: Their last outcome could not be synced. It may be readable, and is not stored for all that.
         self._unsynced: set[str] = set()
@@ -85,7 +85,9 @@ class ReviewService:
             self._had_shipped = self.queue.progress.stage == "ships"
             # No page could reach a review that was down, so that time does not count against it.
             with locked_sessions(self._request.log.directory / plans.FOLDER) as sessions:
-                for session in (each for each in sessions if each.grader == self._request.grader):
+                for session in (
+                    each for each in sessions if (each.grader, each.question) == (self._request.grader, self.question)
+                ):
                     session.expires_at, session.batch = self._clock() + GRACE_S, []
             self._log = stack.enter_context(LiveLog(self._request.log))
             self._stack = stack.pop_all()
@@ -93,6 +95,11 @@ class ReviewService:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def question(self) -> str | None:
+        """Its name, under `questions`."""
+        return self._request.question.name
 
     @property
     def queue(self) -> Queue:
@@ -215,7 +222,7 @@ class ReviewService:
                 with suppress(msgspec.DecodeError, ValueError):
                     outcome = _outcome(line)
                     row = self._rows.get(outcome.consult_id or "")
-                    if row is not None and outcome.question in (None, self._request.decision.name):
+                    if row is not None and outcome.question in (self.question, self._request.question.id):
                         truth, ts = msgspec.json.decode(outcome.truth), datetime.fromisoformat(outcome.ts).timestamp()
                         judged = datetime.fromisoformat(outcome.judged).timestamp() if outcome.judged else None
                         self.opened.candidates[row][outcome.id] = Candidate(
@@ -231,10 +238,14 @@ class ReviewService:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """No other review stores a label or takes a case meanwhile."""
-        with locked_sessions(self._request.log.directory / plans.FOLDER) as self._sessions:
-            self._sessions[:] = [each for each in self._sessions if each.expires_at >= self._clock()]
-            self.catch_up()
-            yield
+        with locked_sessions(self._request.log.directory / plans.FOLDER) as sessions:
+            live = [each for each in sessions if each.expires_at >= self._clock()]
+            self._sessions = [each for each in live if each.question == self.question]
+            try:
+                self.catch_up()
+                yield
+            finally:
+                sessions[:] = [*(each for each in live if each.question != self.question), *self._sessions]
 
     @contextmanager
     def _session(self, name: str) -> Iterator[Session]:
@@ -242,7 +253,7 @@ class ReviewService:
             grader = self._request.grader
             session = next((each for each in self._sessions if (each.grader, each.name) == (grader, name)), None)
             if session is None:
-                self._sessions.append(session := Session(grader, name))
+                self._sessions.append(session := Session(grader, name, question=self.question))
             session.expires_at = self._clock() + LEASE_S
             yield session
 
@@ -299,7 +310,8 @@ class ReviewService:
         return True
 
     def _store(self, consult_id: str, truth: Option) -> None:
-        outcome = Outcome(consult_id=consult_id, grader=self._request.grader, truth=msgspec.json.encode(truth))
+        grader, encoded = self._request.grader, msgspec.json.encode(truth)
+        outcome = Outcome(consult_id=consult_id, question=self.question, grader=grader, truth=encoded)
         failures = self._log.failures
         if self._log.writer.append(outcome_lines([outcome], time.time())):
             self._unsynced.add(consult_id)

@@ -22,6 +22,8 @@ class Session(msgspec.Struct):
     #: The cases whose labels it can still take back, oldest first.
     undoable: list[str] = []
     batch: list[str] = []
+    #: Under `questions`: one consult is a case of its own for each.
+    question: str | None = None
 
 
 @contextmanager

@@ -24,6 +24,9 @@ from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_r
 from sidecar.workflows.review.tasks import Choice, Task, Tasks
 
 COLUMNS = ("consult_id", "input", "truth")
+#: Under `questions`, where an outcome counts only if it names its question.
+NAMED_COLUMNS = ("consult_id", "question", "input", "truth")
+_WIDTHS = {"consult_id": 36, "question": 16, "input": 100, "truth": 30}
 
 #: Excel takes 32,767 UTF-16 units in a cell, and spills the rest of a longer one into rows of its own.
 _CELL_UNITS = 32_000
@@ -36,6 +39,17 @@ _UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 class Batch:
     opened: OpenedReview
     tasks: list[Task]
+    #: Its name, under `questions`.
+    question: str | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return NAMED_COLUMNS if self.question else COLUMNS
+
+    @cached_property
+    def shares_instructions(self) -> bool:
+        """With variables they may differ, and each input then follows its own."""
+        return all(task.instructions == self.tasks[0].instructions for task in self.tasks)
 
     @cached_property
     def shares_options(self) -> bool:
@@ -44,10 +58,10 @@ class Batch:
 
     @property
     def cut_inputs(self) -> int:
-        return sum(_CUT in text for _, text in self._rows)
+        return sum(_CUT in text for *_, text in self._rows)
 
     def as_csv(self) -> bytes:
-        return csv_of(COLUMNS, ((*each, None) for each in self._rows), digits_as_text=True)
+        return csv_of(self.columns, ((*each, None) for each in self._rows), digits_as_text=True)
 
     def as_workbook(self) -> bytes:
         """Its cells say that they are text, so they need no apostrophe, and a truth such as 1-2 becomes no date."""
@@ -55,31 +69,33 @@ class Batch:
         from openpyxl.styles import Alignment
 
         sheet = (book := Workbook()).worksheets[0]
-        for row, texts in enumerate([COLUMNS, *((*each, None) for each in self._rows)], 1):
+        for row, texts in enumerate([self.columns, *((*each, None) for each in self._rows)], 1):
             for column, text in enumerate(texts, 1):
                 cell = sheet.cell(row, column, text)
                 cell.data_type, cell.number_format = "s", "@"
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
-        for letter, width in zip("ABC", (36, 100, 30), strict=True):
-            sheet.column_dimensions[letter].width = width
+        for letter, name in zip("ABCD", self.columns, strict=False):
+            sheet.column_dimensions[letter].width = _WIDTHS[name]
         book.save(file := io.BytesIO())
         return file.getvalue()
 
     @cached_property
-    def _rows(self) -> list[tuple[str, str]]:
+    def _rows(self) -> list[tuple[str, ...]]:
         def cell(task: Task) -> str:
             after = "" if self.shares_options else "\n".join(["\n\nOptions:", *map(describe, task.options)])
             after = _fitted(after, _CELL_UNITS // 2)
-            return _fitted(_readable(task.input), _CELL_UNITS - _units(after)) + after
+            before = "" if self.shares_instructions else f"Question: {text_of(task.instructions)}"
+            before = before and _fitted(before, _CELL_UNITS // 4) + "\n\n"
+            return before + _fitted(_readable(task.input), _CELL_UNITS - _units(before + after)) + after
 
-        return [(task.consult_id, cell(task)) for task in self.tasks]
+        return [(task.consult_id, *filter(None, [self.question]), cell(task)) for task in self.tasks]
 
 
 def next_batch(request: ReviewRequest, rows: int) -> Batch:
     with closing(Tasks()) as tasks:
         opened = open_review(request, tasks, ahead=rows)
         wanted = _in_blind_order(list(islice(opened.queue.to_label(), rows)), opened.queue.rows.tolist())
-        return Batch(opened, [tasks[opened.ids[row]] for row in wanted])
+        return Batch(opened, [tasks[opened.ids[row]] for row in wanted], request.question.name)
 
 
 def describe(choice: Choice) -> str:
@@ -96,7 +112,7 @@ def refuse_to_lose_work(path: Path) -> None:
         columns = {}
     if any(cell not in (None, "") for cell in columns.get("truth", ())):
         raise BadInput(f"{path} already holds truths. Add them with `sidecar outcomes`, and export under a new name")
-    if tuple(columns) != COLUMNS:
+    if tuple(columns) not in (COLUMNS, NAMED_COLUMNS):
         raise BadInput(f"{path} exists, and is not an empty export; give another name")
 
 

@@ -5,12 +5,13 @@ from tempfile import TemporaryFile
 
 import msgspec
 
-from sidecar.config.settings import DecisionSettings
+from sidecar.config.settings import QuestionSettings
 from sidecar.core import jsontext
 from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Vocabulary
-from sidecar.core.question import Option, Question
+from sidecar.core.privacy import MASKED_VARIABLES
+from sidecar.core.question import Option
 from sidecar.core.records import ConsultRecord
 
 
@@ -39,19 +40,25 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         return self.vocabulary.offers(self.vocabulary.answer(CANNOT_TELL))
 
     @classmethod
-    def of(cls, consult: ConsultRecord, decision: DecisionSettings) -> "Task":
+    def of(cls, consult: ConsultRecord, question: QuestionSettings) -> "Task":
+        """A question that is worked out shows its own instructions, and nothing of those behind it."""
         if not consult.input_stored:
             raise BadInput(
                 'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
                 'inputs = "full", and hide what must not be seen with log.mask'
             )
-        question = decision.question().wording
-        if decision.question().criteria_by_request:
-            question = Question.of(question.type, question.instructions, jsontext.parse(bytes(consult.criteria)))
-        options = tuple(Choice(option, question.describe(option)) for option in question.options)
-        return cls(
-            consult_id=consult.id, instructions=question.instructions, input=bytes(consult.input), options=options
-        )
+        criteria = bytes(consult.criteria)
+        if question.name and question.criteria_by_request:
+            criteria = jsontext.members(criteria)[question.name]
+        asked = question.worded(criteria, _variables(consult, question))
+        options = tuple(Choice(option, asked.describe(option)) for option in asked.options)
+        return cls(consult_id=consult.id, instructions=asked.instructions, input=bytes(consult.input), options=options)
+
+
+def _variables(consult: ConsultRecord, question: QuestionSettings) -> dict[str, str]:
+    raw = consult.variables
+    logged = {} if raw is msgspec.UNSET or MASKED_VARIABLES in consult.masked else jsontext.parse(bytes(raw))
+    return {name: logged.get(name, f"[{name} is hidden]") for name in question.wording.variables}
 
 
 class Tasks:

@@ -8,10 +8,12 @@ let options = [];
 
 const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
+const isScale = (offered) => offered.some(({ value }) => typeof value === "number");
+
 export function showOptions(offered, onChoice) {
-  // On a scale of 0 to 4, the key 1 must not mean 0.
+  // On a scale of 0 to 4, the key 1 must not mean 0. On one of 5 to 12 it must not mean 5, so that number is typed.
   const areDigits = offered.every(({ name }) => /^\d$/.test(name));
-  const hasKeys = areDigits || offered.length <= NUMBER_KEYS;
+  const hasKeys = areDigits || (!isScale(offered) && offered.length <= NUMBER_KEYS);
   const keyOf = ({ name }, place) => (!hasKeys ? null : areDigits ? name : `${place + 1}`);
   options = offered.map((option, place) => ({ ...option, button: buttonFor(option, keyOf(option, place), onChoice) }));
   filter.hidden = matches.hidden = hasKeys;
@@ -58,7 +60,7 @@ function picked() {
 function showPicked() {
   const [button, count] = [picked(), list.childElementCount];
   for (const each of options) each.button.classList.toggle("picked", each.button === button);
-  const found = !button && !plain(filter.value) ? "Type a few letters, then press Enter." : count ? `${count} of ${options.length}.` : "No option matches.";
+  const found = !button && !plain(filter.value) ? `Type ${isScale(options) ? "the number" : "a few letters"}, then press Enter.` : count ? `${count} of ${options.length}.` : "No option matches.";
   matches.textContent = button ? `${found} Enter picks ${button.querySelector("b").textContent}.` : found;
 }
 

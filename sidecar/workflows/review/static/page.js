@@ -50,10 +50,10 @@ function onView(view, action) {
   if (action || view.task?.options || next.id !== screen.id || next.panel !== screen.panel) show(next);
 }
 
-function screenFor({ task, stage, can_go_on, stored }, action) {
+function screenFor({ task, question, stage, can_go_on, stored }, action) {
   // A case never takes the place of one that was not answered: the grader may be typing, with their eyes on the keys.
-  const isTaken = action ? action.route === "label" && !stored : screen.id && screen.id !== task?.consult_id;
-  if (task) return isTaken || (!action && screen.panel === "taken") ? { panel: "taken" } : { id: task.consult_id };
+  const isTaken = action ? action.route === "label" && !stored : screen.id && (screen.id !== task?.consult_id || screen.question !== question);
+  if (task) return isTaken || (!action && screen.panel === "taken") ? { panel: "taken" } : { id: task.consult_id, question };
   if (session.undoable.length) return { panel: "confirm" };
   return { panel: stage === "labelling" ? "waiting" : can_go_on ? "optional" : "done" };
 }

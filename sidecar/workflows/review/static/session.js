@@ -13,6 +13,7 @@ sessionStorage.removeItem("session");
 export const session = kept?.outbox ? kept : {
   name: crypto.getRandomValues(new Uint32Array(4)).join("-"),
   shown: null,
+  question: null,
   goesOn: false,
   // The labels that can be undone, and the actions that are not known to be stored. Both are oldest first.
   undoable: [],
@@ -34,7 +35,7 @@ export function send(action) {
 export async function keepSession({ onView, onTrouble, askForToken }) {
   for (let failures = 0; ; ) {
     const [action] = session.outbox;
-    const look = { goes_on: session.goesOn, shown: session.shown, has_task: hasTask && !action };
+    const look = { goes_on: session.goesOn, shown: session.shown, question: session.question, has_task: hasTask && !action };
     const { status, reply } = await post(action?.route ?? "view", { ...look, ...action?.fields });
     if (status === 401) {
       sessionStorage.setItem("token", await askForToken(sessionStorage.getItem("token") !== null));
@@ -46,6 +47,7 @@ export async function keepSession({ onView, onTrouble, askForToken }) {
       // So is the case that comes with a label, if its undo is waiting.
       if (session.outbox.length) continue;
       session.shown = reply.task?.consult_id ?? null;
+      session.question = reply.question;
       hasTask = true;
       onView(reply, action);
       await pause(HEARTBEAT_MS);
