@@ -1,4 +1,5 @@
 import csv
+import io
 import logging
 import signal
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sidecar.cli import common
-from sidecar.cli.terminal import say
+from sidecar.cli.terminal import say, write
 from sidecar.client import AsyncClient
 from sidecar.config.settings import Address, is_loopback
 from sidecar.core.errors import BadInput, Exit
@@ -41,7 +42,8 @@ def run(
     if review and (serve or oracle_only or rows or tickets):
         raise BadInput("--review takes none of --serve, --oracle-only, --rows and --tickets")
     if rows or tickets:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(_tickets() if tickets else _messages())
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(_tickets() if tickets else _messages())
+        write(text.getvalue(), sys.stdout)
         return Exit.YES
     try:
         address = Address.parse(
