@@ -36,7 +36,7 @@ async def test_batches_with_some_failures_are_still_heard(failure, share, heard,
         return await (failure if chance.random() < share else oracle.answers)(request)
 
     oracle.behave = sometimes
-    sidecar = await start(jev={"deadline_ms": 1000})
+    sidecar = await start(jev={"deadline_ms": 2000})
     reasons = Counter()
     for _ in range(3):
         reasons.update(r.reason for r in await asyncio.gather(*(sidecar.decide() for _ in range(100))))

@@ -61,8 +61,9 @@ def start_seaweedfs(weed, processes, aws):
     # SeaweedFS also makes a bucket at the first upload, which may have come already.
     with suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
         client.create_bucket(Bucket="logs")
-    # It answers some seconds before it can store anything.
-    client.put_object(Bucket="logs", Key="ready", Body=b"x" * 2000)
+    # It answers some seconds before it can store anything, and may hold its second upload for 15 s.
+    for _ in range(2):
+        client.put_object(Bucket="logs", Key="ready", Body=b"x" * 2000)
     return server, client
 
 
