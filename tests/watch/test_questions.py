@@ -52,7 +52,7 @@ def gates(cli):
 @pytest.mark.parametrize(("bad", "good"), [("page", "queue"), ("queue", "page")])
 async def test_withdrawing_one_gate_leaves_the_other_in_force(bad, good, protocol, start, cli):
     sidecar = await start(jev={"protocol": protocol}, **triage())
-    await consults(sidecar, {bad: OWN[bad], good: RIGHT[good]})
+    await consults(sidecar, {good: RIGHT[good], bad: OWN[bad]})
     found = gates(cli)
     assert (found[bad]["state"], found[bad]["broken"], found[bad]["withdrawal"]["question"]) == (
         "withdrawn",

@@ -326,3 +326,16 @@ async def test_cure_for_a_gate_that_ceased_to_fit_runs_as_printed(before, after,
     enforced.now = time.time()
     ran = cli(*shlex.split(re.search("`sidecar (grade .*)`", enforced.report().next)[1]), "--json")
     assert ran.code == 3, ran.err
+
+
+@pytest.mark.parametrize("change", ["wording", "pin"])
+async def test_doctor_s_cure_for_a_changed_configuration_runs_as_printed(change, enforced, stack, oracle, cli):
+    enforced.configure(fingerprint="v1:f" if change == "wording" else None)
+    enforced.overrides("BBB")
+    oracle.model = "jev-next" if change == "pin" else oracle.model
+    sidecar = await start_sidecar(stack, enforced.directory, oracle.url, jev={"pin": oracle.model}, **enforced.changes)
+    reply = await sidecar.decide(own_answer="a")
+    await sidecar.outcome({"consult_id": reply.json["consult_id"], "truth": "b", "grader": "support-team"})
+    sidecar.records()
+    ran = cli(*shlex.split(re.search("`sidecar (grade .*?)`", " ".join(cli("doctor").out.split()))[1]))
+    assert ran.code == 3, ran.err
