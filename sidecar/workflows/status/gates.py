@@ -1,5 +1,6 @@
 """What about the gates needs a person: their states, and whether anything guards them."""
 
+import shlex
 from collections.abc import Iterator
 
 from sidecar.config.settings import Settings
@@ -48,7 +49,7 @@ def about_gate(gate: GateReport, settings: Settings) -> Iterator[Attention]:
         yield Attention(
             f"{name} overrides {gate.override_rate:.1%} of consults, where {expected} was expected.",
             "look for a change in the inputs or the application's own answers with"
-            f" `sidecar log --decision {gate.decision}{' --reason applied' * (not gate.question)} --since 1d`.",
+            f" `sidecar log {shlex.join(settings.question_of(gate.name).flags)} --reason applied --since 1d`.",
         )
 
 

@@ -115,13 +115,14 @@ class OracleStatus:
                     shares[question] = f"{question} in {its_own.total():,} of {count_of(counts.total(), 'consult')}"
             if shares:
                 what = f"Oracle {self._name} answers some questions of decision {decision}, but gave no answer to"
-                yield self._because(f"{what} {', '.join(shares.values())}", failed, decision)
+                flags = "--decision", str(decision), "--question", next(iter(shares))
+                yield self._because(f"{what} {', '.join(shares.values())}", failed, *flags)
 
-    def _because(self, what: str, failed: Counter[str], decision: str | None = None) -> Attention:
+    def _because(self, what: str, failed: Counter[str], *flags: str) -> Attention:
         # An open breaker only follows from the others.
         reason = max(failed, key=lambda reason: (reason != Reason.CIRCUIT_OPEN, failed[reason]))
         why, cure = FAILURES.get(reason, (reason, "read the details"))
-        log = self._log("--decision", decision) if decision else self._log("--reason", reason)
+        log = self._log(*flags or ("--reason", reason))
         return Attention(
             f"{what}{', mostly' * (len(failed) > 1)} because {why}.",
             f"{cure}. {log} has the details.",
