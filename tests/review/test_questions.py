@@ -21,6 +21,8 @@ from sidecar.workflows.review.service import ReviewService
 from tests.support.harness import GATE, eventually, load, read_log
 from tests.support.triage import QUESTIONS, decide_all, triage
 
+pytestmark = pytest.mark.slow
+
 HALF = ("--max-harm", "0.5")
 REVIEW = ("review", "--decision", "triage", "--grader", "ann", *HALF)
 
