@@ -255,7 +255,7 @@ class Joiner:
         (truths, vocabulary), pair = self._standing_truths(answers, pattern), self.answers(answers)
         effects = []
         for truth in truths:
-            effect = effect_of(_parsed(pair.own), pair.oracle, truth, vocabulary)
+            effect = effect_of(jsontext.parse_text(pair.own), pair.oracle, truth, vocabulary)
             # A truth that is no option may be another name for the own answer.
             is_in_doubt = effect is Effect.BOTH_WRONG and not vocabulary.is_placed(truth.answer)
             effects.append(Effect.HARMFUL_OR_BOTH_WRONG if is_in_doubt else effect)
@@ -265,7 +265,7 @@ class Joiner:
         (_, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
         vocabulary = Vocabulary(options, spelling=self._watched.spelling)
         candidates = [
-            Candidate(value.grader, _parsed(value.truth), value.correct, by_id, (batch,))
+            Candidate(value.grader, jsontext.parse_text(value.truth), value.correct, by_id, (batch,))
             for number, by_id, batch in pattern
             if self._watched.is_question_of(value := self._value(number))
         ]
@@ -276,7 +276,3 @@ class Joiner:
         places = standing.disputed if standing.disputed and rules.conflicts == "refuse" else (standing.place,)
         truths = (truth_of(candidates[each].truth, candidates[each].correct, answer, vocabulary) for each in places)
         return list(filter(None, truths)), vocabulary
-
-
-def _parsed(text: str) -> Any:
-    return jsontext.parse(text.encode())
