@@ -44,10 +44,10 @@ def run(
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))
-        calls = checkup.probes + checkup.questions
+        calls = checkup.probes + checkup.question_calls
         say(
             f"Making {calls} call{'s' * (calls != 1)} that vendors may bill: "
-            f"{checkup.probes} to probe pins and {checkup.questions} to ask decisions' questions."
+            f"{checkup.probes} to probe pins and {checkup.question_calls} to ask decisions' questions."
         )
         findings += _show(asyncio.run(checkup.run()))
     if (code := _conclude(findings)) is Exit.YES and settings.gates_in_force:

@@ -16,6 +16,7 @@ from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.errors import Exit
 from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
+from sidecar.core.question import subject
 from sidecar.core.text import printable
 from sidecar.evaluation.report import headlines
 from sidecar.server import lifecycle, listener
@@ -123,7 +124,7 @@ def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
     if queue.marked is not None:
         which = "under its gate: review_share marks"
     counted = f"{len(queue.rows):,} overrides, of which {queue.labels:,} have a label"
-    name = request.decision.name + f", question {request.question.name}" * bool(request.question.name)
+    name = subject(request.decision.name, request.question.name)
     say(f"Reviewing {name} ({request.oracle.name}) {which} {counted}.")
 
 

@@ -9,10 +9,10 @@ from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
 from sidecar.config.settings import Address
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.labels import text_of
+from sidecar.core.question import subject
 from sidecar.core.text import count_of, csv_of
 from sidecar.store.object_store import is_local
 from sidecar.workflows.watch.harmed import Harmed, add_keys
-from sidecar.workflows.watch.report import subject
 from sidecar.workflows.watch.watcher import Watcher
 
 _LOCAL_EVERY_S, _ARCHIVE_EVERY_S = 1.0, 10.0

@@ -43,7 +43,7 @@ def build_decision(
     for oracle in table.gates.keys() - set(table.oracles):
         fault(f"{key}.gates.{oracle}", "is not one of this decision's oracles")
     precondition = _precondition(f"{key}.precondition", table.precondition, context)
-    tables, gates = _by_question(key, table, context)
+    tables, gates = _question_and_gate_tables(key, table, context)
     if unknown := [oracle for oracle in table.oracles if oracle not in oracles]:
         fault(f"{key}.oracles", f"there is no oracle {unknown[0]!r}; there are: {', '.join(oracles)}")
     asked = [] if unknown else [oracles[oracle] for oracle in table.oracles]
@@ -64,7 +64,7 @@ def build_decision(
     )
 
 
-def _by_question(key: str, table: _Table, context: Context) -> tuple[_Questions, _Gates]:
+def _question_and_gate_tables(key: str, table: _Table, context: Context) -> tuple[_Questions, _Gates]:
     """A decision with `question` is the case of one, which has no name."""
     if isinstance(table, schema.Decision):
         return {None: table.question}, {None: table.gates}

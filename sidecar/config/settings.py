@@ -24,7 +24,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.privacy import Privacy
-from sidecar.core.question import Question
+from sidecar.core.question import Question, subject
 from sidecar.core.variables import filled
 from sidecar.core.when import When
 from sidecar.core.withdrawal import GateName
@@ -162,12 +162,16 @@ class QuestionSettings(Struct, frozen=True, kw_only=True):
         return not self.wording.options
 
     def __str__(self) -> str:
-        return f"decision {self.decision}" + f", question {self.name}" * bool(self.name)
+        return f"decision {subject(self.decision, self.name)}"
 
     @property
     def flags(self) -> list[str]:
         """What names it to a command."""
-        return ["--decision", self.decision, *(["--question", self.name] if self.name else [])]
+        return ["--decision", self.decision, *self.question_flag]
+
+    @property
+    def question_flag(self) -> list[str]:
+        return ["--question", self.name] if self.name else []
 
     def worded(self, criteria: bytes | None, variables: Mapping[str, str]) -> Question:
         """As one request puts it, with its raw criteria if this question takes any. Raises ValueError."""

@@ -95,6 +95,11 @@ class Question(msgspec.Struct, frozen=True, dict=True):
         return self._fingerprints[key]
 
 
+def subject(decision: str, question: str | None) -> str:
+    """For messages. Only a question under `questions` has a name."""
+    return f"{decision}, question {question}" if question else decision
+
+
 def same_answer(a: object, b: object) -> bool:
     """Equality as typed JSON: `true` is not `1` and `"1"` is not `1`, but `1.0` is."""
     if type(a) is str:

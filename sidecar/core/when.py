@@ -24,24 +24,36 @@ class When(msgspec.Struct, frozen=True, dict=True):
     def needs(self) -> tuple[str, ...]:
         return tuple(sorted({question for conditions in self.alternatives for question in conditions}))
 
-    def answer(self, distributions: Mapping[str, Mapping[str, float]]) -> OracleAnswer:
+    def answer(self, distributions: Mapping[str, Mapping[str, float]]) -> OracleAnswer | None:
+        """An oracle may list only its likeliest options. What it leaves out counts against whichever answer this gives.
+
+        None if that could turn the answer.
+        """
+        if (least := self._probability(distributions, is_rest_met=False)) >= 0.5:
+            return OracleAnswer.yes_no(least)
+        most = self._probability(distributions, is_rest_met=True)
+        return OracleAnswer.yes_no(most) if most < 0.5 else None
+
+    def _probability(self, distributions: Mapping[str, Mapping[str, float]], *, is_rest_met: bool) -> float:
         """The questions are taken as independent. Alternatives may share one, so theirs are not."""
         # By the alternatives that can still hold, as bits: the probability of that.
         chances = {2 ** len(self.alternatives) - 1: 1.0}
         for question in self.needs:
             after: dict[int, float] = defaultdict(float)
-            for allowed, chance in self._allowed_by(question, distributions[question]).items():
+            for allowed, chance in self._allowed_by(question, distributions[question], is_rest_met).items():
                 for standing, before in chances.items():
                     if standing & allowed:
                         after[standing & allowed] += before * chance
             chances = after
-        return OracleAnswer.yes_no(round(sum(chances.values()), PLACES))
+        return round(sum(chances.values()), PLACES)
 
-    def _allowed_by(self, question: str, distribution: Mapping[str, float]) -> dict[int, float]:
-        """Vendors round, and may list only the likeliest options. What they leave out meets no condition."""
+    def _allowed_by(self, question: str, distribution: Mapping[str, float], is_rest_met: bool) -> dict[int, float]:
+        """Vendors round, so the probabilities may add up to a little over 1."""
         unasked, by_label = self._bits[question]
-        total = sum(distribution.values())
-        chances = defaultdict(float, {unasked: max(1 - total, 0.0)})
+        total, of_the_rest = sum(distribution.values()), unasked
+        for label in by_label.keys() - distribution.keys() if is_rest_met else ():
+            of_the_rest |= by_label[label]
+        chances = defaultdict(float, {of_the_rest: max(1 - total, 0.0)})
         for label, chance in distribution.items():
             chances[unasked | by_label.get(label, 0)] += chance / max(total, 1.0)
         return chances

@@ -24,7 +24,7 @@ from sidecar.runtime.offload import LARGE, by_size
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.precondition import passes_precondition
-from sidecar.runtime.request import ConsultRequest
+from sidecar.runtime.request import ConsultRequest, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 
 logger = logging.getLogger(__name__)
@@ -159,7 +159,7 @@ class Pipeline:
         oracle, arrival = self.oracles[name], request.arrival
         ids = request.decision.with_needs(unsettled) if stage.is_fallback else unsettled
         questions = [request.questions[id] for id in ids]
-        sent = [each.put_to(name) for each in questions if not each.settings.when]
+        sent = sent_to(name, questions)
 
         async def leg_for(asked: tuple[Asked, ...]) -> Leg:
             parts = asked, request.input, arrival.trace_headers, arrival.credentials

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -48,6 +48,11 @@ class QuestionToSettle(msgspec.Struct, frozen=True, kw_only=True):
 
     def put_to(self, oracle: str) -> Asked:
         return Asked(self.id, self.wording, self.settings.fingerprints[oracle], self.own_answer)
+
+
+def sent_to(oracle: str, questions: Iterable[QuestionToSettle]) -> list[Asked]:
+    """All but those that are worked out."""
+    return [each.put_to(oracle) for each in questions if not each.settings.when]
 
 
 class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):

@@ -36,8 +36,15 @@ def too_late(leg: Leg) -> Leg:
     return replace(leg, reason=Reason.SHED, answers=(), detail="the sidecar could not pass the answer on in time")
 
 
-def add_worked_out(legs: list[Leg], question: QuestionToSettle) -> None:
-    """To the leg of a question that it needs, among one oracle's. Its gate was measured on one model's answers."""
+def add_worked_out(legs: list[Leg], question: QuestionToSettle) -> str | None:
+    """To the leg of a question that it needs, among one oracle's. Says why, if it has no answer."""
+    place, result, why = _worked_out(legs, question)
+    leg = legs[place]
+    legs[place] = replace(leg, asked=(*leg.asked, question.put_to(leg.oracle)), answers=(*leg.results, result))
+    return why
+
+
+def _worked_out(legs: Sequence[Leg], question: QuestionToSettle) -> tuple[int, OracleAnswer | Reason, str | None]:
     rule = question.settings.when
     assert rule
     found = {
@@ -45,17 +52,20 @@ def add_worked_out(legs: list[Leg], question: QuestionToSettle) -> None:
         for place, leg in enumerate(legs)
         for asked, result in zip(leg.asked, leg.results, strict=True)
     }
-    distributions, failure = {}, None
+    distributions = {}
     for name in rule.needs:
         place, needed = found[name]
-        if isinstance(needed, Reason) or not needed.distribution:
-            failure = needed if isinstance(needed, Reason) else Reason.MALFORMED
-            break
+        if isinstance(needed, Reason):
+            return place, needed, f"question {name} ended in {needed}"
+        if not needed.distribution:
+            return place, Reason.MALFORMED, f"the answer to {name} has no probabilities"
         distributions[name] = needed.distribution
-    if not failure and len({legs[found[name][0]].model for name in rule.needs}) > 1:
-        failure = Reason.MALFORMED
-    leg, result = legs[place], failure or rule.answer(distributions)
-    legs[place] = replace(leg, asked=(*leg.asked, question.put_to(leg.oracle)), answers=(*leg.results, result))
+    # Its gate was measured on one model's answers.
+    if len({legs[found[name][0]].model for name in rule.needs}) > 1:
+        return place, Reason.MALFORMED, "different models answered the questions that it needs"
+    if (answer := rule.answer(distributions)) is None:
+        return place, Reason.MALFORMED, "the options whose probabilities are left out could turn it"
+    return place, answer, None
 
 
 def settled(

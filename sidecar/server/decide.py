@@ -131,7 +131,7 @@ def _own_answers(decision: DecisionSettings, fields: Mapping[str, bytes]) -> Map
         return {decision.name: fields["own_answer"]}
     if "own_answer" in fields:
         raise ValueError(f"decision {decision.name} has `questions`, so it takes 'own_answers', by question")
-    return _by_question("own_answers", fields.get("own_answers", b"null"), decision.questions)
+    return _members_by_question("own_answers", fields.get("own_answers", b"null"), decision.questions)
 
 
 def _criteria(decision: DecisionSettings, sent: bytes) -> Mapping[str, bytes]:
@@ -142,11 +142,11 @@ def _criteria(decision: DecisionSettings, sent: bytes) -> Mapping[str, bytes]:
         return {}
     if are_too_many_values(sent):
         raise jsontext.TooMany(f"'criteria' holds more than {MOST_QUESTION_VALUES:,} values")
-    found = _by_question("criteria", sent, wanted) if decision.names_questions else {decision.name: sent}
+    found = _members_by_question("criteria", sent, wanted) if decision.names_questions else {decision.name: sent}
     return {id: found.get(id, b"null") for id in wanted}
 
 
-def _by_question(field: str, sent: bytes, known: Collection[str]) -> Mapping[str, bytes]:
+def _members_by_question(field: str, sent: bytes, known: Collection[str]) -> Mapping[str, bytes]:
     if sent == b"null":
         return {}
     if not sent.startswith(b"{"):

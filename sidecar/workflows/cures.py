@@ -46,7 +46,7 @@ def blindness_cure(blindness: Blindness, settings: Settings, name: GateName, mar
 
 
 def harmed_command(settings: Settings, name: GateName) -> str:
-    return f"`sidecar watch --harmed {shlex.join(settings.question_of(name).flags[1:])}`"
+    return f"`sidecar watch --harmed {shlex.join([name.decision, *settings.question_of(name).question_flag])}`"
 
 
 def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None) -> list[str]:

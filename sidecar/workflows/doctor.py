@@ -25,7 +25,7 @@ from sidecar.runtime.oracles.probes import probe, read_listing
 from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
-from sidecar.runtime.request import QuestionToSettle
+from sidecar.runtime.request import QuestionToSettle, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 from sidecar.workflows.cures import cure
 
@@ -84,10 +84,9 @@ class Checkup:
         return len(self._decisions_of)
 
     @property
-    def questions(self) -> int:
-        """The calls that ask them."""
+    def question_calls(self) -> int:
         return sum(
-            len(self._settings.oracles[name].protocol.in_calls([q for q in _askable(each) if not q.settings.when]))
+            len(self._settings.oracles[name].protocol.in_calls(sent_to(name, _askable(each))))
             for name, decisions in self._decisions_of.items()
             for each in decisions
         )
@@ -115,15 +114,15 @@ class Checkup:
                 whose = "the criteria of a question that it needs" if question.when else "its own criteria"
                 cause = f"not asked, since each request brings {whose}"
                 findings.append(Finding("warning", f"{question}, oracle {settings.name}: {cause}"))
-        sent = [each.put_to(settings.name) for each in questions if not each.settings.when]
+        sent = sent_to(settings.name, questions)
         for asked in settings.protocol.in_calls(sent):
             call = replace(oracle.question_call(asked, self._input), is_probe=True)
             exchange = await oracle.probe(call)
             findings += self._describe_call(oracle, decision, call, exchange.leg, exchange.reply)
             legs.append(exchange.leg)
         for worked_out in questions[len(sent) :]:
-            settling.add_worked_out(legs, worked_out)
-            findings.append(_describe_worked_out(worked_out.settings, settings, legs))
+            why_not = settling.add_worked_out(legs, worked_out)
+            findings.append(_describe_worked_out(worked_out.settings, settings, legs, why_not))
         return findings
 
     def _describe_call(
@@ -181,18 +180,17 @@ def _describe_answer(
             yield Finding("warning", f"{where}: this answer has no {scalar}{consequence}: {why}")
 
 
-def _describe_worked_out(question: QuestionSettings, settings: OracleSettings, legs: Sequence[Leg]) -> Finding:
+def _describe_worked_out(
+    question: QuestionSettings, settings: OracleSettings, legs: Sequence[Leg], why_not: str | None
+) -> Finding:
     assert question.when
     where = f"{question}, oracle {settings.name}"
     results = {asked.id: result for leg in legs for asked, result in zip(leg.asked, leg.results, strict=True)}
     if isinstance(answer := results[question.id], OracleAnswer):
         return Finding("ok", f"{where}: worked out as {_with_scores(answer)}")
-    for name in question.when.needs:
-        if isinstance(needed := results[name], Reason):
-            return Finding("warning", f"{where}: not worked out, since question {name} ended in {needed}")
-        if not needed.distribution:
-            return Finding("failed", f"{where}: not worked out, since the answer to {name} has no probabilities")
-    return Finding("failed", f"{where}: not worked out, since different models answered the questions that it needs")
+    # A question that failed has a finding of its own.
+    follows = any(isinstance(results[name], Reason) for name in question.when.needs)
+    return Finding("warning" if follows else "failed", f"{where}: not worked out, since {why_not}")
 
 
 def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:

@@ -163,12 +163,12 @@ def _from_log(
             )
         criteria = {question: msgspec.Raw(each) for question, each in row.criteria.items()}
         fields = {name: value for name, value in row.fields.items() if value is not msgspec.UNSET}
-        fields |= _by_question(asked, row.own_answers, criteria)
+        fields |= _request_fields(asked, row.own_answers, criteria)
         fields |= {"variables": msgspec.Raw(jsontext.join(row.variables))} if row.variables else {}
         yield Input(id=id, body=msgspec.json.encode(fields), outcomes=row.outcomes)
 
 
-def _by_question(
+def _request_fields(
     decision: DecisionSettings, own_answers: Mapping[str, Any], criteria: Mapping[str, Any]
 ) -> dict[str, Any]:
     """As a request has them."""
@@ -242,7 +242,7 @@ class _File:
                 if truth is not None:
                     grader = names["grader"][row] or ""
                     outcomes[id] = Outcome(grader=grader, truth=msgspec.json.encode(truth), judged=judged[row])
-            fields = {"input": msgspec.Raw(input), **_by_question(decision, own, criteria)}
+            fields = {"input": msgspec.Raw(input), **_request_fields(decision, own, criteria)}
             fields |= {name: names[name][row] for name in ("key", "own_version")}
             body = msgspec.json.encode(fields | ({"variables": variables} if variables else {}))
             repeats[content := jsontext.digest(body)[7:31]] += 1

@@ -181,6 +181,8 @@ def test_rule_gives_the_very_same_score_from_awkward_answers(oracle, tmp_path):
         if all(each.distribution for each in answers):
             said = dict(zip(parts, answers, strict=True))
             worked_out = page.when.answer({name: each.distribution for name, each in said.items()})
+            if worked_out is None:
+                continue
             needs = {name: Needed(oracle_answer=each.value, **scores(each)) for name, each in said.items()}
             rows.append(row(number, worked_out.value, own=number % 2 == 0, needs=needs, **scores(worked_out)))
     fixture = Fixture(about(page), tuple(rows))

@@ -27,9 +27,19 @@ def test_vectors(alternatives, chances, value, top):
     assert (answer.value, answer.top_probability) == (value, top)
 
 
-@pytest.mark.parametrize(("shares", "wanted"), [({"4": 0.3, "1": 0.5}, 0.3), ({"4": 0.6, "5": 0.41}, 1)])
-def test_probabilities_that_do_not_add_up_never_make_a_rule_likelier_than_they_say(shares, wanted):
-    assert When(({"severity": ("4", "5")},)).answer({"severity": shares}).probability_of_yes == wanted
+@pytest.mark.parametrize(
+    ("shares", "wanted"),
+    [
+        ({"1": 0.51}, (False, 0.51)),
+        ({"4": 0.6}, (True, 0.6)),
+        ({"1": 0.4}, None),
+        ({"1": 0.69, "4": 0.2, "5": 0.1}, (False, 0.7)),
+        ({"4": 0.6, "5": 0.41}, (True, 1)),
+    ],
+)
+def test_probabilities_that_do_not_add_up_make_no_answer_surer_than_they_say(shares, wanted):
+    answer = When(({"severity": ("4", "5")},)).answer({"severity": shares})
+    assert (answer and (answer.value, answer.top_probability)) == wanted
 
 
 @pytest.mark.parametrize("seed", range(20))

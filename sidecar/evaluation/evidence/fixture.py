@@ -18,7 +18,7 @@ from sidecar.core.encodings import decode_versioned, pretty, version_of
 from sidecar.core.errors import BadInput
 from sidecar.core.labels import Spelling
 from sidecar.core.measurement import MeasurementKey
-from sidecar.core.question import Option, Question
+from sidecar.core.question import Option, Question, subject
 
 VERSION = 1
 #: For a fixture that names an endpoint, which an older release would ignore, and so replay its answers for any other.
@@ -81,7 +81,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def subject(self) -> str:
-        return f"decision {self.decision}" + f", question {self.question_name}" * bool(self.question_name)
+        return f"decision {subject(self.decision, self.question_name or None)}"
 
     def configured(self, settings: Settings) -> QuestionSettings | None:
         """Its question as the settings have it now, if they still do."""

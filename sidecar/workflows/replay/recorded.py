@@ -16,7 +16,7 @@ from sidecar.core.question import Question, label
 from sidecar.core.reasons import Reason
 from sidecar.evaluation.evidence.fixture import About, Fixture, Row
 from sidecar.runtime.oracles.transport import Call, Failure, Reply
-from sidecar.runtime.request import ConsultRequest
+from sidecar.runtime.request import ConsultRequest, sent_to
 from sidecar.server.rejection import Rejected
 from sidecar.workflows.resending import narrowed, read_again
 
@@ -92,7 +92,7 @@ def request_of(about: About, row: Row, settings: Settings) -> ConsultRequest:
 
 def asked_in(request: ConsultRequest, oracle: str) -> list[Asked]:
     """The questions that are sent."""
-    return [each.put_to(oracle) for each in request.questions.values() if not each.settings.when]
+    return sent_to(oracle, request.questions.values())
 
 
 def _with_distribution(answer: OracleAnswer, question: Question) -> OracleAnswer:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from sidecar.config.settings import Settings
+from sidecar.core.question import subject
 from sidecar.core.reasons import Reason
 from sidecar.core.text import count_of
 from sidecar.workflows.cures import harmed_command
@@ -11,7 +12,7 @@ from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.report import Attention
 from sidecar.workflows.status.traffic import LATELY_S
 from sidecar.workflows.status.words import when
-from sidecar.workflows.watch.report import GateReport, subject
+from sidecar.workflows.watch.report import GateReport
 
 #: OracleWatcherStopped, with its wait.
 WATCHER_STOPPED_S = 600 + 300

@@ -9,16 +9,12 @@ import msgspec
 from sidecar.core.errors import Exit
 from sidecar.core.guard import BAR
 from sidecar.core.outcome import OutcomeRules, ambiguity_note
+from sidecar.core.question import subject
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
 from sidecar.core.withdrawal import GateName, Harm, Withdrawal, minute
 from sidecar.workflows.watch.blindness import BlindSpell
 from sidecar.workflows.watch.skew import ClockSkew
-
-
-def subject(decision: str, question: str | None) -> str:
-    """What a gate is the gate of."""
-    return f"{decision}, question {question}" if question else decision
 
 
 class GateReport(msgspec.Struct, frozen=True, kw_only=True):

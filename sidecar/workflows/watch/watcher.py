@@ -18,6 +18,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import AS_WRITTEN, Spelling
 from sidecar.core.outcome import DEFAULT_RULES
+from sidecar.core.question import subject
 from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time
 from sidecar.core.state import WITHDRAWALS_UNREAD, gate_state
 from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
@@ -31,7 +32,7 @@ from sidecar.workflows.watch.harmed import Harmed, harmed_by
 from sidecar.workflows.watch.index import Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
 from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates, logged_misfit
-from sidecar.workflows.watch.report import GateReport, Pass, subject
+from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
 from sidecar.workflows.watch.tally import applied_since, certain_harm, ids_since, tally
