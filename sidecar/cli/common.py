@@ -29,19 +29,18 @@ def loader_for(config: Path | None, fixture: Path | None = None) -> Loader:
     return Loader(config or DEFAULT_PATH, os.environ, serving=False)
 
 
-def loader_for_serving(
-    config: Path | None, url: str | None, protocol: str | None, pin: str | None, overrides: dict[str, Any]
-) -> Loader:
-    """From a file, or from `--url` alone."""
-    if url is None:
-        if protocol is not None or pin is not None:
-            raise BadInput("--protocol and --pin go with --url; in a file, they are keys of [oracles.NAME]")
+def loader_for_serving(config: Path | None, overrides: dict[str, Any], **oracle: Any) -> Loader:
+    """From a file, or from `--url` alone. Takes the flags that are an oracle's keys."""
+    oracle = {name: value for name, value in oracle.items() if value is not None}
+    if "url" not in oracle:
+        if oracle:
+            flags = " and ".join(f"--{name.replace('_', '-')}" for name in oracle)
+            raise BadInput(f"{flags} can only go with --url; in a file, use the keys of [oracles.NAME]")
         if config is None and not DEFAULT_PATH.exists():
             raise BadInput(f"there is no {DEFAULT_PATH} here; give --config FILE, or --url URL for one oracle")
         return Loader(config or DEFAULT_PATH, os.environ, overrides)
     if config is not None:
         raise BadInput("give --config or --url, not both")
-    oracle = {name: value for name, value in (("url", url), ("protocol", protocol), ("pin", pin)) if value is not None}
     return Loader(None, os.environ, {"oracles": {"default": oracle}, **overrides})
 
 

@@ -36,7 +36,7 @@ def run(
     """
     if input is not None and not live:
         raise BadInput("--input needs --live, since nothing is asked without it")
-    loader = loader_for_serving(config, url, protocol, pin, {})
+    loader = loader_for_serving(config, {}, url=url, protocol=protocol, pin=pin)
     settings = loader.load()
     print_table(("key", "origin", "value"), effective_values(loader, settings))
     say("")

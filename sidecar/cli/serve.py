@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.cli.common import loader_for, loader_for_serving, log_to_stderr
+from sidecar.config.schema import OnFailure
 from sidecar.server import lifecycle
 
 
@@ -11,6 +12,8 @@ def run(
     url: str | None = None,
     protocol: str | None = None,
     pin: str | None = None,
+    deadline_ms: float | None = None,
+    on_failure: OnFailure | None = None,
     listen: str | None = None,
     log_dir: Path | None = None,
     replay: list[Path] | None = None,
@@ -23,6 +26,8 @@ def run(
         url: With no file, serve one oracle named `default` at this address.
         protocol: With --url: the wire format, such as openai-chat. Default: systemone.
         pin: With --url: the exact model version to ask for.
+        deadline_ms: With --url: how long a call may take. Default: 2000.
+        on_failure: With --url: reply with a sentinel (the default), or pass on the vendor's own error.
         listen: host:port, in place of the configuration's. Port 0 takes a free one.
         log_dir: The log's directory, in place of the configuration's.
         replay: Answer from this fixture, and never call an oracle. May be repeated.
@@ -33,7 +38,9 @@ def run(
         overrides["log"] = {"dir": str(log_dir.absolute())}
     if replay and config is None and url is None:
         config = loader_for(None, replay[0]).path
-    loader = loader_for_serving(config, url, protocol, pin, overrides)
+    loader = loader_for_serving(
+        config, overrides, url=url, protocol=protocol, pin=pin, deadline_ms=deadline_ms, on_failure=on_failure
+    )
     log_to_stderr()
     if replay or fail is not None:
         from sidecar.workflows.replay.stand_in import stand_in

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
@@ -60,6 +61,7 @@ _NOUNS = {
     inspect.AnyType: "a value that JSON can hold",
     inspect.BoolType: "true or false",
     inspect.StrType: "text",
+    inspect.DateType: "a date, such as 2027-01-22",
     inspect.ListType: "a list of JSON values",
     inspect.VarTupleType: "a list",
 }
@@ -168,6 +170,6 @@ class Checker:
             # Variables are text, so text may stand for a number or a switch, though "null" is not None.
             converted = msgspec.convert(value, hint, strict=not isinstance(value, str))
             # TOML has dates, nan and inf, which no oracle can be sent.
-            if json.dumps(converted, allow_nan=False) != "null":
+            if (type(converted) is date and hint is not Any) or json.dumps(converted, allow_nan=False) != "null":
                 return converted
         return self.fault(".".join(path), f"must be {rule_of(hint)}, not {shown(value, path)}")

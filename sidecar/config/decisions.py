@@ -47,7 +47,8 @@ def build_decision(
     if unknown := [oracle for oracle in table.oracles if oracle not in oracles]:
         fault(f"{key}.oracles", f"there is no oracle {unknown[0]!r}; there are: {', '.join(oracles)}")
     asked = [] if unknown else [oracles[oracle] for oracle in table.oracles]
-    if not (questions := _questions(name, tables, gates, asked, context)) or not asked:
+    mirrors = [oracles[each.mirror.oracle] for each in asked if each.mirror and each.mirror.oracle in oracles]
+    if not (questions := _questions(name, tables, gates, [*asked, *mirrors], context)) or not asked:
         return None
     for question in questions.values():
         for gated, gate in question.gates.items():
@@ -60,6 +61,7 @@ def build_decision(
         name=name,
         precondition=precondition,
         questions=questions,
+        mirrors=tuple(dict.fromkeys(each.name for each in mirrors if each.name not in table.oracles)),
         most_calls=1 if takes_several else sum(not each.when for each in questions.values()),
     )
 

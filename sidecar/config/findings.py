@@ -35,6 +35,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield Finding("fault", str(MissingExtra("log.archive", "s3")))
     for oracle in settings.oracles.values():
         yield from _oracle(oracle)
+        yield from _successors(oracle, settings)
     for decision in settings.decisions.values():
         yield from _decision(decision, settings)
 
@@ -55,6 +56,25 @@ def _oracle(oracle: OracleSettings) -> Iterator[Finding]:
     address = urlsplit(oracle.url or "")
     if oracle.holds_key and address.scheme == "http" and not is_loopback(address.hostname or ""):
         yield Finding("warning", f"{where}: the key will cross the network unencrypted")
+
+
+def _successors(oracle: OracleSettings, settings: Settings) -> Iterator[Finding]:
+    where = f"oracle {oracle.name}"
+    mirror, fallback = (
+        settings.oracles.get(name or "") for name in (oracle.mirror.oracle if oracle.mirror else None, oracle.fallback)
+    )
+    if mirror and mirror.protocol.name != oracle.protocol.name:
+        yield Finding(
+            "warning", f"{where}: {mirror.name} speaks another protocol, so only decisions are mirrored to it"
+        )
+    for other in {each.name: each for each in (mirror, fallback) if each}.values():
+        if not (oracle.holds_key or other.holds_key or other.command or other.shares_origin(oracle)):
+            cause = f"callers' keys do not go to {other.name}, which is at another origin, and it holds none"
+            yield Finding("warning", f"{where}: {cause}")
+    for decision in settings.decisions.values():
+        if fallback and oracle.name in decision.oracles and fallback.name not in decision.oracles:
+            advice = f"to cover decision {decision.name} too, add {fallback.name} to its `oracles`"
+            yield Finding("warning", f"{where}: `fallback` is for drop-in calls; {advice}")
 
 
 def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from sidecar.config.checker import Checker
 from sidecar.config.context import Context, Stamp, stamp
 from sidecar.config.decisions import build_decision
 from sidecar.config.files import read_toml
-from sidecar.config.oracles import build_oracle
+from sidecar.config.oracles import build_oracle, check_successors
 from sidecar.config.settings import SEGMENT_AGE_S, Address, LogSettings, Settings, is_loopback
 
 DEFAULT_PATH = Path("sidecar.toml")
@@ -54,6 +54,7 @@ class Loader:
         oracles = {name: oracle for name in file.oracles if (oracle := build_oracle(name, file, context))}
         if len(oracles) < len(file.oracles):
             checker.raise_faults(source)
+        check_successors(oracles, context)
         decisions = {name: build_decision(name, table, oracles, context) for name, table in file.decisions.items()}
         checker.raise_faults(source)
 

@@ -2,6 +2,8 @@
 
 import re
 import ssl
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 from urllib.parse import SplitResult
 
 import msgspec
@@ -86,6 +88,27 @@ def build_oracle(name: str, file: schema.File, context: Context) -> OracleSettin
         proxy=url and _proxy(key, url, context),
         max_reply_bytes=int(file.max_body_mb * MB),
     )
+
+
+def check_successors(oracles: Mapping[str, OracleSettings], context: Context) -> None:
+    """`fallback` and `mirror`, which name other oracles."""
+    fault, leads_to = context.checker.fault, {name: dict[str, str]() for name in oracles}
+    for name, oracle in oracles.items():
+        for key, other in (("mirror", oracle.mirror.oracle if oracle.mirror else None), ("fallback", oracle.fallback)):
+            if other is None:
+                continue
+            if other not in oracles:
+                fault(f"oracles.{name}.{key}", f"there is no oracle {other!r}; there are: {', '.join(oracles)}")
+                continue
+            leads_to[name][other] = key
+            if key == "fallback" and (theirs := oracles[other].protocol.name) != oracle.protocol.name:
+                cause = f"{other} speaks {theirs}, and a drop-in caller's request is {oracle.protocol.name}"
+                fault(f"oracles.{name}.fallback", f"{cause}; for a decision, list both in its `oracles`")
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError as error:
+        loop = error.args[1][::-1]
+        fault(f"oracles.{loop[0]}.{leads_to[loop[0]][loop[1]]}", f"makes a loop: {' to '.join(loop)}")
 
 
 def _variable_values(key: str, context: Context) -> tuple[str, ...]:

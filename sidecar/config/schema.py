@@ -4,6 +4,7 @@ Each key is declared here and nowhere else. Those in a `Keys` class reach the se
 extend that class. The table below it adds the keys that loading turns into something else, such as a gate's file.
 """
 
+from datetime import date
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
@@ -28,6 +29,7 @@ Milliseconds = Annotated[float, Meta(ge=1, le=600_000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Never = Literal["never"]
 SentinelStatus = Literal[424, 200]
+OnFailure = Literal["sentinel", "pass"]
 
 
 class LogKeys(Struct, frozen=True, kw_only=True):
@@ -62,6 +64,11 @@ class ErrorPattern(Struct, frozen=True):
     message: str | None = None
 
 
+class Mirror(Struct, frozen=True):
+    oracle: str
+    share: Share = 1
+
+
 class OracleKeys(Options, frozen=True, kw_only=True):
     url: str | None = None
     command: tuple[str, ...] | None = None
@@ -83,6 +90,10 @@ class OracleKeys(Options, frozen=True, kw_only=True):
     probe: bool | None = None
     probe_idle_s: Annotated[float, Meta(ge=0, le=30 * 86400)] = 0
     sentinel_status: SentinelStatus | None = None
+    on_failure: OnFailure = "sentinel"
+    fallback: str | None = None
+    mirror: Mirror | None = None
+    retires: date | None = None
 
 
 class Oracle(OracleKeys, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ import json
 import re
 import ssl
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, time
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -25,6 +26,7 @@ from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.privacy import Privacy
 from sidecar.core.question import Question, subject
+from sidecar.core.reasons import KEY_FAULTS, Reason
 from sidecar.core.variables import filled
 from sidecar.core.when import When
 from sidecar.core.withdrawal import GateName
@@ -55,6 +57,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _origin(url: str | None) -> tuple[object, ...]:
+    parts = urlsplit(url or "")
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
@@ -127,6 +134,19 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
     @cached_property
     def host(self) -> str | None:
         return urlsplit(self.url).netloc.lower() if self.url else None
+
+    @cached_property
+    def retires_at(self) -> float | None:
+        """The start of that day, in Unix seconds."""
+        return datetime.combine(self.retires, time(), UTC).timestamp() if self.retires else None
+
+    def shares_origin(self, other: "OracleSettings") -> bool:
+        """Only then may a caller's key that was meant for one go to the other."""
+        return bool(self.url and other.url) and _origin(self.url) == _origin(other.url)
+
+    def refused_callers_key(self, reason: Reason) -> bool:
+        """Such a caller gets nothing from another oracle, whose key it could otherwise spend."""
+        return reason in KEY_FAULTS and not self.holds_key
 
     def endpoint(self, path: str | None = None) -> str:
         """What a question is sent to. A query or a command's arguments may hold a key, so neither shows."""
@@ -219,6 +239,8 @@ class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True, dict=True
     precondition: ParsedResult | None
     #: By id. One that is worked out comes after those that it needs.
     questions: Mapping[str, QuestionSettings]
+    #: The oracles that are asked only as mirrors of its own.
+    mirrors: tuple[str, ...]
     #: The most calls that one of its oracles gets at once, each with a copy of the input.
     most_calls: int
 
@@ -302,10 +324,14 @@ class Settings(schema.FileKeys, frozen=True, kw_only=True):
         return self.decisions[name]
 
     def oracle_of(self, decision: DecisionSettings, name: str | None) -> OracleSettings:
-        """The named one of a decision's oracles, or its first."""
-        if name not in (None, *decision.oracles):
-            raise BadInput(f"decision {decision.name} has no oracle {name!r}; it has: {', '.join(decision.oracles)}")
+        """The named one of a decision's oracles or their mirrors, or its first."""
+        if name not in (None, *(known := decision.oracles + decision.mirrors)):
+            raise BadInput(f"decision {decision.name} has no oracle {name!r}; it has: {', '.join(known)}")
         return self.oracles[name or decision.oracles[0]]
+
+    def with_fallbacks(self, oracle: OracleSettings) -> list[OracleSettings]:
+        """Those that a drop-in call to this one may reach, in order."""
+        return [oracle, *(self.with_fallbacks(self.oracles[oracle.fallback]) if oracle.fallback else ())]
 
     @property
     def questions(self) -> list[QuestionSettings]:

@@ -38,7 +38,7 @@ def representatives(cases: Sequence[CaseLike], has_outcome: Sequence[bool], *, n
     return sorted(compress(order, are_new(map(cases.__getitem__, order))))
 
 
-def draw(purpose: Literal["enforce", "review"], decision: str, case: Case) -> float:
+def draw(purpose: Literal["enforce", "review", "mirror"], decision: str, case: Case) -> float:
     """From 0 to under 1. A case is within a share if its draw is less. Changing this would move users' rollouts."""
     name = f"key {case.key}" if case.key is not None else f"input {case.input_hash}"
     digest = hashlib.sha256(f"{purpose}\n{decision}\n{name}".encode(errors="surrogatepass")).digest()

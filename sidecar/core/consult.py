@@ -11,9 +11,9 @@ from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
 
 Route = Literal["decide", "proxy"]
-Role = Literal["first", "fallback"]
+Role = Literal["first", "fallback", "mirror"]
 #: Why a request went to a vendor. The last three reach no model, and have no record.
-CallKind = Literal["first", "retry", "resend", "hedge", "probe", "listing", "keepalive", "token_count"]
+CallKind = Literal["first", "retry", "resend", "hedge", "mirror", "probe", "listing", "keepalive", "token_count"]
 
 
 def new_id(now: float) -> str:
@@ -125,6 +125,8 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     overhead_s: float = 0.0
     key: str | None = None
     own_version: str | None = None
+    #: Set if this is no consult of its own, but a mirror's view of that one. What was emitted is still that one's.
+    mirror_of: str | None = None
     #: The caller's W3C trace context, if it was valid.
     traceparent: str | None = None
     #: Raw JSON, like `tags`, `criteria` and `variables`.

@@ -118,6 +118,8 @@ class ConsultRecord(Head, kw_only=True):
     tags: Raw | UnsetType = UNSET
     trace_id: str | None = None
     backfill_of: str | None = None
+    #: In a record of the type `mirror`.
+    mirror_of: str | UnsetType = UNSET
     elapsed_ms: float = 0.0
     own_answer: Raw = NULL
     emitted: Emitted | None = None
@@ -224,7 +226,7 @@ def batch_of(outcome_lines: bytes) -> str:
 def _summary(consult: Consult) -> ConsultRecord:
     settled = None if consult.names_questions else next(iter(consult.settlements), None)
     return ConsultRecord(
-        type="consult",
+        type="mirror" if consult.mirror_of else "consult",
         id=consult.id,
         ts=timestamp(consult.ts),
         route=consult.route,
@@ -237,6 +239,7 @@ def _summary(consult: Consult) -> ConsultRecord:
         tags=Raw(consult.tags) if consult.tags else UNSET,
         trace_id=consult.traceparent and consult.traceparent[3:35],
         backfill_of=consult.backfill_of,
+        mirror_of=consult.mirror_of or UNSET,
         elapsed_ms=round(consult.elapsed_s * 1000, 3),
         own_answer=_raw(settled.own_answer if settled else None),
         emitted=_emitted(consult),

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sidecar.config.settings import Settings
-from sidecar.core import jsontext
-from sidecar.core.case import Case, draw
+from sidecar.config.settings import OracleSettings, Settings
+from sidecar.core.case import draw
 from sidecar.core.consult import Asked, Consult, Leg, Role, Settlement, new_id
 from sidecar.core.gate import Mode
 from sidecar.core.reasons import FAILURES, SETTLED, Reason
 from sidecar.runtime import settling
 from sidecar.runtime.admission import AdmissionQueue
-from sidecar.runtime.byte_budget import replies_released
+from sidecar.runtime.byte_budget import ByteBudgets, replies_released
+from sidecar.runtime.mirroring import Mirroring, may_be_mirrored
 from sidecar.runtime.offload import LARGE, by_size
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.transport import Call, Reply
@@ -34,9 +34,6 @@ T = TypeVar("T")
 #: Takes each finished consult, and must not raise. A reply waits for its readers, which go in order.
 Reader = Callable[[Consult], Awaitable[None] | None]
 
-#: A drop-in caller gets the oracle's own reply to these, and a sentinel for all else.
-_PASSED_THROUGH = (Reason.ANSWERED, Reason.BAD_REQUEST)
-
 
 class Consulted(Struct, frozen=True):
     """What to tell the caller."""
@@ -47,9 +44,12 @@ class Consulted(Struct, frozen=True):
     #: In shadow mode the consult goes on after the reply, and is recorded when this ends.
     rest: asyncio.Task[Any] | None = None
 
-    @property
-    def passes_reply(self) -> bool:
-        return self.consult.reason in _PASSED_THROUGH
+
+def passes_reply(called: OracleSettings, reason: Reason, reply: Reply) -> bool:
+    """Whether a drop-in caller gets an oracle's own reply. A redirect would lead its SDK, and its key, elsewhere."""
+    if reason in (Reason.ANSWERED, Reason.BAD_REQUEST):
+        return True
+    return called.on_failure == "pass" and reply.status // 100 in (2, 4, 5)
 
 
 class _Stage(Struct, frozen=True):
@@ -66,10 +66,12 @@ class Pipeline:
     settings: Settings
     oracles: Mapping[str, Oracle]
     readers: Sequence[Reader]
-    # These three are handed on at a reload.
+    # These four are handed on at a reload.
     withdrawals: WithdrawalCache = field(default_factory=WithdrawalCache)
     admission: AdmissionQueue = field(default_factory=AdmissionQueue)
     background: set[asyncio.Task[Any]] = field(default_factory=set)
+    #: Without them, as in a batch job, nothing is mirrored.
+    mirror_budgets: ByteBudgets | None = None
     #: How long the last small consult waited for its readers. A large one's wait says nothing about the others'.
     _reading_s: float = field(default=0.0, init=False)
 
@@ -95,10 +97,15 @@ class Pipeline:
                 legs += of_stage
                 waited_s += max([leg.elapsed_s for leg in of_stage])
                 unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
-                if not unsettled:
+                if not (unsettled or (request.forwarded and stage.has_fallback and self._falls_back(legs[-1]))):
                     break
-            consult = _concluded(begun, legs, standing, oracle_reply := ended[-1][1])
-            return Consulted(await self._record(request, consult, waited_s), oracle_reply)
+            consult = _concluded(
+                begun, legs, standing, self._status(request, legs[-1].reason, oracle_reply := ended[-1][1])
+            )
+            consult = await self._record(request, consult, waited_s)
+            if self.mirror_budgets and may_be_mirrored(request, consult, self.settings.oracles):
+                self._in_background(self._mirror(request, consult, self.mirror_budgets))
+            return Consulted(consult, oracle_reply)
 
         if mode == "shadow":
             return Consulted(begun, rest=self._in_background(ask_and_record()))
@@ -107,6 +114,32 @@ class Pipeline:
     async def drain(self) -> None:
         while self.background:
             await asyncio.wait(self.background)
+
+    def _falls_back(self, leg: Leg) -> bool:
+        """On the drop-in route."""
+        return leg.reason in FAILURES and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
+
+    async def _mirror(self, request: ConsultRequest, consult: Consult, budgets: ByteBudgets) -> None:
+        async def ask(put: ConsultRequest, name: str) -> list[Leg]:
+            mode: Mode | None = "shadow" if put.decision else None
+            return (await self._ask(put, mode, _Stage({name: "mirror"}), name, list(put.questions)))[0]
+
+        async def record(view: Consult) -> None:
+            for reader in self.readers:
+                if (reading := reader(view)) is not None:
+                    await reading
+
+        mirroring = Mirroring(request, consult, self.settings.oracles, budgets, ask, record)
+        await mirroring.run(is_overloaded=self.admission.is_overloaded)
+
+    def _status(self, request: ConsultRequest, reason: Reason, reply: Reply | None) -> int | None:
+        """What a drop-in caller gets."""
+        if not request.forwarded:
+            return None
+        first = self.settings.oracles[request.oracles[0]]
+        if reply and passes_reply(first, reason, reply):
+            return reply.status or 400
+        return first.sentinel_status if first.on_failure == "sentinel" else 504 if reason is Reason.TIMEOUT else 503
 
     def _admit(self, request: ConsultRequest) -> Awaitable[bool]:
         arrival, first = request.arrival, self.settings.oracles[request.oracles[0]]
@@ -126,7 +159,7 @@ class Pipeline:
             else:
                 legs.append(settling.failed(leg, list(request.questions.values())))
                 standing = {each.question: each for each in legs[-1].settlements}
-        return _concluded(begun, legs, standing, None)
+        return _concluded(begun, legs, standing, begun.status)
 
     async def _reason_to_skip(self, request: ConsultRequest) -> Reason | None:
         decision = request.decision
@@ -141,8 +174,11 @@ class Pipeline:
     ) -> tuple[list[Leg], Reply | None]:
         """One oracle's legs, with their questions settled, and on the drop-in route its reply. Never raises."""
         try:
-            if request.forwarded:
-                exchange = await self._call(request, mode, stage, name, request.forwarded)
+            if call := request.forwarded:
+                if stage.roles[name] != "first":
+                    assert request.call_for
+                    call = await by_size(request.size, request.call_for, self.settings.oracles[name])
+                exchange = await self._call(request, mode, stage, name, call)
                 legs, reply = [exchange.leg], exchange.reply
             else:
                 legs, reply = await self._settle(request, mode, stage, name, unsettled), None
@@ -181,6 +217,8 @@ class Pipeline:
         time_budget = request.deadline.time_budget(
             oracle.settings.deadline_s, time.monotonic(), is_fallback=stage.is_fallback, has_fallback=stage.has_fallback
         )
+        if stage.roles[name] == "mirror":
+            return oracle.mirror(call, time_budget)
         return oracle.ask(call, time_budget, is_awaited=mode != "shadow")
 
     def _would_reply_late(self, request: ConsultRequest) -> bool:
@@ -209,11 +247,11 @@ class Pipeline:
             names_questions=request.names_questions,
             settlements=tuple(settling.own_answer_stands(each, first, reason) for each in request.questions.values()),
             backfill_of=request.backfill_of,
-            status=self.settings.oracles[first].sentinel_status if request.forwarded else None,
+            status=self._status(request, reason, None),
             attachments=request.attachments,
         )
 
-    def _in_background(self, rest: Coroutine[Any, Any, Consulted]) -> asyncio.Task[Any]:
+    def _in_background(self, rest: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
         task = asyncio.create_task(rest)
         self.background.add(task)
         task.add_done_callback(self.background.discard)
@@ -246,9 +284,7 @@ async def _mode_for(request: ConsultRequest) -> Mode | None:
         return None
     if decision.mode != "enforce" or decision.enforce_share == 1:
         return decision.mode
-    key = request.arrival.key
-    case = Case(key, await by_size(len(request.input), jsontext.digest, request.input) if key is None else None)
-    return "enforce" if draw("enforce", decision.name, case) < decision.enforce_share else "shadow"
+    return "enforce" if draw("enforce", decision.name, await request.case()) < decision.enforce_share else "shadow"
 
 
 def _role(oracles: tuple[str, ...], name: str) -> Role:
@@ -264,8 +300,8 @@ def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
     return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]
 
 
-def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], reply: Reply | None) -> Consult:
-    """`reply` is that of the last oracle to be asked, which has the last word where there is no question to settle."""
+def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], status: int | None) -> Consult:
+    """The last oracle to be asked has the last word where there is no question to settle."""
     settlements = tuple([standing[each.question] for each in begun.settlements])
     deciding: Settlement | Leg = settlements[0] if settlements else legs[-1]
     answered = next((each for each in settlements if each.reason in SETTLED), None) if begun.names_questions else None
@@ -275,5 +311,5 @@ def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settl
         oracle=(answered or deciding).oracle,
         legs=tuple(legs),
         settlements=settlements,
-        status=(reply.status or 400) if reply and deciding.reason in _PASSED_THROUGH else begun.status,
+        status=status,
     )

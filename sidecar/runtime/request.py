@@ -2,14 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
-from sidecar.config.settings import DecisionSettings, QuestionSettings
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings
+from sidecar.core import jsontext
+from sidecar.core.case import Case
 from sidecar.core.consult import Asked, Route
 from sidecar.core.deadline import Deadline
 from sidecar.core.question import Question
+from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles.transport import Call, Headers
 
 
@@ -79,12 +82,23 @@ class ConsultRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     # The drop-in route: the caller's own request goes to the oracle, and the oracle's reply to the caller.
     forwarded: Call | None = None
+    #: The same call for a fallback or a mirror of the same protocol. None if no other oracle may take it.
+    call_for: Callable[[OracleSettings], Call] | None = None
     #: A hash of any files that came with the input.
     attachments: str | None = None
 
     @property
     def names_questions(self) -> bool:
         return self.decision is not None and self.decision.names_questions
+
+    @property
+    def size(self) -> int:
+        """Of the body."""
+        return len(self.forwarded.body if self.forwarded else self.body)
+
+    async def case(self) -> Case:
+        key = self.arrival.key
+        return Case(key, await by_size(len(self.input), jsontext.digest, self.input) if key is None else None)
 
     @property
     def route(self) -> Route:

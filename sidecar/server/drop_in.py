@@ -4,11 +4,13 @@ import codecs
 import logging
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import orjson
 from aiohttp import web
+from msgspec.structs import replace
 
 from sidecar.config.settings import OracleSettings, Settings
 from sidecar.core import jsontext
@@ -17,7 +19,7 @@ from sidecar.core.text import printable
 from sidecar.protocols import multipart, notices
 from sidecar.protocols.base import ONLY_QUESTION, Incoming, Protocol
 from sidecar.runtime.oracles.transport import Call, Headers
-from sidecar.runtime.pipeline import Consulted
+from sidecar.runtime.pipeline import Consulted, passes_reply
 from sidecar.runtime.request import Arrival, ConsultRequest
 from sidecar.server import headers
 from sidecar.server.receiving import are_too_many_values, parsed_size
@@ -62,13 +64,18 @@ class DropInAdapter:
             raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
         counting = oracle.protocol.token_count_endpoint
         self._is_token_count = bool(counting and self._method == "POST" and tail.endswith(counting))
-        self.deadline_s, self.key_header = oracle.deadline_s, oracle.api_key_header
+        self._is_on_endpoint = (
+            self._path == oracle.path
+            or tail.endswith(f"/{oracle.protocol.endpoint}")
+            or tail == oracle.protocol.endpoint
+        )
+        self._oracles = settings.with_fallbacks(oracle)
+        self.deadline_s, self.key_header = sum(each.deadline_s for each in self._oracles), oracle.api_key_header
 
     def read(self, body: bytes, arrival: Arrival) -> ConsultRequest:
         sent, read = self._headers, VendorRequest()
         if self._method == "POST":
-            own_answers, version = headers.own_answers(sent), headers.name_in(sent, "Sidecar-Question-Version")
-            read = read_drop_in(self._oracle, body, sent.get("Content-Type", ""), own_answers, version)
+            read = self._read_for(self._oracle, body)
             if self._is_token_count:
                 read = VendorRequest(read.body, read.model, read.input)
             else:
@@ -88,33 +95,65 @@ class DropInAdapter:
             is_callers_own=True,
             is_token_count=self._is_token_count,
         )
+        # No other model stands in for one that the caller chose, or knows of a conversation that this vendor stores.
+        is_portable = (
+            self._is_on_endpoint and call.is_question and self._oracle.is_pin(read.model) and not read.is_stateful
+        )
+        oracles = self._oracles if is_portable else [self._oracle]
         return ConsultRequest(
             arrival=arrival,
-            oracles=(self._oracle.name,),
-            deadline=arrival.deadline(self.deadline_s),
+            oracles=tuple([each.name for each in oracles]),
+            deadline=arrival.deadline(self.deadline_s if is_portable else self._oracle.deadline_s),
+            call_for=partial(self._call_for, call) if is_portable else None,
+            copies_size=len(read.body) * (len(oracles) > 1),
             input=read.input,
             parsed_size=read.parsed_size,
             forwarded=call,
             attachments=read.attachments,
         )
 
+    def _read_for(self, oracle: OracleSettings, body: bytes) -> VendorRequest:
+        sent = self._headers
+        own_answers, version = headers.own_answers(sent), headers.name_in(sent, "Sidecar-Question-Version")
+        content_type = sent.get("Content-Type", "")
+        return read_drop_in(oracle, body, content_type, own_answers, version, stands_in=oracle is not self._oracle)
+
+    def _call_for(self, call: Call, other: OracleSettings) -> Call:
+        """Any header or query may hold the caller's key, so another origin gets only what the protocol needs."""
+        read = self._read_for(other, call.body)
+        call = replace(call, path=other.path, body=read.body, model=read.model, asked=read.asked, opaque=read.opaque)
+        if other.shares_origin(self._oracle):
+            return call
+        return replace(
+            call, query="", credentials=(), headers=headers.to_another_origin(call.headers, other.protocol.headers)
+        )
+
     def reply(self, request: ConsultRequest, consulted: Consulted) -> tuple[int, bytes, Headers]:
         consult, reply = consulted.consult, consulted.oracle_reply
         assert consult.status and request.forwarded
         vendors = headers.to_caller(reply.headers) if reply else []
-        if reply and consulted.passes_reply:
-            if consult.status >= 500:
+        if reply and passes_reply(self._oracle, consult.reason, reply):
+            if consult.status >= 500 and self._oracle.on_failure != "pass":
                 # A gateway gave this status for a bad request, and SDKs would send that again.
                 vendors = [*(header for header in vendors if header[0].lower() != _NO_RETRY[0]), _NO_RETRY]
-            return consult.status, reply.body, vendors or (headers.JSON,)
+            return consult.status, reply.body, (*(vendors or [headers.JSON]), ("Sidecar-Oracle", consult.oracle))
         kept = [header for header in vendors if header[0].lower() in notices.ABOUT_A_FAILURE]
         return consult.status, _sentinel(consult, self._oracle, request.forwarded.body), (headers.JSON, *kept)
 
 
 def read_drop_in(
-    oracle: OracleSettings, body: bytes, content_type: str, own_answers: dict[str, bytes], version: str | None
+    oracle: OracleSettings,
+    body: bytes,
+    content_type: str,
+    own_answers: dict[str, bytes],
+    version: str | None,
+    *,
+    stands_in: bool = False,
 ) -> VendorRequest:
-    """Look at a vendor request, and make the one edit: the pin in place of a floating model."""
+    """Look at a vendor request, and make the one edit: the pin in place of a floating model.
+
+    An oracle that `stands_in` for the one that was called puts its own model in place of any.
+    """
     protocol = oracle.protocol
     with rejecting("the body"):
         parts = multipart.split(content_type, body) if content_type.lower().startswith("multipart/") else None
@@ -125,14 +164,14 @@ def read_drop_in(
         understood, attachments = multipart.by_content(members, protocol.attachment_fields, parts)
         incoming, size = _read_questions(protocol, understood, own_answers.get(ONLY_QUESTION, b"null"))
 
-    model = oracle.pin
+    model = oracle.model if stands_in else oracle.pin
     if protocol.model_field:
         raw = members.get(protocol.model_field, b"null")
         asked_for = (
             jsontext.parse(raw) if len(raw) < 100 * _LONGEST_MODEL else raw[:_LONGEST_MODEL].decode(errors="replace")
         )
-        if oracle.pin and (asked_for is None or asked_for in oracle.replaces) and asked_for != oracle.pin:
-            edited = jsontext.join({**members, protocol.model_field: orjson.dumps(oracle.pin)})
+        if model and (stands_in or asked_for is None or asked_for in oracle.replaces) and asked_for != model:
+            edited = jsontext.join({**members, protocol.model_field: orjson.dumps(model)})
             body = parts.before + edited + parts.after if parts else edited
         elif asked_for is not None:
             model = str(asked_for)[:_LONGEST_MODEL]
@@ -214,10 +253,12 @@ def _vendor_path(oracle: OracleSettings, method: str, tail: str) -> str:
 
 
 def _sentinel(consult: Consult, oracle: OracleSettings, request: bytes) -> bytes:
-    marked = {"sentinel": {"reason": consult.reason, "consult_id": consult.id, "oracle": oracle.name}}
-    if oracle.sentinel_status == 200:
+    marked = {"sentinel": {"reason": consult.reason, "consult_id": consult.id, "oracle": consult.oracle}}
+    if consult.status == 200:
         empty = oracle.protocol.shaped_for(request, oracle.protocol.write_reply((), oracle.model))
         # A classifier's reply is a list, so there the sentinel is in the headers alone.
         return orjson.dumps({**empty, **marked} if isinstance(empty, dict) else empty)
-    detail = consult.legs[0].detail if consult.legs else "the kill switch is on"
-    return orjson.dumps({**marked, "error": {"message": f"no answer from {oracle.name} ({consult.reason}): {detail}"}})
+    detail = consult.legs[-1].detail if consult.legs else "the kill switch is on"
+    return orjson.dumps(
+        {**marked, "error": {"message": f"no answer from {consult.oracle} ({consult.reason}): {detail}"}}
+    )

@@ -29,18 +29,18 @@ class Gauges(Collector):
 
     def _oracles(self) -> Iterator[Metric]:
         oracles = self._service.pipeline.oracles.items()
-        pins = [((name, oracle.settings.pin or ""), oracle.state.health) for name, oracle in oracles]
+        pins = [((name, oracle.settings.pin or ""), oracle) for name, oracle in oracles]
         yield gauge(
             "pin_retired",
             "1 from an unknown-model error until the pin next answers.",
             ("oracle", "pin"),
-            ((labels, health.pin_retired) for labels, health in pins),
+            ((labels, oracle.state.health.pin_retired) for labels, oracle in pins),
         )
         yield gauge(
             "pin_retirement_timestamp_seconds",
-            "When the vendor says that the pin will go, or 0.",
+            "When the vendor or `retires` says that the pin will go, or 0.",
             ("oracle", "pin"),
-            ((labels, health.retires_at or 0) for labels, health in pins),
+            ((labels, oracle.retires_at or 0) for labels, oracle in pins),
         )
         yield gauge(
             "credential_fault",
@@ -60,6 +60,11 @@ class Gauges(Collector):
                 "model_drift",
                 "1 while replies come from an unexpected model.",
                 [o.state.health.drift for _, o in oracles],
+            ),
+            (
+                "model_changed",
+                "With no firm pin: 1 for a day after another model began to answer.",
+                [o.state.health.model_changed for _, o in oracles],
             ),
             (
                 "probe_failing",

@@ -27,6 +27,9 @@ _NOT_TO_ORACLE = frozenset(
     | {"x-method-override", "x-original-url", "x-rewrite-url"}
 )
 _PREFIXES_NOT_TO_ORACLE = ("sidecar-", "proxy-", "x-forwarded-", "x-http-method")
+_TO_ANY_ORIGIN = frozenset(
+    {"content-type", "accept", "traceparent", "tracestate", "anthropic-version", "anthropic-beta"}
+)
 _NOT_TO_CALLER = frozenset(_HOP | _FRAMING | {"set-cookie", "date", "server", "alt-svc", "strict-transport-security"})
 _PREFIXES_NOT_TO_CALLER = ("sidecar-", "proxy-", "access-control-")
 
@@ -36,6 +39,12 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-
 def to_oracle(headers: Mapping[str, str], key_header: str) -> Headers:
     passed = _crossing(headers, _NOT_TO_ORACLE, _PREFIXES_NOT_TO_ORACLE)
     return [header for header in passed if header[0].lower() != key_header.lower()] if key_header in headers else passed
+
+
+def to_another_origin(sent: Headers, of_protocol: Headers) -> Headers:
+    """Of those that went to the oracle that was called. The caller's word on the API's version goes before ours."""
+    kept = {name.lower(): value for name, value in (*of_protocol, *sent)}
+    return [(name, value) for name, value in kept.items() if name in _TO_ANY_ORIGIN]
 
 
 def to_caller(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -63,6 +63,7 @@ class Metrics:
             "questions", "Under `questions`: how each ended.", "oracle", "decision", "question", "reason"
         )
         self._fallbacks = counter("fallbacks", "Times that a cascade went on to this oracle.", "oracle", "decision")
+        self._mirrors = counter("mirrors", "Consults mirrored to this oracle, by what came of it.", "oracle", "reason")
         self._tokens = counter("tokens", "Tokens, as the vendor reports them.", "oracle", "direction")
         self._hedges = counter("hedges", "Second calls that went out because the first was late.", "oracle")
         self._calls = counter("calls", "Requests sent to the oracle, by why they were sent.", "oracle", "kind")
@@ -90,6 +91,7 @@ class Metrics:
         self._calls.declare(oracles, get_args(CallKind))
         self._tokens.declare(oracles, ("input", "output"))
         self._probes.declare(oracles, Reason)
+        self._mirrors.declare([each.mirror.oracle for each in oracles.values() if each.mirror], Reason)
         for oracle in oracles:
             decisions = ["", *(each.name for each in settings.decisions.values() if oracle in each.oracles)]
             self._consults.declare([oracle], decisions, Reason)
@@ -102,6 +104,9 @@ class Metrics:
             self._score_of |= {(oracle, decision): self._score.labels(oracle, decision) for decision in decisions}
 
     def count_consult(self, consult: Consult) -> None:
+        if consult.mirror_of:
+            self._count_mirror(consult)
+            return
         decision = consult.decision or ""
         self._consults.values[consult.oracle, decision, consult.reason] += 1
         self._overhead[consult.route].observe(consult.overhead_s)
@@ -117,6 +122,11 @@ class Metrics:
                     self._score_of[leg.oracle, decision].observe(answer.top_probability)
             if leg.calls:
                 self._upstream_of[leg.oracle].observe(leg.elapsed_s)
+            self._count_leg(leg)
+
+    def _count_mirror(self, mirrored: Consult) -> None:
+        self._mirrors.values[mirrored.oracle, mirrored.reason] += 1
+        for leg in mirrored.legs:
             self._count_leg(leg)
 
     def count_call(self, oracle: str, kind: CallKind) -> None:

@@ -31,6 +31,8 @@ class SpanSender:
 
     def add(self, consult: Consult) -> None:
         """Inputs and answers stay in the log."""
+        if consult.mirror_of:
+            return
         # An oracle that takes one question at a time has a leg for each, and some of them may have failed.
         legs = [leg for leg in consult.legs if leg.oracle == consult.oracle]
         leg = max(legs, key=lambda leg: (leg.reason is Reason.ANSWERED, leg.was_served), default=None)

@@ -21,6 +21,9 @@ from sidecar.store.log import LiveLog
 
 logger = logging.getLogger(__name__)
 
+#: Beyond `max_buffered_mb`, so that a slow mirror takes no memory from callers.
+_MORE_FOR_MIRRORS = 0.25
+
 
 class Service:
     def __init__(
@@ -34,7 +37,7 @@ class Service:
         self.log = log
         self.metrics = Metrics()
         self.fit = GateFit(settings)
-        self.byte_budgets = ByteBudgets()
+        self.byte_budgets, self._mirror_budgets = ByteBudgets(), ByteBudgets()
         self.draining = False
         self.reload_error: str | None = None
         #: Under any settings so far, since consults finish under those that they began with.
@@ -45,7 +48,11 @@ class Service:
         readers: list[Callable[[Consult], None]] = [self.metrics.count_consult, self.fit, *more_readers]
         counting = map(self._guarded, readers)
         self.pipeline = Pipeline(
-            settings, {}, [Recorder(log, self.metrics.count_internal_error), *counting], withdrawals
+            settings,
+            {},
+            [Recorder(log, self.metrics.count_internal_error), *counting],
+            withdrawals,
+            mirror_budgets=self._mirror_budgets,
         )
         self.apply(settings)
 
@@ -60,7 +67,8 @@ class Service:
         self.pipeline = replace(self.pipeline, settings=settings, oracles=oracles)
         self.access = sidecar_policy(settings)
         self.byte_budgets.configure(settings.max_buffered_bytes)
-        deadlines = [o.deadline_s for o in settings.oracles.values()]
+        self._mirror_budgets.configure(int(settings.max_buffered_bytes * _MORE_FOR_MIRRORS))
+        deadlines = [sum(each.deadline_s for each in settings.with_fallbacks(o)) for o in settings.oracles.values()]
         deadlines += [decision.deadline_s for decision in settings.decisions.values()]
         self.longest_deadline_s = max(self.longest_deadline_s, *deadlines)
 

@@ -34,7 +34,7 @@ MUTANTS = [
     Mutant(
         "a drop-in caller gets the oracle's failure and no sentinel",
         "runtime/pipeline.py",
-        "deciding.reason in _PASSED_THROUGH",
+        "reason in (Reason.ANSWERED, Reason.BAD_REQUEST)",
         "True",
         ["serving/test_fail_open.py::test_drop_in_failure_is_a_sentinel[raising]"],
     ),

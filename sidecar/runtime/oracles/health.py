@@ -21,6 +21,9 @@ UNPINNED_QUIET_S = 300
 #: A vendor need not repeat a warning on every reply.
 NOTICE_MEMORY_S = 86400
 
+#: With no pin, callers name the models.
+_MOST_MODELS = 100
+
 # A refused pin or key is no outage, and has a gauge of its own.
 _SIGNS_OF_LIFE = frozenset(
     {Reason.ANSWERED, Reason.REFUSED, Reason.BAD_REQUEST, Reason.AUTH, Reason.QUOTA, Reason.PIN_RETIRED}
@@ -35,6 +38,9 @@ class OracleHealth:
         self._notices: dict[str, tuple[float, float]] = {}
         self._consult_was_malformed = False
         self.drift = False
+        #: With no firm pin: by the model asked for, the last that answered. And when any of those last changed.
+        self._answered_as: dict[str | None, str | None] = {}
+        self._model_changed_at = -math.inf
         #: `auth` or `quota`, from a refusal of the held key until the oracle next answers.
         self.key_fault: Reason | None = None
         #: When a call about the pin last showed whether it is served.
@@ -56,6 +62,10 @@ class OracleHealth:
         if self._retired_at is None:
             return False
         return self._pinned or self._clock() - self._retired_at < UNPINNED_QUIET_S
+
+    @property
+    def model_changed(self) -> bool:
+        return self._clock() - self._model_changed_at < NOTICE_MEMORY_S
 
     @property
     def retires_at(self) -> float | None:
@@ -123,6 +133,16 @@ class OracleHealth:
             if drift and not self.drift:
                 logger.warning("oracle %s answered as %r, not as %s", settings.name, leg.model, " or ".join(expected))
             self.drift = drift
+            if settings.pin_floats and leg.model and not leg.model_assumed:
+                self._observe_model(leg)
+
+    def _observe_model(self, leg: Leg) -> None:
+        if (before := self._answered_as.get(leg.requested_model, leg.model)) != leg.model:
+            if not self.model_changed:
+                logger.warning("oracle %s answered as %r, and before as %r", leg.oracle, leg.model, before)
+            self._model_changed_at = self._clock()
+        if leg.requested_model in self._answered_as or len(self._answered_as) < _MOST_MODELS:
+            self._answered_as[leg.requested_model] = leg.model
 
     def notice(self, source: str, moment: float | None) -> None:
         """What one source says now about the pin's retirement."""

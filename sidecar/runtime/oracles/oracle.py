@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_DETAIL = 300
 _BREAKER_IS_OPEN = "the breaker is open after repeated failures"
 
+_Run = Callable[[Attempts], Coroutine[Any, Any, Attempt]]
 CallCounter = Callable[[str, CallKind], None]
 
 
@@ -47,17 +48,27 @@ class Exchange(msgspec.Struct, frozen=True):
     retry_after_s: float = 0.0
 
 
-class OracleState:
-    """What has been learnt about an oracle. It outlives a reload."""
+class Admission:
+    """What decides whether a call may go out."""
 
     def __init__(self, settings: OracleSettings, clock: Callable[[], float]) -> None:
         self.breaker = Breaker(settings.breaker, clock)
+        #: Calls under way, which `max_in_flight` limits. Hedges are not among them.
+        self.asking = 0
+
+
+class OracleState(Admission):
+    """What has been learnt about an oracle. It outlives a reload."""
+
+    def __init__(self, settings: OracleSettings, clock: Callable[[], float]) -> None:
+        super().__init__(settings, clock)
+        #: Apart, so that mirrored calls never cost a consult its turn.
+        self.as_mirror = Admission(settings, clock)
         self.health = OracleHealth(clock)
         self.limits = LimitsByKey(clock)
         self.latencies = Latencies()
         self.hedge_budget = HedgeBudget()
-        #: Consults that are calling it, and their hedges. `max_in_flight` sheds consults only for the former.
-        self.asking = self.hedging = 0
+        self.hedging = 0
         self.called_at = -math.inf
 
     @property
@@ -90,8 +101,13 @@ class Oracle:
         new, was = self.settings, old.settings
         if (new.url, new.command, new.pin) == (was.url, was.command, was.pin):
             self.state = old.state
-            self.state.breaker.settings = new.breaker
+            self.state.breaker.settings = self.state.as_mirror.breaker.settings = new.breaker
             self.state.health.forget(key=new.key != was.key, drift=self.expected_models != old.expected_models)
+
+    @property
+    def retires_at(self) -> float | None:
+        """The earliest date that the vendor or the configuration gives, in Unix seconds."""
+        return min(filter(None, (self.state.health.retires_at, self.settings.retires_at)), default=None)
 
     def question_call(
         self, asked: tuple[Asked, ...], input: bytes, headers: Headers = (), credentials: Headers = ()
@@ -117,12 +133,21 @@ class Oracle:
             return Reason.CIRCUIT_OPEN, _BREAKER_IS_OPEN
         return Reason.SHED, "the sidecar is short of CPU"
 
-    async def ask(self, call: Call, time_budget: TimeBudget, *, is_awaited: bool = True) -> Exchange:
+    def ask(self, call: Call, time_budget: TimeBudget, *, is_awaited: bool = True) -> Coroutine[Any, Any, Exchange]:
         """A consult's call. Returns in time and never raises.
 
         Only a call that someone is waiting for is hedged.
         """
-        settings, state = self.settings, self.state
+        return self._admitted(self.state, call, time_budget, partial(self._for_a_consult, is_awaited))
+
+    async def mirror(self, call: Call, time_budget: TimeBudget) -> Exchange:
+        """One attempt that no caller needs, so none while the key is at a rate limit. Never raises."""
+        if self._limits(call).is_resting:
+            return self._not_called(call, Reason.SHED, "the key has just met a rate limit")
+        return await self._admitted(self.state.as_mirror, call, time_budget, lambda each: each.once("mirror"))
+
+    async def _admitted(self, state: Admission, call: Call, time_budget: TimeBudget, run: _Run) -> Exchange:
+        settings = self.settings
         if settings.key_fault:
             return self._not_called(call, Reason.UNCONFIGURED, settings.key_fault)
         if (ticket := state.breaker.admit()) is None:
@@ -134,7 +159,7 @@ class Oracle:
         healthy = None
         state.asking += 1
         try:
-            exchange = await self._exchange(call, time_budget, partial(self._for_a_consult, is_awaited))
+            exchange = await self._exchange(call, time_budget, run)
             # A list of models says nothing about whether the oracle can answer.
             if call.is_question:
                 healthy = faults.shows_health(exchange.fault)
@@ -192,9 +217,7 @@ class Oracle:
         late_s = state.latencies.late_s if settings.hedge_s == "auto" else settings.hedge_s
         return attempts.hedged(calling, late_s, partial(self._take_hedge, call))
 
-    async def _exchange(
-        self, call: Call, time_budget: TimeBudget, run: Callable[[Attempts], Coroutine[Any, Any, Attempt]]
-    ) -> Exchange:
+    async def _exchange(self, call: Call, time_budget: TimeBudget, run: _Run) -> Exchange:
         settings, state, started = self.settings, self.state, self.clock()
         attempts = Attempts(call, time_budget, self.send, self.clock)
         self._loop_lag.call_starts()
@@ -279,7 +302,7 @@ class Oracle:
             host=self.settings.host if assumed else None,
             calls=attempts.calls,
             request_id=notices.request_id(reply.headers) if reply else None,
-            retires_at=self.state.health.retires_at if self.settings.is_pin(call.model) else None,
+            retires_at=self.retires_at if self.settings.is_pin(call.model) else None,
             elapsed_s=elapsed_s,
             usage=reading.usage,
         )
