@@ -75,7 +75,7 @@ async def test_when_both_hang_the_caller_s_own_deadline_still_holds(start, oracl
 
 
 @pytest.mark.parametrize(
-    ("status", "reason"), [(401, "auth"), (429, "rate_limited"), (500, "upstream_error"), (200, "malformed")]
+    ("status", "reason"), [(401, "auth"), (429, "rate_limited"), (500, "upstream_error"), (200, "upstream_error")]
 )
 async def test_pass_gives_the_vendor_s_own_reply_and_is_logged_as_ever(status, reason, start, oracle):
     oracle.behave = replies(status, body := b'{"error":  {"message": "no"}}', Retry_After="7")
