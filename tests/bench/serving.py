@@ -16,6 +16,7 @@ from urllib.request import Request, urlopen
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.bench import callers
+from tests.bench.mirrored import mirrored
 from tests.bench.rig import THE_REST, Rig, decide_body, proxy_body, ticket
 from tests.bench.starved import starved
 from tests.bench.waiting import TRAFFIC, what_the_application_waits
@@ -163,6 +164,7 @@ def main():
         "waits": what_the_application_waits,
         "cost": cost,
         "questions": questions,
+        "mirror": mirrored,
         "overshoot": overshoot,
         "overload": overload,
         "starved": starved,

@@ -89,7 +89,12 @@ async def slow_oracle(reader, writer):
         writer.write(reply)
 
 
-async def peak_mb(loads, processes, stack, seconds, deadline_ms=None):
+async def hanging_oracle(reader, _):
+    while await reader.read(2**16):
+        pass
+
+
+async def peak_mb(loads, processes, stack, seconds, deadline_ms=None, mirror=None):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     watch, by_request = {"oracles": ["jev"], "question": QUESTION}, {**QUESTION, "criteria": "request"}
@@ -99,9 +104,10 @@ async def peak_mb(loads, processes, stack, seconds, deadline_ms=None):
         processes.directory,
         url,
         oracles={
-            "chat": {"protocol": "openai-chat", "url": url, "pin": PIN, "probe": False, "breaker": {"failures": 10**9}}
+            "chat": {"protocol": "openai-chat", "url": url, "pin": PIN, "probe": False, "breaker": {"failures": 10**9}},
+            "next": {"url": f"http://127.0.0.1:{await serve_raw(stack, hanging_oracle)}", "deadline_ms": 60_000},
         },
-        jev={"deadline_ms": deadline_ms},
+        jev={"deadline_ms": deadline_ms, "mirror": mirror},
         queue={"precondition": "input != null"},
         decisions={"watch": watch, "open": {**watch, "question": by_request}, "each": each},
     )
@@ -151,4 +157,10 @@ async def test_each_kind_of_large_request(load, processes, stack):
 async def test_all_kinds_of_load(loads, seconds, deadline_ms, processes, stack):
     """The mix runs short of CPU before it runs short of memory, so it takes the backlog to test `max_buffered_mb`."""
     peak, _ = await peak_mb(loads, processes, stack, seconds, deadline_ms)
+    assert peak < MOST_MB
+
+
+async def test_all_kinds_of_text_under_a_hanging_mirror(processes, stack):
+    loads = {name: LOADS[name] for name in ("2 MB of text", "one emoji")}
+    peak, _ = await peak_mb(loads, processes, stack, 8, 6000, mirror={"oracle": "next"})
     assert peak < MOST_MB

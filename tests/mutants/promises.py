@@ -95,6 +95,13 @@ MUTANTS = [
         ["serving/test_leaks.py::test_echoed_secret_is_redacted_however_it_is_spelled"],
     ),
     Mutant(
+        "a caller's key goes to a fallback at another origin",
+        "server/drop_in.py",
+        "if other.shares_origin(self._oracle):",
+        "if True:",
+        ["serving/test_drop_in_fallback.py::test_nothing_that_may_hold_a_caller_s_key_goes_to_another_origin[False]"],
+    ),
+    Mutant(
         "any token is accepted",
         "server/access.py",
         "return hmac.compare_digest(",
