@@ -25,12 +25,13 @@ def consult_line(
         Question.of("choice", "?", dict.fromkeys(options)),
         None if questions else more.pop("decision", "queue"),
     )
+    oracle = more.pop("oracle", "jev")
     asked = tuple(Asked(name, question, fingerprint, orjson.dumps(own)) for name in questions or [decision])
     answers = () if said is None else (_answer(said, score, options),) * len(asked)
     emitted, gate = orjson.dumps(said if reason == "applied" else own), more.pop("gate", None)
-    settlements = () if questions else (Settlement(decision, "jev", reason, orjson.dumps(own), emitted, gate),)
+    settlements = () if questions else (Settlement(decision, oracle, reason, orjson.dumps(own), emitted, gate),)
     leg = Leg(
-        oracle="jev",
+        oracle=oracle,
         reason=reason,
         asked=asked,
         answers=answers,
@@ -47,7 +48,7 @@ def consult_line(
     }
     route = "proxy" if questions else "decide"
     consult = Consult(
-        id=id, ts=ts, route=route, reason=reason, oracle="jev", legs=(leg,), decision=decision, **fields, **more
+        id=id, ts=ts, route=route, reason=reason, oracle=oracle, legs=(leg,), decision=decision, **fields, **more
     )
     return records.consult_line(consult, Privacy())
 
@@ -133,6 +134,18 @@ class Log:
     def consult(self, own, said, score=None, *, truth=None, **more):
         id = f"c{self.count + 1:06d}"
         self._append(consult_line(id, NEW_YEAR_2026 + self.count + 1, own, said, score, **more))
+        if truth is not None:
+            self.outcome(consult_id=id, truth=truth)
+        return id
+
+    def mirrored(self, own, said, mirror_said, score=0.9, mirror_score=0.9, *, truth=None, **more):
+        """A consult, and its mirror to `next`, which times out if it says None."""
+        id, ts = f"c{self.count + 1:06d}", NEW_YEAR_2026 + self.count + 1
+        consult = consult_line(id, ts, own, said, score, **more)
+        more |= {"oracle": "next", "model": "m-2", "reason": "timeout" if mirror_said is None else None}
+        mirror = orjson.loads(consult_line(f"m{id}", ts, own, mirror_said, mirror_score, mirror_of=id, **more))
+        its_own = {name: mirror[name] for name in ("type", "id", "mirror_of", "oracle", "reason", "legs")}
+        self._append(consult + orjson.dumps(orjson.loads(consult) | its_own) + b"\n")
         if truth is not None:
             self.outcome(consult_id=id, truth=truth)
         return id

@@ -34,7 +34,7 @@ def _key_hash(text: str) -> str:
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
 SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
-       hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AS applied,
+       hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AND type = 'consult' AS applied,
        {_key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")} AS keys,
        {_INPUT} AS inputs,
        {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}

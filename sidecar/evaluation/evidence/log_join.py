@@ -1,6 +1,7 @@
 """Consults joined to their outcomes, in DuckDB.
 
 The log is parsed once, into a narrow Parquet file with a row for each question of each leg. All else reads that.
+A mirror's rows are further legs of its consult, and go by its id.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -62,7 +63,7 @@ def _type(kind: inspect.Type, wanted: Collection[str]) -> str:
 
 _FIELDS = {
     *("v", "type", "id", "ts", "route", "reason", "oracle", "decision", "key", "own_version", "backfill_of"),
-    *("input", "input_hash", "own_answer", "emitted", "answer", "answers"),
+    *("mirror_of", "input", "input_hash", "own_answer", "emitted", "answer", "answers"),
     *("legs", "requested_model", "model", "model_assumed", "endpoint", "host"),
     *("attempts", "usage", "input_tokens", "output_tokens"),
     *("questions", "fingerprint", "options", "has_own_answer", "oracle_answer", *SCALARS),
@@ -78,7 +79,9 @@ WITH records AS (
                             maximum_object_size = $longest, hive_partitioning = false)
 ), legs AS (
     -- Two lists unnested together are padded to the longer, so a record without legs keeps its row.
-    SELECT * EXCLUDE legs, unnest(legs) AS leg, unnest(range(1, greatest(len(legs), 1) + 1)) AS leg_number FROM records
+    SELECT * EXCLUDE legs, if(route = 'proxy' AND len(legs) > 1, legs[1].oracle, NULL) AS fallback_of,
+           unnest(legs) AS leg, unnest(range(1, greatest(len(legs), 1) + 1)) AS leg_number
+    FROM records
 ), questions AS (
     -- Where no oracle was asked, only the emitted answers name a decision's `questions`.
     SELECT *, unnest(leg.questions) AS q, unnest(unasked) AS unasked_id,
@@ -88,11 +91,12 @@ WITH records AS (
     SELECT *, emitted.answers IS NOT NULL AS names_questions, emitted.answers[coalesce(q.id, unasked_id)] AS given
     FROM questions
 )
-SELECT v, type, id, ts, route, decision, key, own_version, input_hash, consult_id, grader, correct,
+SELECT v, type, coalesce(mirror_of, id) AS id, if(type = 'mirror', id, NULL) AS mirror_id, ts, route, decision, key,
+       own_version, input_hash, consult_id, grader, correct,
        truth::VARCHAR AS truth, judged, backfill_of,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,
-       coalesce(leg.oracle, oracle) AS oracle,
+       coalesce(leg.oracle, oracle) AS oracle, fallback_of,
        coalesce(if(names_questions, coalesce(q.reason, given.reason), NULL), leg.reason, reason) AS reason,
        coalesce(q.id, unasked_id, question, decision) AS question, question AS named_question, q.fingerprint,
        leg.model, leg.requested_model, leg.model_assumed,
@@ -126,7 +130,12 @@ FOR_EXPORT = Detail(
 
 # `row` numbers the flat file's rows, and stands for them from here on.
 _JOIN = f"""
-CREATE VIEW consults AS SELECT * FROM flat WHERE type = 'consult';
+CREATE VIEW consults AS SELECT * FROM flat WHERE type IN ('consult', 'mirror');
+
+-- The oracles that each mirrored consult asked itself.
+CREATE TABLE mirrored AS
+    SELECT id, list(oracle) AS oracles
+    FROM (FROM flat WHERE type = 'consult') SEMI JOIN (FROM flat WHERE type = 'mirror') USING (id) GROUP BY id;
 
 CREATE TABLE candidates AS
     SELECT c.row, o.row AS outcome, true AS by_id
@@ -138,12 +147,15 @@ CREATE TABLE candidates AS
 CREATE TABLE keyed AS
     SELECT row, ts, key, decision, oracle, question, named_question, truth FROM outcomes WHERE consult_id IS NULL;
 
--- A keyed truth grades every consult with that key, as long as they all ask the same thing.
+-- A keyed truth grades every consult with that key, as long as they all ask the same thing. One that names an oracle
+-- also grades its fallback and its mirror. A mirror whose consult is not here could be that of any oracle.
 INSERT INTO candidates
     SELECT c.row, o.row, false
-    FROM keyed o JOIN consults c ON c.key = o.key
+    FROM keyed o JOIN consults c ON c.key = o.key LEFT JOIN mirrored m ON m.id = c.id
     WHERE o.truth IS NOT NULL AND coalesce(o.decision = c.decision, o.decision IS NULL)
-      AND coalesce(o.oracle = c.oracle, true) AND coalesce(o.question = c.question, o.question IS NULL)
+      AND (coalesce(o.oracle = c.oracle, true) OR o.oracle = c.fallback_of
+           OR (c.type = 'mirror' AND coalesce(list_contains(m.oracles, o.oracle), true)))
+      AND coalesce(o.question = c.question, o.question IS NULL)
     QUALIFY (o.question IS NOT NULL OR count(DISTINCT c.question) OVER (PARTITION BY o.row) <= 1)
         AND (o.named_question IS NOT NULL OR NOT c.names_questions);
 
@@ -352,12 +364,13 @@ def _define_flat(log: JoinedLog, flat: Path) -> None:
     log.torn += log.count("parsed WHERE torn")
     database.execute("""
         CREATE TABLE suspects AS
-            SELECT hash(id) AS id_hash FROM parsed WHERE NOT torn AND leg_number = 1 AND question_number = 1
+            SELECT hash(id, mirror_id) AS id_hash FROM parsed WHERE NOT torn AND leg_number = 1 AND question_number = 1
             GROUP BY ALL HAVING count(*) > 1;
         CREATE TABLE repeats AS
             SELECT file_row_number, leg_number = 1 AND question_number = 1 AS whole
-            FROM parsed SEMI JOIN suspects ON hash(id) = id_hash
-            QUALIFY row_number() OVER (PARTITION BY id, leg_number, question_number ORDER BY file_row_number) > 1;
+            FROM parsed SEMI JOIN suspects ON hash(id, mirror_id) = id_hash
+            QUALIFY row_number()
+                OVER (PARTITION BY id, mirror_id, leg_number, question_number ORDER BY file_row_number) > 1;
     """)
     log.duplicates = log.count("repeats WHERE whole")
     once = "ANTI JOIN repeats USING (file_row_number)" if log.duplicates else ""

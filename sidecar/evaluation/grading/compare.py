@@ -1,21 +1,24 @@
 """Two models or wordings, paired on the same cases."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.intervals import paired_difference
 from sidecar.core.labels import Vocabulary, label_key, text_of
-from sidecar.evaluation.evidence.cases import NONE, Flags, Group, Ints, JoinKeys, Names
+from sidecar.evaluation.evidence.cases import NONE, Flags, Group, Ints, JoinKeys, Names, first_of_each_case
 from sidecar.evaluation.grading import statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
 
 _FAILURES_NAMED = 5
+_MOVES_NAMED = 5
 
 
 class Pairs(NamedTuple):
@@ -62,6 +65,73 @@ def _without_places(join_keys: JoinKeys) -> JoinKeys:
         {k: v for k, v in names.items() if k != "place"} for names in (join_keys.answered, join_keys.failed)
     )
     return JoinKeys(answered, failed)
+
+
+class _Matched(NamedTuple):
+    """Two groups' cases, each once."""
+
+    pairs: Pairs
+    keys: tuple[JoinKeys, JoinKeys]
+    #: On each side, the cases that have no partner.
+    alone: tuple[Flags, Flags]
+
+
+def _match(a: Group, b: Group) -> _Matched:
+    keys_a, keys_b = with_places(_join_keys_of(a), _join_keys_of(b))
+    same_a = same_b = np.empty(0, dtype=np.int64)
+    if a.candidates and b.candidates and a.id.oracle != b.id.oracle:
+        # Two oracles of one consult saw the same input, which two consults with one key need not have.
+        _, same_a, same_b = np.intersect1d(keys_a.answered["id"], keys_b.answered["id"], return_indices=True)
+    free_a, free_b = _other_cases(a, same_a), _other_cases(b, same_b)
+    order = np.lexsort((same_a, ~a.labelled[same_a]))
+    once = order[first_of_each_case(a.keys[same_a[order]], a.inputs[same_a[order]])]
+    rest = pair(keys_a.answered, free_a, keys_b.answered, free_b)
+    free_a[rest.a], free_b[rest.b] = False, False
+    by = ["consult"] * bool(len(once)) + rest.by
+    pairs = Pairs(np.append(same_a[once], rest.a), np.append(same_b[once], rest.b), by)
+    return _Matched(pairs, (keys_a, keys_b), (free_a, free_b))
+
+
+def _other_cases(group: Group, rows: Ints) -> Flags:
+    others = group.is_new.copy()
+    for names in (group.keys, group.inputs):
+        others &= (names == 0) | ~np.isin(names, names[rows])
+    return others
+
+
+class Move(msgspec.Struct):
+    old: Any
+    new: Any
+    cases: int
+
+
+class Change(msgspec.Struct):
+    cases: int
+    changed: int
+    #: The share of cases that change, as a 95% interval that holds however often it is looked at.
+    low: float
+    high: float
+    #: The commonest first.
+    moves: list[Move]
+
+
+def change(a: Group, b: Group) -> Change:
+    """How often B's oracle answers otherwise than A's, whether or not the cases have outcomes."""
+    return _change(a, b, _match(a, b).pairs, a.answers.oracle, b.answers.oracle)
+
+
+def _change(a: Group, b: Group, pairs: Pairs, of_a: NDArray[Any], of_b: NDArray[Any]) -> Change:
+    old, new, (codes_a, codes_b) = of_a[pairs.a], of_b[pairs.b], _shared_codes(a, b)
+    differs = codes_a[old] != codes_b[new]
+    moves = Counter(zip(old[differs].tolist(), new[differs].tolist(), strict=True))
+    cases, changed, bar = len(old), moves.total(), 2 * statistics.ONE_IN
+    return Change(
+        cases,
+        changed,
+        low=1 - statistics.harm_bound(cases - changed, changed, bar),
+        high=statistics.harm_bound(changed, cases - changed, bar),
+        moves=[Move(a.label(x), b.label(y), count) for (x, y), count in moves.most_common(_MOVES_NAMED)],
+    )
 
 
 class Side(msgspec.Struct):
@@ -113,15 +183,13 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
             "compare two. Label a random sample; if the log holds one, give --no-plan"
         )
     gate = gate if a.has_own_answers and b.has_own_answers else None
-    keys_a, keys_b = with_places(_join_keys_of(a), _join_keys_of(b))
-    matched_a, matched_b, paired_by = pair(keys_a.answered, a.is_new, keys_b.answered, b.is_new)
+    (matched_a, matched_b, paired_by), (keys_a, keys_b), (alone_a, alone_b) = _match(a, b)
     codes_a, codes_b = _shared_codes(a, b)
     truth_a, truth_b = codes_a[a.answers.truth[matched_a]], codes_b[b.answers.truth[matched_b]]
     known = (truth_a != NONE) & (truth_b != NONE)
     usable = known & (truth_a == truth_b)
     rows_a, rows_b = matched_a[usable], matched_b[usable]
 
-    alone_a, alone_b = _alone(a, matched_a), _alone(b, matched_b)
     side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(keys_a, b, keys_b, alone_b))
     side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(keys_b, a, keys_a, alone_a))
     answers_a, answers_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
@@ -150,12 +218,6 @@ def _join_keys_of(group: Group) -> JoinKeys:
         return group.join_keys()
     names = {"key": group.keys, "input": group.inputs}
     return JoinKeys(names, {kind: each[:0] for kind, each in names.items()})
-
-
-def _alone(group: Group, matched: Ints) -> Flags:
-    alone = group.is_new.copy()
-    alone[matched] = False
-    return alone
 
 
 def _failures(join_keys: JoinKeys, other: Group, others_keys: JoinKeys, alone: Flags) -> tuple[int, list[str]]:
