@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +13,7 @@ from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Gate
+from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.text import printable
 
@@ -22,13 +24,14 @@ if TYPE_CHECKING:
 
 def run(
     a: str,
-    b: str,
+    b: str | None = None,
     /,
     *,
     config: Path | None = None,
     decision: str | None = None,
     question: QuestionName = None,
     gate: Path | None = None,
+    gate_b: Path | None = None,
     scalar: str | None = None,
     where_a: list[str] | None = None,
     where_b: list[str] | None = None,
@@ -38,14 +41,15 @@ def run(
     files: FileOptions = NO_FILE_OPTIONS,
     labels: LabelOptions = NO_LABEL_OPTIONS,
 ) -> Exit:
-    """Pair two models or wordings on the same cases. Exits 1 if B is clearly worse.
+    """Say what another model or wording would change. Exits 1 if B is clearly worse, and 3 with no truths.
 
     Args:
         a: The log or file of what is in use.
-        b: The log or file of the candidate.
+        b: The log or file of the candidate. Default: the mirror, or the second model, in A.
         config: The configuration file, for the current gate. Default: sidecar.toml, if it is there.
         decision: Only this decision.
         gate: A gate file to try on both sides, in place of the configuration's.
+        gate_b: B's own gate file.
         scalar: The files' score, where they have several.
         where_a: Like --where, for A alone, as in model=jev-1.13.0.
         where_b: Like --where, for B alone.
@@ -55,10 +59,11 @@ def run(
     """
     common.require_extra("grade", "sidecar compare")
     from sidecar.evaluation.evidence.sources import Query, open_source
-    from sidecar.evaluation.grading.compare import compare
-    from sidecar.evaluation.report.headlines import comparison_headline
+    from sidecar.evaluation.grading import sides
+    from sidecar.evaluation.grading.compare import compare, has_chosen_truths
+    from sidecar.evaluation.report.headlines import change_sentence, comparison_headline
 
-    given = read_gate_file(gate).gate if gate else None
+    given, given_b = (read_gate_file(path).gate if path else None for path in (gate, gate_b))
     query = Query(
         scalar=scalar or (given.scalar if given else None),
         decision=decision,
@@ -68,23 +73,48 @@ def run(
         without_plan=no_plan,
     )
 
-    def compared(*sides: "Source", is_one_of_several: bool = False) -> _Compared:
-        if is_one_of_several and not all(side.groups for side in sides):
-            return _Compared(f"Cannot compare: only {'A' if sides[0].groups else 'B'} has answers to this question.")
-        of_a, of_b = sides[0].only_group(f"A ({a})", "--where-a"), sides[1].only_group(f"B ({b})", "--where-b")
+    def compared(*pair: "Source", is_one_of_several: bool = False) -> _Compared:
+        failures = sides.mirror_failures(pair[1])
+        if failures and not pair[1].groups:
+            return _Compared("Cannot compare: the mirror answered no case.", failures)
+        if is_one_of_several and not all(side.groups for side in pair):
+            return _Compared(f"Cannot compare: only {'A' if pair[0].groups else 'B'} has answers to this question.", {})
+        flags = ("--where-a", "--where-b") if b or where_a or where_b else ("--where", "--where")
+        of_a, of_b = pair[0].only_group(f"A ({a})", flags[0]), pair[1].only_group(f"B ({b or a})", flags[1])
         tried = given or _configured_gate(config, of_a.id, decision)
+        if given_b and not tried:
+            raise BadInput("--gate-b needs a gate for A too, from --gate or the configuration")
+        own = given_b
+        if not (own or given) and of_b.id.oracle not in (None, of_a.id.oracle):
+            own = _configured_gate(config, of_b.id, decision)
+        is_chosen = not no_plan and (has_chosen_truths(of_a) or has_chosen_truths(of_b))
         try:
-            comparison = compare(of_a, of_b, tried)
+            comparison = compare(of_a, of_b, tried, own, sets_truths_aside=is_chosen)
+            if b and (of_a.is_reviewed or of_b.is_reviewed):
+                raise BadInput(
+                    "a review chose which of these rows have an outcome, and took only one side's overrides, so they "
+                    f"cannot say which is better. {change_sentence(comparison.change)} Label a random sample; if the "
+                    "log holds one, give --no-plan"
+                )
         except BadInput as error:
             if not is_one_of_several:
                 raise
-            return _Compared(f"Cannot compare: {error}.")
-        return _Compared(comparison_headline(comparison), comparison, (of_a.id, of_b.id), tried)
+            return _Compared(f"Cannot compare: {error}.", failures)
+        return _Compared(comparison_headline(comparison), failures, comparison, (of_a.id, of_b.id), (tried, own))
 
-    with (
-        open_source([a], replace(query, shape=files.shape(where_a))) as side_a,
-        open_source([b], replace(query, shape=files.shape(where_b))) as side_b,
-    ):
+    with ExitStack() as stack:
+
+        def opened(source: str, where: list[str] | None) -> "Source":
+            return stack.enter_context(open_source([source], replace(query, shape=files.shape(where))))
+
+        if b is None and not (where_a or where_b):
+            side_a, side_b = sides.two_sides(opened(a, None))
+        else:
+            side_a, side_b = opened(a, where_a), opened(b or a, where_b)
+            if b is None and not where_a:
+                side_a = sides.without(side_a, side_b)
+            elif b is None and not where_b:
+                side_b = sides.without(side_b, side_a)
         if not (names := _several_questions(side_a, side_b)):
             only = compared(side_a, side_b)
             if json:
@@ -92,10 +122,17 @@ def run(
             else:
                 only.print()
             return only.exit
-        if given or not all(group.id.question for side in (side_a, side_b) for group in side.groups):
-            cause = "--gate is for one question" if given else "one side names no question"
+        if given or given_b or not all(group.id.question for side in (side_a, side_b) for group in side.groups):
+            cause = (
+                f"--gate{'' if given else '-b'} is for one question"
+                if given or given_b
+                else "one side names no question"
+            )
             raise BadInput(f"{cause}, so name it with --question: {', '.join(names)}")
-        found = {name: compared(_about(side_a, name), _about(side_b, name), is_one_of_several=True) for name in names}
+        found = {
+            name: compared(sides.about(side_a, name), sides.about(side_b, name), is_one_of_several=True)
+            for name in names
+        }
     if json:
         print_json({"questions": {name: each.fields for name, each in found.items()}})
     else:
@@ -108,9 +145,10 @@ def run(
 
 class _Compared(NamedTuple):
     headline: str
+    mirror_failures: dict[str, int]
     comparison: "Comparison | None" = None
     sides: tuple[MeasurementKey, ...] = ()
-    gate: Gate | None = None
+    gates: tuple[Gate | None, Gate | None] = (None, None)
 
     @property
     def exit(self) -> Exit:
@@ -120,15 +158,21 @@ class _Compared(NamedTuple):
 
     @property
     def fields(self) -> dict[str, object]:
-        return {"headline": self.headline, **(asdict(self.comparison) if self.comparison else {})}
+        figures = asdict(self.comparison) if self.comparison else {}
+        return {"headline": self.headline, **figures, "mirror_failures": self.mirror_failures}
 
     def print(self) -> None:
         say(self.headline, style="bold")
         if comparison := self.comparison:
             say(f"A: {self.sides[0]}", f"B: {self.sides[1]}", "")
+            if comparison.change.cases:
+                _print_change(comparison, *self.gates)
             if comparison.difference:
-                _print_figures(comparison, self.gate, *comparison.difference)
+                _print_figures(comparison, *comparison.difference)
             _print_left_out(comparison)
+        if failures := self.mirror_failures:
+            reasons = ", ".join(f"{printable(reason)} {count:,}" for reason, count in failures.items())
+            say(f"The mirror gave no answer {sum(failures.values()):,} times: {reasons}.")
 
 
 def _several_questions(*sides: "Source") -> list[str]:
@@ -138,10 +182,6 @@ def _several_questions(*sides: "Source") -> list[str]:
         return []
     names = [{key.question for key in each if key.question} for each in keys]
     return sorted(set().union(*names)) if max(map(len, names)) > 1 else []
-
-
-def _about(side: "Source", question: str) -> "Source":
-    return replace(side, groups=[group for group in side.groups if group.id.question == question])
 
 
 def _configured_gate(config: Path | None, group: MeasurementKey, decision: str | None) -> Gate | None:
@@ -160,11 +200,36 @@ def _print_left_out(comparison: "Comparison") -> None:
             say(f"{side.failed:,} cases were left out, since {name} failed to answer them. In {other}, see {ids}.")
     if comparison.truth_differs:
         say(f"{comparison.truth_differs:,} cases were left out, since the sides give different truths for them.")
-    if comparison.no_truth:
-        say(f"{comparison.no_truth:,} cases were left out, since one side or both have no truth for them.")
+    if comparison.no_truth and comparison.pairs:
+        say(f"{comparison.no_truth:,} cases count only as changes, since one side or both have no truth for them.")
 
 
-def _print_figures(comparison: "Comparison", gate: Gate | None, low: float, high: float) -> None:
+def _print_change(comparison: "Comparison", gate: Gate | None, gate_b: Gate | None) -> None:
+    from sidecar.evaluation.report.headlines import change_sentence
+
+    for subject, change in (("The oracle's answer", comparison.change), ("The final answer", comparison.final_change)):
+        # With no truths, the headline has said it.
+        if change and comparison.pairs:
+            say(change_sentence(change, subject))
+        if change and change.moves:
+            moves = [[_answer(move.old), _answer(move.new), f"{move.cases:,}"] for move in change.moves]
+            print_table((f"{subject} in A", "in B", "cases"), moves, numbers=(2,))
+            say("")
+    if comparison.gate_b:
+        say(f"A is under {gate}, and B under {gate_b}.")
+    elif comparison.gate:
+        say(f"Both are under the current gate, {gate}.")
+        say("A gate holds only for what it was measured on: grade B before enforcing it.")
+    else:
+        say("No gate was tried; that takes own answers, and --gate FILE or --config.")
+    say("")
+
+
+def _answer(label: object) -> str:
+    return "(abstains)" if label is None else printable(text_of(label), 60)
+
+
+def _print_figures(comparison: "Comparison", low: float, high: float) -> None:
     sides = comparison.a, comparison.b
     rows = [
         ["right", *(f"{side.right:,} ({side.accuracy or 0:.1%})" for side in sides)],
@@ -176,10 +241,3 @@ def _print_figures(comparison: "Comparison", gate: Gate | None, low: float, high
     print_table(("", "A", "B"), rows, numbers=(1, 2))
     paired = f"{comparison.pairs:,} cases paired by {' or '.join(comparison.paired_by)}"
     say("", f"B less A is {100 * low:+.1f} to {100 * high:+.1f} points (95%), on {paired}.")
-    if comparison.gate:
-        say(
-            f"Under the current gate, {gate}, the application's answer changes in {comparison.emitted_changed:,} cases."
-        )
-        say("A gate holds only for what it was measured on: grade B before enforcing it.")
-    else:
-        say("No gate was tried; that takes own answers, and --gate FILE or --config.")

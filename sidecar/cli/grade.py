@@ -38,6 +38,7 @@ def run(
     config: Path | None = None,
     decision: str | None = None,
     question: QuestionName = None,
+    oracle: str | None = None,
     scalar: str | None = None,
     operator: Operator = ">=",
     threshold: float | None = None,
@@ -68,6 +69,7 @@ def run(
         sources: Logs, fixtures, or CSV, Excel, JSON, JSONL and Parquet files. Default: the configuration's log.dir.
         config: The configuration file, to find the log. Default: sidecar.toml.
         decision: Only this decision.
+        oracle: Only this oracle, such as a mirror.
         scalar: top_probability (the default), margin or confidence; in a file, any column.
         operator: Whether a score equal to the threshold fires.
         threshold: Ship at this threshold, if the rows support it.
@@ -105,9 +107,8 @@ def run(
     read_options = replace(
         labels.read_options(probability_of), own_answer=(own_answer,) if own_answer or own_abstains else None
     )
-    query = Query(
-        files.shape(), scalar, model, decision, moment("--since", since), moment("--until", until), read_options
-    )
+    shape = files.shape([f"oracle={oracle}"] if oracle else None)
+    query = Query(shape, scalar, model, decision, moment("--since", since), moment("--until", until), read_options)
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
     query = replace(query, question=question, wanted=Wanted(by, listing=rows_out is not None))
     with open_source(log_sources(sources, config), query) as source:

@@ -52,13 +52,13 @@ def run(
         sources: Log directories, segments or s3:// addresses. Default: the configuration's log.dir.
         config: The configuration file. Default: sidecar.toml.
         json: Print each record as it is stored, one a line.
-        id: One record, and the outcomes that name it.
+        id: One record, with its mirrors and the outcomes that name it.
         key: Only records with this key.
         decision: Only this decision.
         question: Only this question, and the outcomes that name it.
         oracle: Only this oracle.
         reason: Only this reason, of a consult or of one of its `questions`. May be repeated.
-        type: Only consult, outcome or probe records.
+        type: Only consult, mirror, outcome or probe records.
         since: From this time: 2026-12-25T09:00 (UTC unless it has an offset), or 15m, 2h, 7d ago.
         until: Before this time.
         follow: Keep printing records as they are written.
@@ -68,8 +68,8 @@ def run(
     """
     if unknown := [name for name in reason or () if name not in set(Reason)]:
         raise BadInput(f"--reason {unknown[0]!r} is not a reason; they are {', '.join(Reason)}")
-    if type not in (None, "consult", "outcome", "probe"):
-        raise BadInput("--type must be consult, outcome or probe")
+    if type not in (None, "consult", "mirror", "outcome", "probe"):
+        raise BadInput("--type must be consult, mirror, outcome or probe")
     period = moment("--since", since), moment("--until", until)
     selection = Selection(id, key, decision, oracle, frozenset(reason or ()), type, *period, question)
     sources, skipped = log_sources(sources, config), reading.Skipped()
@@ -168,6 +168,9 @@ def _rows(record: Record, selection: Selection) -> Iterator[str]:
     """One for a record, or for each of a decision's `questions`."""
     fields, wanted = record.fields(), selection.questions_of(record)
     answers = (fields.get("emitted") or {}).get("answers") or {}
+    if answers and record.type == "mirror":
+        asked = (each for leg in fields["legs"] for each in leg["questions"])
+        answers = {each["id"]: each | {"answer": each["own_answer"], "oracle": fields["oracle"]} for each in asked}
     for question in answers if answers and wanted == [None] else wanted:
         yield _row(record, fields, question, answers.get(question))
 
@@ -185,9 +188,11 @@ def _row(record: Record, fields: dict[str, Any], id: str | None, emitted: dict[s
         said, name = fields.get("truth"), fields.get("key") or fields.get("consult_id")
         reason = {True: "correct", False: "not correct", None: ""}[fields.get("correct")]
     score, elapsed_ms = question.get("top_probability"), fields.get("elapsed_ms")
+    if record.type == "mirror":
+        elapsed_ms = max((leg["elapsed_ms"] for leg in legs), default=None)
     return _ROW.format(
         f"{record.ts.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
-        printable(record.id),
+        printable(fields.get("mirror_of") or record.id),
         printable(record.type),
         _cell(name) + f"/{_cell(named)}" * bool(named),
         *map(_cell, (reason, own, said)),

@@ -34,7 +34,7 @@ def run(
         out: The fixture's directory. It will hold the inputs, so read it before you commit it.
         question: Which of the decision's questions, if it has several.
         config: The configuration file. Default: sidecar.toml.
-        oracle: Which of the decision's oracles. Default: its first.
+        oracle: Which of the decision's oracles or their mirrors. Default: its first.
         where: NAME=VALUE, on model, own_version or grader. May be repeated.
         since: Only consults from this time: 2026-12-25T09:00 (UTC unless it has an offset), or 7d ago.
         until: Only consults before this time.
@@ -44,7 +44,7 @@ def run(
     """
     common.require_extra("grade", "sidecar record")
     from sidecar.evaluation.evidence.sources import Query
-    from sidecar.workflows.check.freeze import NotRecordable, freeze
+    from sidecar.workflows.check.freeze import NotRecordable, freeze, with_mirror_promoted
 
     if not force and any(
         (out / name).exists() for name in (fixture.ABOUT, fixture.ROWS, fixture.TARGETS, fixture.LOCK)
@@ -53,6 +53,8 @@ def run(
     settings = loader_for(config).load()
     asked = settings.decision(decision)
     recorded, judge = asked.question(question), settings.oracle_of(asked, oracle)
+    if is_mirror := judge.name not in asked.oracles:
+        settings = with_mirror_promoted(settings, asked, judge.name)
     query = Query(
         FileOptions().shape(where),
         question=recorded.name,
@@ -86,5 +88,7 @@ def run(
     if asked.mode != "enforce" or judge.name not in recorded.gates:
         what = "question" if recorded.name else "decision"
         say(f"The {what} does not enforce a gate, so these targets describe the own answer alone.")
+    if is_mirror:
+        say(f"{judge.name} is only a mirror so far. The fixture fits once it is the decision's first oracle.")
     say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
     return Exit.YES

@@ -39,6 +39,7 @@ class _Emitted(msgspec.Struct):
 
 class _Fields(msgspec.Struct):
     consult_id: object = None
+    mirror_of: object = None
     key: object = None
     decision: object = None
     oracle: object = None
@@ -81,7 +82,7 @@ class Selection:
         fields = _fields(record)
         return (
             self.type in (None, record.type)
-            and (self.id is None or self.id in (record.id, fields.consult_id))
+            and (self.id is None or self.id in (record.id, fields.consult_id, fields.mirror_of))
             and self.key in (None, fields.key)
             and self.decision in (None, fields.decision)
             and self.oracle in (None, fields.oracle, *(leg.oracle for leg in fields.legs))
@@ -97,9 +98,11 @@ class Selection:
         if self.question is None and has_reason:
             return [None]
         if fields.emitted and fields.emitted.answers:
+            # What a mirror holds as emitted is its consult's.
+            its_own = {str(each.id): each for leg in fields.legs for each in leg.questions}
             return [
                 name
-                for name, answer in fields.emitted.answers.items()
+                for name, answer in (its_own if fields.mirror_of else fields.emitted.answers).items()
                 if self.question in (None, name) and (not self.reasons or answer.reason in self.reasons)
             ]
         asked = (fields.question or fields.decision, *(each.id for leg in fields.legs for each in leg.questions))
@@ -185,16 +188,30 @@ def logged_consults(paths: Sequence[Path], decision: str) -> Iterator[ConsultRec
     return map(_typed, read(paths, Skipped(), only=Selection(type="consult", decision=decision)))
 
 
+def consults_and_mirrors(paths: Sequence[Path], decision: str) -> Iterator[ConsultRecord]:
+    """A mirror comes under its consult's id."""
+    chosen = read(paths, Skipped(), only=Selection(decision=decision))
+    return (_typed(record) for record in chosen if record.type in ("consult", "mirror"))
+
+
 def consults_with_ids(paths: Sequence[Path], ids: Container[str]) -> Iterator[ConsultRecord]:
-    """In no order, and once for each copy."""
+    """In no order, and once for each copy. A mirror stands in for a consult that is not here."""
+    found: set[str] = set()
+    mirrors: dict[str, Record] = {}
     for path in paths if ids else ():
         for record in decode(segments.lines(path), path, Skipped()):
             if record.id in ids and record.type == "consult":
+                found.add(record.id)
                 yield _typed(record)
+            elif record.type == "mirror" and (id := str(_fields(record).mirror_of)) in ids and id not in found:
+                mirrors[id] = record
+    yield from (_typed(record) for id, record in mirrors.items() if id not in found)
 
 
 def _typed(record: Record) -> ConsultRecord:
     try:
-        return _consult(record.line)
+        consult = _consult(record.line)
     except msgspec.ValidationError as error:
         raise BadInput(f"record {record.id} is not a consult as the sidecar writes them: {error}") from None
+    consult.id = consult.mirror_of or consult.id
+    return consult

@@ -1,11 +1,19 @@
 """A mirror's rows are further legs of its consult."""
 
+import shutil
+from pathlib import Path
+
+import duckdb
 import pytest
 
 from sidecar.core.effect import Effect
 from sidecar.evaluation.evidence.sources import Query, open_source
 from sidecar.evaluation.grading.compare import Move, change
+from tests.support.harness import DEAD_URL, GATE, write_config
 from tests.support.logs import Log
+from tests.support.oracle import replies
+from tests.support.successor import FALLBACK, MIRROR, with_successor
+from tests.support.triage import decide_all, triage
 
 
 @pytest.fixture
@@ -74,3 +82,90 @@ def test_answers_to_one_consult_are_paired_though_its_key_came_before_with_anoth
     log.mirrored("a", "a", None, key="T-1")
     log.mirrored("a", "b", "b", key="T-1")
     assert (changed(log).cases, changed(log).changed) == (1, 0)
+
+
+@pytest.mark.parametrize("route", [{}, {"questions": ["queue"]}], ids=["decide", "drop-in"])
+def test_one_log_compares_an_oracle_with_its_mirror_without_labels(route, log, cli):
+    for said in ["a"] * 15 + ["b"] * 5 + [None] * 3:
+        log.mirrored("a", "a", said, **route)
+    ran, found = cli("compare", "consults"), cli("compare", "consults", "--json").json
+    assert (ran.code, found["paired_by"], found["b"]["group"]["oracle"]) == (3, ["consult"], "next")
+    assert found["change"]["moves"] == [{"old": "a", "new": "b", "cases": 5}]
+    assert "would change in 5 of 20 cases: 25.0% (95% interval" in found["headline"]
+    assert "B failed to answer 3 cases" in found["headline"]
+    assert "no answer 3 times: timeout 3" in ran.out
+    assert cli("compare", "consults", "--where-b", "oracle=jev", "--json").json["change"]["moves"][0]["new"] == "a"
+
+
+def test_mirror_that_never_answers_is_reported(log, cli):
+    log.mirrored("a", "a", None)
+    ran = cli("compare", "consults", "--json")
+    assert (ran.code, ran.json["mirror_failures"]) == (3, {"timeout": 1})
+
+
+def test_final_answer_changes_with_the_score_and_a_rise_in_harm_is_in_the_headline(log, cli, tmp_path):
+    write_config(tmp_path)
+    ids = [log.mirrored("a", "b", "b", GATE["threshold"] - 0.1, score) for score in (0.99, 0.99, 0.4)]
+    found = cli("compare", "consults", "--json").json
+    assert (found["change"]["changed"], found["final_change"]["changed"]) == (0, 2)
+    for id in ids:
+        log.outcome(consult_id=id, truth="a")
+    assert "broken answers rise from 0 to 2" in cli("compare", "consults", "--json").json["headline"]
+
+
+def test_mirror_earns_a_gate_that_compare_can_try(log, cli, tmp_path):
+    write_config(tmp_path)
+    for _ in range(40):
+        log.mirrored("a", "a", "a", truth="a")
+        log.mirrored("a", "a", "b", 0.9, 0.6, truth="b")
+    assert cli("grade", "consults", "--oracle", "next", "--max-harm", "0.25", "--write-gate", "next.json").code == 0
+    finals = [cli("compare", "consults", *more, "--json").json["final_change"] for more in ([], ["--gate-b=next.json"])]
+    assert [each["changed"] for each in finals] == [0, 40]
+
+
+def test_labels_on_the_first_oracles_overrides_earn_the_mirror_nothing(log, cli):
+    """Half of the mirror's overrides and half of its agreements have a label, so those shares give no sign."""
+    for _ in range(60):
+        log.mirrored("a", "b", "b", truth="b")
+        log.mirrored("a", "a", "b")
+        log.mirrored("a", "b", "a", truth="a")
+        log.mirrored("a", "a", "a")
+    graded = cli("grade", "consults", "--oracle", "next", "--max-harm", "0.25", "--json").group
+    assert (graded["verdict"], "sidecar migrate" in graded["headline"]) == ("censored", True)
+    compared = cli("compare", "consults", "--json")
+    assert (compared.code, compared.json["pairs"], compared.json["change"]["changed"]) == (3, 0, 120)
+
+
+def test_review_of_the_first_oracle_points_to_migrate(shadow, cli):
+    shadow.traffic(40, harm=lambda score: False)
+    shadow.log.mirrored("other", "billing", "billing")
+    assert cli("review", "--decision", "queue", "--grader", "team", "--max-harm", "0.5", "--export", "o.csv").code == 0
+    assert "sidecar migrate queue --to next" in cli("grade", "--oracle", "next", "--json").out
+
+
+def test_log_shows_a_mirror_as_a_further_leg_of_its_consult(log, cli):
+    id = log.mirrored("a", "b", "c", truth="b")
+    log.mirrored("a", "a", "a")
+    listed = [line.split()[2:4] for line in cli("log", "consults", "--id", id).out.splitlines()[1:]]
+    assert listed == [[id, "consult"], [id, "mirror"], [listed[2][0], "outcome"]]
+    for more, rows in (([], [(1, "jev"), (2, "next")]), (["--type", "mirror"], [(2, "next")])):
+        cli("log", "consults", "--id", id, "--parquet", "flat.parquet", *more)
+        found = duckdb.sql("SELECT id, truth, leg, oracle FROM 'flat.parquet'").fetchall()
+        assert found == [(id, "b", *row) for row in rows]
+
+
+async def test_mirror_of_several_questions_has_its_own_reasons(start, backup, cli):
+    backup.behave = replies(500, {})
+    sidecar = await start(**with_successor(backup.url, MIRROR), **triage())
+    await decide_all(sidecar)
+    await sidecar.service.pipeline.drain()
+    listed = cli("log", sidecar.log_dir, "--reason", "upstream_error").out.splitlines()[1:]
+    assert [line.split()[3::2][:2] for line in listed] == [["mirror", "upstream_error"]] * 4
+
+
+async def test_keyed_outcome_for_the_called_oracle_grades_its_fallback(start, oracle, backup):
+    oracle.behave = replies(500, {})
+    sidecar = await start(**with_successor(backup.url, FALLBACK))
+    await sidecar.proxy(headers={"Sidecar-Key": "T-1"})
+    await sidecar.outcome({"key": "T-1", "oracle": "jev", "truth": "billing", "grader": "team"})
+    assert groups(sidecar.log_dir)[0]["next"].labelled_rows == 1

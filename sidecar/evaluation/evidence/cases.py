@@ -109,6 +109,8 @@ class Columns:
     has_own_answers: bool = True
     #: The oracle's answer was the one emitted.
     applied: Flags
+    #: For a mirror: the rows where the oracle that it mirrors gave an override.
+    mirrors_an_override: Flags | None = None
     #: NaN where the row has no such score or, in a `Group`, can never fire.
     scores: Mapping[str, Floats]
     #: From `key_hash` and `input_hash`; 0 where the row has none. A row that has neither has its id for a key.

@@ -14,16 +14,19 @@ from sidecar.evaluation.evidence.log_join import FOR_EXPORT, RAW_ROW, JoinedLog,
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.store import disk
 
-# Answers are plain text, as a warehouse's own columns will be: billing, true, 2. The last four keep what that loses.
+# Answers are plain text, as a warehouse's own columns will be: billing, true, 2. `options` and *_json keep types.
 _TABLE = f"""
 SELECT id, ts, route, decision, mode, consult_reason, key, own_version, trace_id, backfill_of, input, input_hash,
-       leg_number::INTEGER AS leg, oracle, reason, requested_model, model, model_assumed, elapsed_ms,
+       (leg_number + if(mirror_id IS NULL, 0, coalesce(mirrored.legs, 1)))::INTEGER AS leg,
+       oracle, reason, requested_model, model, model_assumed, elapsed_ms,
        question, fingerprint,
        has_own_answer, own_answer ->> '$' AS own_answer, oracle_answer ->> '$' AS oracle_answer,
        top_probability, margin, confidence, coalesce(truth, implied_truth) ->> '$' AS truth, correct, grader,
        endpoint, host, gate_id, tags, attempts, input_tokens, output_tokens,
-       options, own_answer AS own_answer_json, oracle_answer AS oracle_answer_json, emitted AS emitted_json
-FROM wanted_rows LEFT JOIN implied ON implied.raw_row = hash({RAW_ROW}) ORDER BY ts, id, leg_number, question_number
+       options, own_answer AS own_answer_json, oracle_answer AS oracle_answer_json, emitted AS emitted_json,
+       mirror_id
+FROM wanted_rows LEFT JOIN mirrored USING (id) LEFT JOIN implied ON implied.raw_row = hash({RAW_ROW})
+ORDER BY ts, id, leg, mirror_id, question_number
 """
 
 
@@ -32,14 +35,15 @@ def export_parquet(
 ) -> tuple[int, list[str]]:
     """Write a row for each question of each leg that is wanted. Gives how many, and notes.
 
-    Each of `wanted` is a consult's id, with one of its questions or with None for all.
+    Each of `wanted` is a consult's or a mirror's id, with one of its questions or with None for all.
     Outcomes are joined to the whole log first: which consult a keyed one is about depends on those that are left out.
     """
     with joined_log(paths, read_options, detail=FOR_EXPORT) as log:
         log.load("wanted", {"id": "VARCHAR", "asked": "VARCHAR"}, ({"id": id, "asked": name} for id, name in wanted))
         log.database.execute("""
             CREATE VIEW wanted_rows AS
-                FROM joined j SEMI JOIN wanted w ON w.id = j.id AND (w.asked IS NULL OR w.asked = j.question)
+                FROM joined j
+                SEMI JOIN wanted w ON w.id = coalesce(j.mirror_id, j.id) AND (w.asked IS NULL OR w.asked = j.question)
         """)
         log.load("implied", {"raw_row": "UBIGINT", "implied_truth": "VARCHAR"}, _implied_truths(log))
         try:

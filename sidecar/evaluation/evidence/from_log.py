@@ -53,6 +53,24 @@ SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
        {_key_hash("key")} AS key, {_INPUT} AS input, {_key_hash("id")} AS id
 FROM chosen_rows ORDER BY row
 """
+_MIRRORS = """
+SELECT row, coalesce(list_contains(overrides, question), false) AS of_override
+FROM chosen_rows LEFT JOIN mirrored USING (id) WHERE type = 'mirror'
+"""
+_MIRRORED = """
+SELECT oracle, decision, question, if(oracle_answer IS NULL, reason, NULL), count(*)
+FROM chosen_rows WHERE type = 'mirror' GROUP BY ALL ORDER BY ALL
+"""
+
+
+class Mirrored(NamedTuple):
+    """How many rows of a mirror were answered, or failed for one reason."""
+
+    oracle: str
+    decision: str | None
+    question: str | None
+    failure: str | None
+    rows: int
 
 
 class _RowClass(NamedTuple):
@@ -129,13 +147,18 @@ def read_log(
     # Storing the rows pays only if they are read for several groups.
     stored_as = "TABLE" if len(ordered) > 1 else "VIEW"
     database.execute(f"CREATE {stored_as} answered AS {_ROWS}")
-    extras = _extras(log, wanted)
+    extras, mirrors = _extras(log, wanted), database.execute(_MIRRORS).fetchnumpy()
     loaded = [
-        _load(log, id, has_own, [kinds[place] for place in places], failed, extras, read_options)
+        _load(log, id, has_own, [kinds[place] for place in places], failed, extras, mirrors, read_options)
         for (id, has_own), places in ordered
     ]
     database.execute(f"DROP {stored_as} answered")
     return loaded
+
+
+def mirrored_in(log: JoinedLog) -> list[Mirrored]:
+    """Among the rows that `read_log` chose. A mirror that always failed has no group, and shows only here."""
+    return [Mirrored(*row) for row in log.database.execute(_MIRRORED).fetchall()]
 
 
 def _dated_ahead(log: JoinedLog) -> list[str]:
@@ -204,6 +227,7 @@ def _load(
     kinds: list[_RowClass],
     failed: list[_RowClass],
     extras: _Extras,
+    mirrors: dict[str, Any],
     read_options: ReadOptions,
 ) -> LoadedRows:
     query = "FROM answered WHERE group_hash IN (SELECT unnest(?::UBIGINT[])) ORDER BY ts, keys, inputs, raw_row"
@@ -221,6 +245,7 @@ def _load(
     graders = {kind.grader_hash: kind.grader for kind in kinds}
     hashes, grader = _encoded(columns.pop("grader"), graders)
     rows, oracle_names = columns["row"], frozenset(kind.requested_model for kind in kinds if kind.requested_model)
+    is_mirror = len(mirrors["row"]) and np.isin(rows, mirrors["row"]).any()
 
     def examples(positions: Sequence[int]) -> list[Example]:
         wanted = rows[list(positions)].tolist()
@@ -236,6 +261,7 @@ def _load(
         which=which,
         has_own_answers=has_own_answers,
         applied=columns["applied"],
+        mirrors_an_override=np.isin(rows, mirrors["row"][mirrors["of_override"]]) if is_mirror else None,
         scores={scalar: columns[scalar] for scalar in SCALARS},
         keys=columns["keys"],
         inputs=columns["inputs"],

@@ -56,7 +56,7 @@ _JUDGED = """
 SELECT o.named_question, c.decision, c.question, if(c.reason = 'applied', c.oracle, NULL),
        c.own_answer, c.oracle_answer, c.options, o.truth, o.correct, c.emitted, count(*)
 FROM outcomes o JOIN chosen m ON m.outcome = o.row JOIN consults c ON c.row = m.row
-WHERE starts_with(o.id, ?) AND c.reason IN ('applied', 'agreed') GROUP BY ALL
+WHERE starts_with(o.id, ?) AND c.reason IN ('applied', 'agreed') AND c.type = 'consult' GROUP BY ALL
 """
 # The file's outcomes that contradict one in the log, and those of them that lose to it by their time.
 _CONTRADICTING = """

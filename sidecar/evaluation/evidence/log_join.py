@@ -132,9 +132,10 @@ FOR_EXPORT = Detail(
 _JOIN = f"""
 CREATE VIEW consults AS SELECT * FROM flat WHERE type IN ('consult', 'mirror');
 
--- The oracles that each mirrored consult asked itself.
+-- The oracles that each mirrored consult asked itself, and the questions on which they differed from the own answer.
 CREATE TABLE mirrored AS
-    SELECT id, list(oracle) AS oracles
+    SELECT id, list(oracle) AS oracles, max(leg_number) AS legs,
+           list(question) FILTER (oracle_answer <> coalesce(own_answer, 'null')) AS overrides
     FROM (FROM flat WHERE type = 'consult') SEMI JOIN (FROM flat WHERE type = 'mirror') USING (id) GROUP BY id;
 
 CREATE TABLE candidates AS

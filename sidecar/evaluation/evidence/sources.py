@@ -1,6 +1,7 @@
 """From what the command line names to groups of rows: logs, users' files, or both."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.labels import text_of
 from sidecar.core.measurement import KeyPart, MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, OutcomeRules
+from sidecar.core.plan import Plan
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.core.withdrawal import Withdrawals
@@ -21,7 +23,7 @@ from sidecar.evaluation.evidence.extras import ANSWERS, NOTHING, Spending, Wante
 from sidecar.evaluation.evidence.fixture import ABOUT, Fixture
 from sidecar.evaluation.evidence.from_files import read_files
 from sidecar.evaluation.evidence.from_fixture import read_fixture
-from sidecar.evaluation.evidence.from_log import read_log
+from sidecar.evaluation.evidence.from_log import Mirrored, mirrored_in, read_log
 from sidecar.evaluation.evidence.loading import build_group
 from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
@@ -77,6 +79,7 @@ class Source:
     summary: ReadSummary
     #: The log's segments, if a log was read.
     segments: Sequence[Path]
+    mirrored: Sequence[Mirrored] = ()
 
     def only_group(self, needed_for: str, flag: str = "--where") -> Group:
         if not self.groups:
@@ -138,6 +141,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
     logs = [source for source in sources if is_log(source)]
     files = [Path(source) for source in dict.fromkeys(sources) if source not in logs and not is_fixture(source)]
     groups: list[Group] = []
+    mirrored: list[Mirrored] = []
     summary, scalar, paths = ReadSummary(), query.scalar, []
     period, selection = (query.since, query.until), selection_in(query.shape)
     if not files and query.wanted.column and not query.wanted.tag:
@@ -173,6 +177,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             logged = [build_group(rows, query.read_options) for rows in loaded]
             # Its columns would be kept beside the groups' own for as long as the source is open.
             del loaded
+            mirrored = [each for each in mirrored_in(log) if query.decision in (None, each.decision)]
             groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
         for group in groups:
             group.id = group.id._replace(
@@ -201,8 +206,26 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             groups = [_on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]
         plans = [] if query.without_plan else PlanStore(places).read()
         groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]
+        for group in groups:
+            group.notes += _reviewed_for_another(group, plans)
         summary.counts["unlabelled"] += sum(len(group) - group.labelled_rows for group in groups)
-        yield Source(groups, scalar or SCALARS[0], summary, paths)
+        yield Source(groups, scalar or SCALARS[0], summary, paths, mirrored)
+
+
+def _reviewed_for_another(group: Group, plans: Sequence[Plan]) -> list[str]:
+    id = group.id
+    if group.mirrors_an_override is None or group.plan or not id.decision or not id.oracle:
+        return []
+    reviewed = {
+        key.oracle
+        for key in (plan.measured_on for plan in plans)
+        if key.decision == id.decision and key.question in (None, id.question)
+    }
+    command = shlex.join(["sidecar", "migrate", id.decision, "--to", id.oracle])
+    return [
+        f"A review chose labels among the overrides of {other}. `{command}` keeps them, and asks only for the gaps."
+        for other in sorted(filter(None, reviewed - {id.oracle}))
+    ]
 
 
 def _count_coverage(groups: list[Group], summary: ReadSummary) -> None:

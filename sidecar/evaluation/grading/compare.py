@@ -13,7 +13,7 @@ from sidecar.core.gate import Gate
 from sidecar.core.intervals import paired_difference
 from sidecar.core.labels import Vocabulary, label_key, text_of
 from sidecar.evaluation.evidence.cases import NONE, Flags, Group, Ints, JoinKeys, Names, first_of_each_case
-from sidecar.evaluation.grading import statistics
+from sidecar.evaluation.grading import selection_bias, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
 
@@ -149,7 +149,7 @@ class Side(msgspec.Struct):
 
 class Comparison(msgspec.Struct):
     pairs: int
-    #: Of key, input, id and place, those that paired any case.
+    #: Of consult, key, input, id and place, those that paired any case.
     paired_by: list[str]
     #: Cases that are left out because the two sides give different truths, or because one gives none.
     truth_differs: int
@@ -165,6 +165,12 @@ class Comparison(msgspec.Struct):
     gate: dict[str, Any] | None
     #: Pairs for which the application would get another answer under the gate.
     emitted_changed: int | None
+    #: B's own gate. With none, `gate` is tried on both sides.
+    gate_b: dict[str, Any] | None
+    #: On all paired cases, with or without a truth: the oracle's answer, and the application's under the gates.
+    change: Change
+    final_change: Change | None
+    truths_set_aside: bool
 
     @property
     def is_clear(self) -> bool:
@@ -175,23 +181,27 @@ class Comparison(msgspec.Struct):
         return self.is_clear and self.only_a_right > self.only_b_right
 
 
-def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
-    """Each case counts once, by its first row on each side."""
-    if a.is_reviewed or b.is_reviewed:
-        raise BadInput(
-            "a review chose which of these rows have an outcome, and took only one side's overrides, so they cannot "
-            "compare two. Label a random sample; if the log holds one, give --no-plan"
-        )
-    gate = gate if a.has_own_answers and b.has_own_answers else None
-    (matched_a, matched_b, paired_by), (keys_a, keys_b), (alone_a, alone_b) = _match(a, b)
+def has_chosen_truths(group: Group) -> bool:
+    """They are those of one oracle's overrides, and so cannot say which of two is better."""
+    return group.is_reviewed or selection_bias.follows_another_oracle(Grading(group, Rule()))
+
+
+def compare(
+    a: Group, b: Group, gate: Gate | None, gate_b: Gate | None = None, *, sets_truths_aside: bool = False
+) -> Comparison:
+    """Each case counts once. B is under A's gate unless it has its own."""
+    gate, gate_b = (gate, gate_b) if gate and a.has_own_answers and b.has_own_answers else (None, None)
+    pairs, (keys_a, keys_b), (alone_a, alone_b) = _match(a, b)
+    matched_a, matched_b, paired_by = pairs
     codes_a, codes_b = _shared_codes(a, b)
     truth_a, truth_b = codes_a[a.answers.truth[matched_a]], codes_b[b.answers.truth[matched_b]]
-    known = (truth_a != NONE) & (truth_b != NONE)
+    known = (truth_a != NONE) & (truth_b != NONE) & (not sets_truths_aside)
     usable = known & (truth_a == truth_b)
     rows_a, rows_b = matched_a[usable], matched_b[usable]
 
-    side_a, emitted_a = _side(a, rows_a, alone_a, gate, _failures(keys_a, b, keys_b, alone_b))
-    side_b, emitted_b = _side(b, rows_b, alone_b, gate, _failures(keys_b, a, keys_a, alone_a))
+    emitted_a, emitted_b = _emitted(a, gate), _emitted(b, gate_b or gate)
+    side_a = _side(a, rows_a, alone_a, gate, _failures(keys_a, b, keys_b, alone_b))
+    side_b = _side(b, rows_b, alone_b, gate_b or gate, _failures(keys_b, a, keys_a, alone_a))
     answers_a, answers_b, truth = codes_a[a.answers.oracle[rows_a]], codes_b[b.answers.oracle[rows_b]], truth_a[usable]
     only_a, only_b = (
         int(((x == truth) & (y != truth)).sum()) for x, y in ((answers_a, answers_b), (answers_b, answers_a))
@@ -209,7 +219,11 @@ def compare(a: Group, b: Group, gate: Gate | None) -> Comparison:
         a=side_a,
         b=side_b,
         gate=gate.rule if gate else None,
-        emitted_changed=int((codes_a[emitted_a] != codes_b[emitted_b]).sum()) if gate else None,
+        emitted_changed=int((codes_a[emitted_a[rows_a]] != codes_b[emitted_b[rows_b]]).sum()) if gate else None,
+        gate_b=gate_b.rule if gate_b else None,
+        change=_change(a, b, pairs, a.answers.oracle, b.answers.oracle),
+        final_change=_change(a, b, pairs, emitted_a, emitted_b) if gate else None,
+        truths_set_aside=sets_truths_aside,
     )
 
 
@@ -239,16 +253,21 @@ def _shared_codes(a: Group, b: Group) -> tuple[Ints, Ints]:
     return np.array([*map(code, a.answers.labels), NONE]), np.array([*map(code, b.answers.labels), NONE])
 
 
-def _side(
-    group: Group, rows: Ints, alone: Flags, gate: Gate | None, failures: tuple[int, list[str]]
-) -> tuple[Side, Ints]:
-    grading, fired, emitted = Grading(group, Rule()), None, group.answers.own.astype(np.int64)
+def _emitted(group: Group, gate: Gate | None) -> Ints:
+    emitted = group.answers.own.astype(np.int64)
+    if gate and gate.scalar in group.scores:
+        firing = Grading(group, Rule(gate.scalar)).firing(gate)
+        emitted[firing] = group.answers.oracle[firing]
+    return emitted
+
+
+def _side(group: Group, rows: Ints, alone: Flags, gate: Gate | None, failures: tuple[int, list[str]]) -> Side:
+    grading, fired = Grading(group, Rule()), None
     if gate:
         scores = np.full(len(group), np.nan)
         scores[rows] = group.scores.get(gate.scalar, scores)[rows]
         paired = Grading(replace(group, scores={gate.scalar: scores}), Rule(gate.scalar))
         fired = {name: getattr(paired.on_rows(gate), name) for name in ("fixed", "broken", "overrides")}
-        emitted[paired.firing(gate)] = group.answers.oracle[paired.firing(gate)]
     right, unpaired = int(grading.oracle_right[rows].sum()), int((alone & group.labelled).sum())
     accuracy = right / len(rows) if len(rows) else None
-    return Side(group.id._asdict(), unpaired, *failures, right, accuracy, fired), emitted[rows]
+    return Side(group.id._asdict(), unpaired, *failures, right, accuracy, fired)

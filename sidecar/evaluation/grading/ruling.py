@@ -51,6 +51,7 @@ class Cause(Enum):
     AGREEMENTS_MOSTLY_WRONG = auto()
     SELECTED_BY_SCORE = auto()
     SELECTED_BY_ANSWER = auto()
+    SELECTED_BY_ANOTHER_ORACLE = auto()
     NOTHING_TO_COMPARE = auto()
     NEWEST_LOOK_HARMFUL = auto()
 
@@ -73,7 +74,9 @@ class Cause(Enum):
 # The rest are why a group cannot be graded.
 _VERDICTS = {
     **dict.fromkeys((Cause.NO_AGREEMENT, Cause.ONLY_APPLIED, Cause.NEWEST_LOOK_HARMFUL), Verdict.CENSORED),
-    **dict.fromkeys((Cause.SELECTED, Cause.AGREEMENTS_MOSTLY_WRONG), Verdict.CENSORED),
+    **dict.fromkeys(
+        (Cause.SELECTED, Cause.SELECTED_BY_ANOTHER_ORACLE, Cause.AGREEMENTS_MOSTLY_WRONG), Verdict.CENSORED
+    ),
     **dict.fromkeys((Cause.SELECTED_BY_SCORE, Cause.SELECTED_BY_ANSWER, Cause.NOTHING_TO_COMPARE), Verdict.CENSORED),
     **dict.fromkeys((Cause.UNDER_COMMONEST_CLASS, Cause.TOO_HARMFUL, Cause.TURNED_HARMFUL), Verdict.DOES_NOT_HELP),
     Cause.ONE_SIDE_EMPTY: Verdict.ONE_SIDE_EMPTY,

@@ -39,6 +39,8 @@ def refusal(grading: Grading, gate: Gate) -> Ruling | None:
     """Why the overrides that have an outcome cannot speak for those that have none, or cannot be seen to."""
     if grading.rule.missing_at_random:
         return None
+    if follows_another_oracle(grading):
+        return Ruling(Cause.SELECTED_BY_ANOTHER_ORACLE, gate)
     if uneven_shares(grading, gate):
         return Ruling(Cause.SELECTED, gate)
     if _agreements_are_mostly_wrong(grading):
@@ -64,6 +66,12 @@ def uneven_shares(grading: Grading, gate: Gate | None = None) -> tuple[Share, Sh
         if _differ(overrides := grading.labelled_share(rows), agreements):
             return overrides, agreements
     return None
+
+
+def follows_another_oracle(grading: Grading) -> bool:
+    """A mirror's outcomes come with the overrides of the oracle that it mirrors, so its own new mistakes have none."""
+    theirs = grading.group.mirrors_an_override
+    return theirs is not None and _differ(grading.labelled_share(theirs), grading.labelled_share(~theirs))
 
 
 def uneven_by_score(grading: Grading, gate: Gate) -> ScoreSplit | None:

@@ -13,7 +13,7 @@ from sidecar.core.text import printable
 from sidecar.core.withdrawal import minute
 from sidecar.evaluation.evidence.cases import moment
 from sidecar.evaluation.grading import max_harm, planned, statistics
-from sidecar.evaluation.grading.compare import Comparison
+from sidecar.evaluation.grading.compare import Change, Comparison
 from sidecar.evaluation.grading.counting import Fired, Grading, Share, count_effects
 from sidecar.evaluation.grading.free_interval import ends_to_show
 from sidecar.evaluation.grading.rule import without_noise
@@ -41,6 +41,8 @@ _CURE = "Run `sidecar review` or, if the rows that have an outcome are a random 
 _COMPLAINTS = f"as happens when outcomes come with complaints. {_CURE}"
 _FIXED = {
     Cause.AGREEMENTS_MOSTLY_WRONG: f"most agreements that have an outcome are wrong, {_COMPLAINTS}",
+    Cause.SELECTED_BY_ANOTHER_ORACLE: "which cases have an outcome depends on the overrides of the oracle that this "
+    "one mirrors, so its own mistakes could go unseen. Run `sidecar migrate`, or label a random sample",
     Cause.EXCERPT: "these rows alone would ship, but a fixture keeps neither times nor the consults that had no "
     "outcome, and either could stop that. Grade the log",
     Cause.NO_OUTCOME: "no row has an outcome yet",
@@ -197,18 +199,32 @@ def comparison_headline(found: Comparison) -> str:
             "Cannot compare: no case has an answer on both sides. Cases pair by key, input or id, whichever both have; "
             "in files, name such a column with --map."
         )
-    if not found.pairs:
-        return "Cannot compare: no case has the same truth on both sides."
     failures = "".join(
         f" {name} failed to answer {side.failed:,} cases that {other} answered, and those are not counted."
         for name, other, side in (("A", "B", found.a), ("B", "A", found.b))
         if side.failed
     )
+    if not found.pairs:
+        final = f" {change_sentence(found.final_change, 'The final answer')}" if found.final_change else ""
+        why = (
+            "A's or B's overrides chose which cases have one"
+            if found.truths_set_aside
+            else "no case has the same one on both sides"
+        )
+        return f"{change_sentence(found.change)}{final}{failures} It takes truths to say which is better, and {why}."
+    before, after = ((side.gate or {}).get("broken", 0) for side in (found.a, found.b))
+    gates = "With each under its own gate" if found.gate_b else "Under the current gate"
+    rise = f" {gates}, broken answers rise from {before:,} to {after:,}." * (after > before)
     verdict = "No clear difference" if not found.is_clear else "B is worse" if found.b_is_worse else "B is better"
     return (
         f"{verdict}: {found.answers_changed:,} of {found.pairs:,} answers changed; B fixes {found.only_b_right:,} and "
-        f"breaks {found.only_a_right:,} (exact McNemar p = {found.mcnemar_p:.3g}).{failures}"
+        f"breaks {found.only_a_right:,} (exact McNemar p = {found.mcnemar_p:.3g}).{rise}{failures}"
     )
+
+
+def change_sentence(change: Change, subject: str = "The oracle's answer") -> str:
+    share = f"{change.changed / max(change.cases, 1):.1%} (95% interval {change.low:.1%} to {change.high:.1%})"
+    return f"{subject} would change in {change.changed:,} of {change.cases:,} cases: {share}."
 
 
 def cutoff(gate: Gate) -> str:

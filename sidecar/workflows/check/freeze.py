@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 
-from sidecar.config.settings import OracleSettings, QuestionSettings, Settings
+from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence import fixture
@@ -20,7 +20,7 @@ from sidecar.evaluation.grading.rule import Rule
 from sidecar.evaluation.grading.ruling import Cause
 from sidecar.evaluation.grading.verdict import grading_of, rule_on
 from sidecar.evaluation.report.headlines import headline
-from sidecar.store.reading import logged_consults
+from sidecar.store.reading import consults_and_mirrors
 from sidecar.workflows.check.contracts import gate_fits
 from sidecar.workflows.check.requests import request_hash
 from sidecar.workflows.replay.rows import Replayed, replay
@@ -28,6 +28,12 @@ from sidecar.workflows.replay.rows import Replayed, replay
 
 class NotRecordable(Exception):
     """The log does not yet hold what a fixture needs."""
+
+
+def with_mirror_promoted(settings: Settings, decision: DecisionSettings, mirror: str) -> Settings:
+    """As they will be once the decision asks its mirror, which is what the mirror's fixture is for."""
+    promoted = replace(decision, oracles=(mirror,), mirrors=())
+    return replace(settings, decisions={**settings.decisions, decision.name: promoted})
 
 
 def freeze(
@@ -130,8 +136,8 @@ def _rows(
 ) -> tuple[tuple[fixture.Row, ...], str | None]:
     rows = {example.id: row for row, example in zip(labelled, group.examples(labelled), strict=True)}
     recorded, requested = [], set()
-    for consult in logged_consults(source.segments, question.decision):
-        if consult.id not in rows:
+    for consult in consults_and_mirrors(source.segments, question.decision):
+        if consult.id not in rows or all(leg.oracle != oracle.name for leg in consult.legs):
             continue
         if not consult.input_stored:
             raise BadInput('these consults were logged with inputs = "hash", and a fixture needs their inputs')
