@@ -1,6 +1,5 @@
 """A mirror's rows are further legs of its consult."""
 
-import shutil
 from pathlib import Path
 
 import duckdb
@@ -9,10 +8,11 @@ import pytest
 from sidecar.core.effect import Effect
 from sidecar.evaluation.evidence.sources import Query, open_source
 from sidecar.evaluation.grading.compare import Move, change
-from tests.support.harness import DEAD_URL, GATE, write_config
+from tests.support.harness import GATE, KEY, write_config
 from tests.support.logs import Log
 from tests.support.oracle import replies
-from tests.support.successor import FALLBACK, MIRROR, with_successor
+from tests.support.shadow import Shadow
+from tests.support.successor import FALLBACK, MIRROR, NEXT_KEY, with_successor
 from tests.support.triage import decide_all, triage
 
 
@@ -136,9 +136,10 @@ def test_labels_on_the_first_oracles_overrides_earn_the_mirror_nothing(log, cli)
     assert (compared.code, compared.json["pairs"], compared.json["change"]["changed"]) == (3, 0, 120)
 
 
-def test_review_of_the_first_oracle_points_to_migrate(shadow, cli):
+def test_review_of_the_first_oracle_points_to_migrate(cli, tmp_path):
+    shadow = Shadow(tmp_path)
     shadow.traffic(40, harm=lambda score: False)
-    shadow.log.mirrored("other", "billing", "billing")
+    shadow.log.mirrored("a", "a", "a")
     assert cli("review", "--decision", "queue", "--grader", "team", "--max-harm", "0.5", "--export", "o.csv").code == 0
     assert "sidecar migrate queue --to next" in cli("grade", "--oracle", "next", "--json").out
 
@@ -169,3 +170,36 @@ async def test_keyed_outcome_for_the_called_oracle_grades_its_fallback(start, or
     await sidecar.proxy(headers={"Sidecar-Key": "T-1"})
     await sidecar.outcome({"key": "T-1", "oracle": "jev", "truth": "billing", "grader": "team"})
     assert groups(sidecar.log_dir)[0]["next"].labelled_rows == 1
+
+
+async def test_mirrors_gate_and_fixture_fit_once_it_is_the_decisions_oracle(
+    start, oracle, backup, cli_beside, tmp_path, monkeypatch
+):
+    for name, key in (("JEV_KEY", KEY), ("NEXT_KEY", NEXT_KEY)):
+        monkeypatch.setenv(name, key)
+    changes = with_successor(backup.url, MIRROR)
+    sidecar = await start(**changes)
+    for number in range(40):
+        backup.p, truth = (0.95, "billing") if number % 4 else (0.05, "other")
+        await sidecar.decide(f"Ticket {number}", key=f"T-{number}")
+        await sidecar.service.pipeline.drain()
+        await sidecar.outcome({"key": f"T-{number}", "decision": "queue", "truth": truth, "grader": "team"})
+    assert (await cli_beside("grade", "--oracle=next", "--max-harm=0.5", "--write-gate=next.json")).code == 0
+    assert (await cli_beside("record", "--decision=queue", "--oracle=next", "--out=early")).code == 0
+    assert (await cli_beside("backfill", sidecar.log_dir, "--decision=queue", "--out=again")).code == 0
+    assert len(oracle.seen) == 2 * 40
+
+    promoted = {"oracles": ["next"], "gates": {"next": "next.json"}}
+    assert (await (await start(**changes, queue=promoted)).decide(own_answer="other")).reason == "applied"
+    assert (await cli_beside("record", "--decision=queue", "--oracle=next", "--out=fixture")).code == 0
+    assert (await cli_beside("check", "fixture")).code == 0
+
+
+def test_stored_log_with_mirrors_and_a_fallback_opens(cli):
+    stored = Path(__file__).parents[2] / "fixtures/mirrors"
+    found = cli("compare", stored, "--decision", "queue", "--json").json
+    assert (found["change"]["cases"], found["change"]["changed"], found["pairs"]) == (5, 2, 2)
+    assert found["mirror_failures"] == {"upstream_error": 1}
+    cli("log", stored, "--parquet", "flat.parquet")
+    query = "SELECT key, leg, mirror_id IS NULL, truth FROM 'flat.parquet' WHERE route = 'proxy' AND oracle = 'next'"
+    assert duckdb.sql(query).fetchall() == [("T-6", 2, False, "billing"), ("T-7", 2, True, "billing")]
