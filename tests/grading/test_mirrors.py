@@ -103,6 +103,14 @@ def test_mirror_that_never_answers_is_reported(log, cli):
     assert (ran.code, ran.json["mirror_failures"]) == (3, {"timeout": 1})
 
 
+def test_two_models_of_one_oracle_are_compared_old_to_new_once_its_mirror_is_filtered_out(log, cli):
+    log.mirrored("a", "a", None)
+    log.mirrored("a", "a", "a", key="T-1", model="m-9")
+    log.consult("a", "b", 0.9, key="T-1", model="m-3")
+    found = cli("compare", "consults", "--where", "oracle=jev", "--where", "model!=m-1", "--json").json
+    assert (found["change"]["moves"], found["mirror_failures"]) == ([{"old": "a", "new": "b", "cases": 1}], {})
+
+
 def test_final_answer_changes_with_the_score_and_a_rise_in_harm_is_in_the_headline(log, cli, tmp_path):
     write_config(tmp_path)
     ids = [log.mirrored("a", "b", "b", GATE["threshold"] - 0.1, score) for score in (0.99, 0.99, 0.4)]
@@ -180,8 +188,8 @@ async def test_mirrors_gate_and_fixture_fit_once_it_is_the_decisions_oracle(
     changes = with_successor(backup.url, MIRROR)
     sidecar = await start(**changes)
     for number in range(40):
-        backup.p, truth = (0.95, "billing") if number % 4 else (0.05, "other")
-        await sidecar.decide(f"Ticket {number}", key=f"T-{number}")
+        backup.p, truth = (0.95, "billing") if number % 10 else (0.55, "other")
+        await sidecar.decide(f"Ticket {number}", "other" if number % 5 != 1 else "billing", key=f"T-{number}")
         await sidecar.service.pipeline.drain()
         await sidecar.outcome({"key": f"T-{number}", "decision": "queue", "truth": truth, "grader": "team"})
     assert (await cli_beside("grade", "--oracle=next", "--max-harm=0.5", "--write-gate=next.json")).code == 0
@@ -197,8 +205,8 @@ async def test_mirrors_gate_and_fixture_fit_once_it_is_the_decisions_oracle(
 
 def test_stored_log_with_mirrors_and_a_fallback_opens(cli):
     stored = Path(__file__).parents[2] / "fixtures/mirrors"
-    found = cli("compare", stored, "--decision", "queue", "--json").json
-    assert (found["change"]["cases"], found["change"]["changed"], found["pairs"]) == (5, 2, 2)
+    found = cli("compare", stored, "--gate", stored / "../example/queue.gate.json", "--json").json
+    assert (found["change"]["cases"], found["final_change"]["changed"], found["pairs"]) == (5, 2, 2)
     assert found["mirror_failures"] == {"upstream_error": 1}
     cli("log", stored, "--parquet", "flat.parquet")
     query = "SELECT key, leg, mirror_id IS NULL, truth FROM 'flat.parquet' WHERE route = 'proxy' AND oracle = 'next'"

@@ -11,7 +11,7 @@ from sidecar.evaluation.evidence.sources import Source
 def two_sides(source: Source) -> tuple[Source, Source]:
     """Its two oracles, or the two models of its one oracle. B is the mirror, or else the one that came later."""
     groups = sorted(source.groups, key=_seniority)
-    oracles = list(dict.fromkeys([*(group.id.oracle for group in groups), *(each.oracle for each in source.mirrored)]))
+    oracles = list(dict.fromkeys([*(group.id.oracle for group in groups), *_never_answered(source)]))
     part = "oracle" if len(oracles) > 1 else "model"
     names = oracles if len(oracles) > 1 else list(dict.fromkeys(group.id.model for group in groups))
     if len(names) != 2:
@@ -24,6 +24,11 @@ def two_sides(source: Source) -> tuple[Source, Source]:
     shared = {(group.id.decision, group.id.own_version) for group in of_b}
     of_a = [group for group in of_a if (group.id.decision, group.id.own_version) in shared] or of_a
     return replace(source, groups=of_a), replace(source, groups=of_b)
+
+
+def _never_answered(source: Source) -> list[str]:
+    answered = {each.oracle for each in source.mirrored if not each.failure}
+    return [each.oracle for each in source.mirrored if each.oracle not in answered]
 
 
 def _seniority(group: Group) -> tuple[bool, float, int]:
@@ -44,9 +49,9 @@ def about(source: Source, question: str) -> Source:
 
 def mirror_failures(side: Source) -> dict[str, int]:
     """By reason, the commonest first. A side with no group is a mirror that never answered."""
-    asked = {(group.id.oracle, group.id.decision) for group in side.groups}
+    asked, silent = {(group.id.oracle, group.id.decision) for group in side.groups}, _never_answered(side)
     counts: Counter[str] = Counter()
     for each in side.mirrored:
-        if each.failure and (not asked or (each.oracle, each.decision) in asked):
+        if each.failure and ((each.oracle, each.decision) in asked if asked else each.oracle in silent):
             counts[each.failure] += each.rows
     return dict(counts.most_common())
