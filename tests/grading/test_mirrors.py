@@ -201,6 +201,7 @@ async def test_mirrors_gate_and_fixture_fit_once_it_is_the_decisions_oracle(
     assert (await (await start(**changes, queue=promoted)).decide(own_answer="other")).reason == "applied"
     assert (await cli_beside("record", "--decision=queue", "--oracle=next", "--out=fixture")).code == 0
     assert (await cli_beside("check", "fixture")).code == 0
+    assert (tmp_path / "early/verdicts.jsonl").read_text().count("billing") >= 40
 
 
 def test_stored_log_with_mirrors_and_a_fallback_opens(cli):

@@ -32,8 +32,8 @@ class NotRecordable(Exception):
 
 def with_mirror_promoted(settings: Settings, decision: DecisionSettings, mirror: str) -> Settings:
     """As they will be once the decision asks its mirror, which is what the mirror's fixture is for."""
-    promoted = replace(decision, oracles=(mirror,), mirrors=())
-    return replace(settings, decisions={**settings.decisions, decision.name: promoted})
+    promoted = msgspec.structs.replace(decision, oracles=(mirror,), mirrors=())
+    return msgspec.structs.replace(settings, decisions={**settings.decisions, decision.name: promoted})
 
 
 def freeze(
