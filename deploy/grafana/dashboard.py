@@ -205,6 +205,20 @@ def traffic() -> list[Any]:
                 "{{decision}} {{question}} {{reason}}",
             ),
         ).stacking(stacked),
+        graph(
+            "Mirrors by reason",
+            "What came of the consults that were also put to a mirror, whichever oracle is chosen above.",
+            "reqps",
+            (rate("mirrors_total", 'oracle!=""', "oracle, reason") + " > 0", "{{oracle}} {{reason}}"),
+        ).stacking(stacked),
+        graph(
+            "Model changed",
+            "With no firm pin: 1 for a day after another model began to answer.",
+            "none",
+            (highest("model_changed"), "{{oracle}}"),
+        )
+        .max(1)
+        .decimals(0),
     ]
 
 

@@ -21,6 +21,23 @@ groups:
         expr: sum by (namespace, oracle) (instance:oracle_sidecar_legs:rate5m)
       - record: oracle:oracle_sidecar_failed_legs:rate5m
         expr: sum by (namespace, oracle) (instance:oracle_sidecar_failed_legs:rate5m)
+      # Consults with no answer for each failed call to this oracle, in its worst decision or on the drop-in route.
+      # Near 0, a fallback covers for it. Consults that a fallback failed too may be counted under either oracle.
+      - record: oracle:oracle_sidecar_uncovered:ratio5m
+        expr: |
+          max by (namespace, oracle) (
+            sum by (namespace, decision) (rate(oracle_sidecar_consults_total{
+              reason!~"disabled|precondition|answered|agreed|shadow|unmeasured|below_threshold|applied"}[5m]))
+            / on (namespace, decision) group_right ()
+            (sum by (namespace, oracle, decision) (rate(oracle_sidecar_legs_total{
+              reason!~"answered|agreed|shadow|unmeasured|below_threshold|applied"}[5m])) > 0)
+          )
+      - record: oracle:oracle_sidecar_mirrors:rate5m
+        expr: sum by (namespace, oracle) (rate(oracle_sidecar_mirrors_total[5m]))
+      - record: oracle:oracle_sidecar_failed_mirrors:rate5m
+        expr: |
+          sum by (namespace, oracle) (rate(oracle_sidecar_mirrors_total{
+            reason!~"answered|agreed|shadow|unmeasured|below_threshold|applied"}[5m]))
       # Answers to consults and to probes. The extra label keeps `or` from dropping the probes.
       - record: instance:oracle_sidecar_answers:rate5m
         expr: |
@@ -119,7 +136,12 @@ groups:
         labels:
           severity: page
         annotations:
-          summary: 'Oracle {{ $labels.oracle }} no longer serves {{ or $labels.pin "a model that callers ask for" }}.'
+          summary: >-
+            Oracle {{ $labels.oracle }} no longer serves {{ or $labels.pin "a model that callers ask for" }}.
+            {{ if printf "oracle:oracle_sidecar_uncovered:ratio5m{namespace=%q, oracle=%q} < 0.05"
+            $labels.namespace $labels.oracle | query -}}
+            A fallback covers for it.{{ else }}No fallback is seen to cover for it.{{ end }}
+            {{- if $labels.pin }} Move on with `sidecar migrate`.{{ end }}
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclepinretired'
 
       - alert: OracleCredentialFault
@@ -134,6 +156,7 @@ groups:
 
       - alert: OracleFailingOpen
         # Consults show it or, where they are too few, probes do, unless a fallback has been covering for this oracle.
+        # Failing probes of a mirror that no consult has needed are no page either.
         # A rate trails its cause by minutes. Without the last clause it would page just as the cause's page resolves.
         expr: |
           (
@@ -143,6 +166,7 @@ groups:
             oracle:oracle_sidecar_unanswered:bool
             unless sum_over_time(oracle:oracle_sidecar_failed:rate5m[1d])
               / sum_over_time(oracle:oracle_sidecar_failed_legs:rate5m[1d]) < 0.25
+            unless (oracle:oracle_sidecar_mirrors:rate5m unless max_over_time(oracle:oracle_sidecar_legs:rate5m[1d]) > 0)
           )
           unless on (namespace, oracle)
             max_over_time(ALERTS{alertname=~"OraclePinRetired|OracleCredentialFault", alertstate="firing"}[5m])
@@ -266,8 +290,33 @@ groups:
         labels:
           severity: ticket
         annotations:
-          summary: "Oracle {{ $labels.oracle }} will retire {{ $labels.pin }} on {{ $value | humanizeTimestamp }}."
+          summary: >-
+            Oracle {{ $labels.oracle }} will retire {{ $labels.pin }} on {{ $value | humanizeTimestamp }}.
+            Move on with `sidecar migrate`.
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclepinretiringsoon'
+
+      - alert: OracleModelChanged
+        # The gauge stays up for a day, unless the sidecar restarts.
+        expr: max by (namespace, oracle) (oracle_sidecar_model_changed) == 1
+        keep_firing_for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Oracle {{ $labels.oracle }} has no firm pin, and another model has begun to answer."
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclemodelchanged'
+
+      - alert: OracleMirrorFailing
+        expr: |
+          sum_over_time(oracle:oracle_sidecar_failed_mirrors:rate5m[20m])
+            / sum_over_time(oracle:oracle_sidecar_mirrors:rate5m[20m]) > 0.25
+          and avg_over_time(oracle:oracle_sidecar_failed_mirrors:rate5m[1h]) * 3600 >= 3
+        for: 30m
+        keep_firing_for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the consults mirrored to oracle {{ $labels.oracle }} get no answer."
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclemirrorfailing'
 
       - alert: OracleDecisionSilent
         # Quiet for two hours that were busy yesterday, or for a whole day after a week with traffic.

@@ -5,12 +5,15 @@ import math
 import re
 import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count, cycle, islice
 from urllib.parse import urlencode
 
 from sidecar.client import Client
+from sidecar.workflows.demo.oracle import NEXT_PIN, PIN
 from tests.support.monitoring import DEPLOY, get_json, start_alertmanager, start_prometheus, webhook
 from tests.support.processes import SIDECAR, wait_until
 from tests.support.s3 import aws_settings, start_seaweedfs
@@ -23,27 +26,80 @@ MESSAGES = [
     ("Dieses Feld ist erforderlich und darf nicht leer sein.", "de"),
     ("Ce champ est obligatoire, merci.", "fr"),
 ]
+OLD_THRESHOLD, NEXT_THRESHOLD = 0.9, 0.95
+SUCCESSOR = f"""
+[oracles.next]
+url = "${{ORACLE_URL}}"
+pin = "{NEXT_PIN}"
+deadline_ms = 500
+probe = true
+
+[decisions.traits]
+oracles = ["langid", "next"]
+mode = "advise"
+precondition = "type(input) == 'string'"
+questions.english = {{ type = "yes_no", instructions = "Is it English?" }}
+"""
+
+
+def with_successor(config):
+    """`next` mirrors `langid`, and is its fallback on both routes, under a gate of its own."""
+    gate = f'gates.next = {{ threshold = {NEXT_THRESHOLD}, reason = "The drill." }}'
+    leads = 'mirror = { oracle = "next", share = 1 }\nfallback = "next"'
+    config = config.replace('oracles = ["langid"]', f'oracles = ["langid", "next"]\n{gate}')
+    return config.replace("[oracles.langid]", f"[oracles.langid]\n{leads}") + SUCCESSOR
+
+
+def drop_in(url, text):
+    """The model that answered, and its answer."""
+    question = {"type": "choice", "criteria": dict.fromkeys(["de", "en", "es", "fr"])}
+    try:
+        reply = get_json(f"{url}/proxy/langid/v1/systemone", {"state": text, "questions": {"q": question}})
+    except OSError as error:
+        return None, str(error)
+    return reply["model"], reply["answers"]["q"]["choice"]
 
 
 @contextmanager
 def traffic(urls):
-    stop = threading.Event()
+    """Gives, for each message sent, its truth and what came of it on both routes."""
+    stop, sent = threading.Event(), []
 
     def send():
-        clients = [Client(url) for url in urls]
-        for client, (text, truth) in islice(zip(cycle(clients), cycle(MESSAGES)), 10_000):
-            result = client.decide("language", text, own_answer="de")
+        clients = [(url, Client(url)) for url in urls]
+        for (url, client), (text, truth) in islice(zip(cycle(clients), cycle(MESSAGES)), 10_000):
+            result = client.decide("language", text, own_answer="en")
             client.outcome(result.consult_id, truth=truth, grader="the drill")
+            sent.append((truth, result, client.decide_all("traits", text), drop_in(url, text)))
             if stop.wait(0.1):
                 break
 
-    thread = threading.Thread(target=send)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(send)
+        try:
+            yield sent
+        finally:
+            stop.set()
+        sending.result()
+
+
+def assert_no_answer_lost(sent):
+    models = Counter(model for *_, (model, _) in sent)
+    print(f"{len(sent)} messages on each route. Drop-in calls were answered by {dict(models)}.")
+    assert [reply for truth, *_, reply in sent if reply[1] != truth] == []
+    assert set(models) == {PIN, NEXT_PIN}
+    assert {result.reason for _, result, *_ in sent} <= {"applied", "below_threshold"}
+    assert {traits.reason for _, _, traits, _ in sent} == {"answered"}
+
+
+def assert_each_overrode_under_its_own_gate(sent, records):
+    """The successor's score for the French message would clear the old gate, and does not clear its own."""
+    oracle_of = {record["id"]: record["oracle"] for record in records}
+    seen = Counter((oracle_of[result.consult_id], truth, result.answer) for truth, result, *_ in sent)
+    print(f"Oracle, truth and final answer: {dict(seen)}")
+    assert set(seen) == {("langid", "de", "de"), ("langid", "fr", "fr"), ("next", "de", "de"), ("next", "fr", "en")}
+    held_back = {result.suggestion.top_probability for _, result, *_ in sent if result.source == "own"}
+    assert OLD_THRESHOLD < min(held_back) <= max(held_back) < NEXT_THRESHOLD
 
 
 def panels_without_data(prometheus, since):
@@ -56,6 +112,9 @@ def panels_without_data(prometheus, since):
     for oracle, decision in ((".*", ".*"), ("langid", "language")):
         values = {"$oracle": oracle, "$decision": decision, "$__rate_interval": "1m", "$__range": "3h"}
         for title, expression in queries:
+            if decision != ".*":
+                is_by_question = "_questions_total" in expression and "_consults_total" not in expression
+                values["$decision"] = "traits" if is_by_question else decision
             for name, value in values.items():
                 expression = expression.replace(name, value)
             span = {"query": expression, "start": since, "end": time.time(), "step": 5}
@@ -88,18 +147,20 @@ def broken_or_firing(prometheus):
     return [rule["name"] for rule in rules if rule["health"] != "ok" or rule.get("state") == "firing"]
 
 
-def test_retired_pin_pages_once_and_resolves(processes):
+def test_retired_pin_costs_no_answer_and_pages_once_and_resolves(processes):
     since, env = time.time(), start_oracle(processes)
     oracle = env["ORACLE_URL"]
-    replicas = [processes.serve("--config", CONFIG, "--log-dir", "consults", env=env) for _ in range(REPLICAS)]
-    watcher = start_watcher(processes, "consults", "--config", CONFIG, env=env)
+    (processes.directory / "sidecar.toml").write_text(with_successor(CONFIG.read_text()))
+    replicas = [processes.serve("--log-dir", "consults", env=env) for _ in range(REPLICAS)]
+    watcher = start_watcher(processes, "consults", env=env)
     targets = [replica.wait_for(r"also on (\S+)\n")[1] for replica in replicas]
 
-    with webhook() as (address, received), traffic([replica.url for replica in replicas]):
+    with webhook() as (address, received), traffic([replica.url for replica in replicas]) as sent:
         prometheus = start_prometheus(processes, start_alertmanager(processes, address), targets, watcher.url)
         scraped_twice = 'count(rate(oracle_sidecar_consults_total{reason="applied"}[1m]) > 0) == 3'
         wait_until(lambda: query(prometheus, scraped_twice), 90, "scrapes")
         assert received == []
+        assert query(prometheus, 'sum(oracle_sidecar_mirrors_total{oracle="next", reason="answered"}) > 0')
 
         print(f"\nRetiring the pin under {REPLICAS} replicas.")
         retired_at = time.monotonic()
@@ -112,8 +173,9 @@ def test_retired_pin_pages_once_and_resolves(processes):
             "alertname": "OraclePinRetired",
             "severity": "page",
             "oracle": "langid",
-            "pin": "py3langid-0.4",
+            "pin": PIN,
         }
+        assert alert["annotations"]["summary"].endswith("A fallback covers for it. Move on with `sidecar migrate`.")
         assert paged_at - retired_at <= MOST_SECONDS_TO_PAGE
 
         healed_at = time.monotonic()
@@ -124,6 +186,11 @@ def test_retired_pin_pages_once_and_resolves(processes):
 
         assert broken_or_firing(prometheus) == []
         assert panels_without_data(prometheus, since) == []
+
+    assert_no_answer_lost(sent)
+    assert [replica.stop() for replica in replicas] == [0] * REPLICAS
+    logged = processes.run("log", "consults", "--type", "consult", "--json", env=env).out
+    assert_each_overrode_under_its_own_gate(sent, map(json.loads, logged.splitlines()))
 
 
 class Application:
