@@ -52,9 +52,11 @@ def run(
     of_config = _flags("--config", [config])
     of_labels = _flags("--map-label", labels.map_label) + _flags("--outside-label", labels.outside_label)
     arguments = {
+        "compare": of_config,
         "doctor": of_config,
         "log": [*(watcher.sources if sources or watcher.settings.log.archive else ()), *of_config * (not sources)],
         "grade": [*sources, *of_config, *of_labels],
+        "migrate": of_config,
         "review": [*sources, *of_config, *of_labels],
         "watch": [*sources, *of_config, *_flags("--state", [state]), *of_labels],
     }
@@ -128,6 +130,10 @@ def _notes(oracle: OracleReport) -> list[str]:
         f"{count:,} failed because {FAILURES[reason][0]} ({reason})" if reason in FAILURES else f"{count:,} {reason}"
         for reason, count in oracle.failures.items()
     ]
+    if oracle.mirrored:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in oracle.mirror_failures.items())
+        mirrored = f"as a mirror it was given {count_of(oracle.mirrored, 'consult')}"
+        notes.append(f"{mirrored}, and answered {f'all but {reasons}' if reasons else 'all'}")
     if oracle.skipped:
         notes.append(f"{oracle.skipped:,} skipped it, by a precondition or because it was switched off")
     if oracle.retires_at:

@@ -29,14 +29,23 @@ def in_reply(headers: Mapping[str, str], reply: Any) -> float | None:
 
 def in_listing(listing: Any, names: tuple[str, ...], now: float) -> float | None:
     """From a list of models, or one model's entry. Absence from a list proves nothing."""
-    entries = listing.get("data") or listing.get("models") or [listing] if isinstance(listing, dict) else listing
-    for entry in entries if isinstance(entries, list) else ():
-        if isinstance(entry, dict) and (entry.get("id") in names or entry.get("name") in names):
+    for entry in _entries(listing):
+        if entry.get("id") in names or entry.get("name") in names:
             for moment in filter(None, (_moment(entry.get(field)) for field in _DATE_FIELDS)):
                 # A date that has passed while the model is still active was put off.
                 if moment > now or entry.get("lifecycle") != "active":
                     return moment
     return None
+
+
+def models_in(listing: Any) -> list[str]:
+    names = (entry.get("id") or entry.get("name") for entry in _entries(listing))
+    return [name for name in names if isinstance(name, str)]
+
+
+def _entries(listing: Any) -> list[dict[str, Any]]:
+    entries = listing.get("data") or listing.get("models") or [listing] if isinstance(listing, dict) else listing
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
 def next_page(listing: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""What to do about a gate that needs a person. `watch`, `status`, `doctor` and `check` all say the same."""
+"""What to do about a gate or a pin that needs a person. `watch`, `status`, `doctor` and `check` all say the same."""
 
 import shlex
 
@@ -18,8 +18,52 @@ def cure(
         return f"list what it broke with {harmed}, mend the cause, and earn a new gate with {_grade(settings, name)}."
     if state == "unfit":
         grade = _grade(settings, name, *_new_group(settings, name, unfit_for))
+        if model := _new_model(settings, name, unfit_for):
+            migrate = _migrate(name.decision, model)
+            return f"undo that change, or measure the new model with {migrate}, or on its own consults with {grade}."
         return f"undo that change, or measure a new gate with {grade}."
     return None
+
+
+def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
+    """For an oracle whose pin has gone, or will."""
+    oracle = settings.oracles.get(name)
+    mirror, fallback = (oracle.mirror and oracle.mirror.oracle, oracle.fallback) if oracle else (None, None)
+    commands = []
+    for decision in settings.decisions.values():
+        if name in decision.oracles:
+            after = decision.oracles[decision.oracles.index(name) + 1 :]
+            to = mirror or next(iter(after), fallback) or "NEW_MODEL"
+            commands.append(_migrate(decision.name, to))
+    if commands:
+        return f"measure its successor with {' and '.join(commands)}."
+    if not oracle:
+        return "give `serve --pin` another model, or make the callers ask for one: docs/runbook.md#moving-to-a-new-pin."
+    successor = settings.oracles.get(mirror or fallback or "")
+    if successor and not successor.shares_origin(oracle):
+        change = f"point the callers at /proxy/{successor.name}"
+    else:
+        change = f"make {(successor and successor.pin) or 'another model'} the pin of oracle {name}"
+    if mirror:
+        sides = shlex.join(["--where-a", f"oracle={name}", "--where-b", f"oracle={mirror}"])
+        log = shlex.quote(str(settings.log.archive or settings.log.directory))
+        return f"see which answers would change with `sidecar compare {log} {log} {sides}`, then {change}."
+    if is_retired:
+        return f"{change}."
+    return f"give it a `mirror` to see which answers would change (docs/configuration.md#mirrors), then {change}."
+
+
+def _migrate(decision: str, to: str) -> str:
+    return f"`sidecar migrate {shlex.join([decision, '--to', to])}`"
+
+
+def _new_model(settings: Settings, name: GateName, logged: MeasurementKey | None) -> str | None:
+    """The model in use, if it is not the gate's."""
+    oracle = settings.oracles[name.oracle]
+    models = settings.question_of(name).gates[name.oracle].models
+    if logged:
+        return logged.model if models and logged.model not in models else None
+    return oracle.pin if models and not (oracle.pin_floats or set(oracle.pinned_models) & set(models)) else None
 
 
 def blindness_cure(blindness: Blindness, settings: Settings, name: GateName, marked_lacking: int) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import Literal
 
@@ -27,11 +28,12 @@ from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.request import QuestionToSettle, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
-from sidecar.workflows.cures import cure
+from sidecar.workflows.cures import cure, new_pin_cure
 
 #: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
 _LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
 _ARCHIVE_PATIENCE_S = 5.0
+_MOST_MODELS = 40
 _ANY_VARIABLE = "example"
 
 
@@ -74,7 +76,7 @@ class Checkup:
         """`input` is raw JSON."""
         self._settings, self._input = settings, input
         self._decisions_of = {
-            name: [decision for decision in settings.decisions.values() if name in decision.oracles]
+            name: [each for each in settings.decisions.values() if name in each.oracles + each.mirrors]
             for name, oracle in settings.oracles.items()
             if not oracle.key_fault
         }
@@ -99,9 +101,13 @@ class Checkup:
 
     async def _check(self, oracle: Oracle) -> list[Finding]:
         """One call at a time, since a local server may take no more."""
-        if (leg := await probe(oracle)).was_served:
-            await read_listing(oracle)
+        is_gone = (leg := await probe(oracle)).reason is Reason.PIN_RETIRED
+        models = await read_listing(oracle) if is_gone or leg.was_served else []
         findings = list(_describe_probe(oracle, leg))
+        if is_gone:
+            name = oracle.settings.name
+            next = new_pin_cure(self._settings, name, is_retired=True)
+            findings.append(Finding("warning", f"oracle {name}: {_on_offer(models, oracle.settings)}. Next: {next}"))
         for decision in self._decisions_of[oracle.settings.name]:
             findings += await self._ask(oracle, decision)
         return [finding._replace(text=self._redacted(finding.text, oracle)) for finding in findings]
@@ -145,6 +151,15 @@ class Checkup:
 
     def _redacted(self, text: str, oracle: Oracle) -> str:
         return Secrets.of(oracle.settings).in_text(text, Call(path=""))
+
+
+def _on_offer(models: Sequence[str], settings: OracleSettings) -> str:
+    """Of a long list, those whose names are most like the pin's."""
+    if not models:
+        return "it gave no list of models"
+    alike = get_close_matches(settings.pin or "", [printable(each, 200) for each in models], _MOST_MODELS, cutoff=0)
+    rest = len(models) - len(alike)
+    return f"the models on offer are {', '.join(sorted(alike))}" + f", and {rest:,} more" * bool(rest)
 
 
 def _askable(decision: DecisionSettings) -> list[QuestionToSettle]:
@@ -204,8 +219,8 @@ def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:
     else:
         model = "without naming its model" if leg.model_assumed else f"as {printable(leg.model or '')}"
         yield Finding("ok", f"{where}: answered {model} in {leg.elapsed_s * 1000:.0f} ms")
-    if health.retires_at:
-        day = time.strftime("%Y-%m-%d", time.gmtime(health.retires_at))
+    if oracle.retires_at:
+        day = time.strftime("%Y-%m-%d", time.gmtime(oracle.retires_at))
         yield Finding("warning", f"{where}: the vendor has announced its retirement for {day}")
 
 

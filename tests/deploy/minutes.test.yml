@@ -15,7 +15,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
       - { eval_time: 7m30s, alertname: OraclePinRetired }
 
@@ -36,14 +36,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
       - eval_time: 10m
         alertname: OraclePinRetired
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
       - { eval_time: 10m, alertname: OracleFailingOpen }
 
@@ -58,21 +58,21 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
       - eval_time: 3m30s
         alertname: OraclePinRetired
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
       - eval_time: 4m30s
         alertname: OraclePinRetired
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev no longer serves jev-1."
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretired
 
   - name: with no pin the page still says what happened
@@ -86,7 +86,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, oracle: jev }
             exp_annotations:
-              summary: "Oracle jev no longer serves a model that callers ask for."
+              summary: "Oracle jev no longer serves a model that callers ask for. No fallback is seen to cover for it."
               runbook: docs/runbook.md#oraclepinretired
 
   - name: a single passing blip of everything wakes nobody
@@ -220,7 +220,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: ticket, oracle: jev, pin: jev-1 }
             exp_annotations:
-              summary: "Oracle jev will retire jev-1 on 1970-01-11 00:00:00 +0000 UTC."
+              summary: "Oracle jev will retire jev-1 on 1970-01-11 00:00:00 +0000 UTC. Move on with `sidecar migrate`."
               runbook: docs/runbook.md#oraclepinretiringsoon
 
   - name: a gate that no longer fits
@@ -453,3 +453,126 @@ tests:
               summary: "Oracle jev rejects nearly all requests, or its replies cannot be read. /status has its words."
               runbook: docs/runbook.md#oraclemisunderstanding
       - { eval_time: 24m, alertname: OracleMisunderstanding }
+
+  - name: a retired pin pages though a decision's fallback covers for it
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x8
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="pin_retired"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="next", decision="queue", reason="agreed"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0+0x8
+    alert_rule_test:
+      - eval_time: 1m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1. A fallback covers for it. Move on with `sidecar migrate`."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: a retired pin pages though a drop-in fallback covers for it
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x8
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="", reason="pin_retired"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="next", decision="", reason="answered"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="", reason="timeout"}'
+        values: 0+0x8
+    alert_rule_test:
+      - eval_time: 1m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1. A fallback covers for it. Move on with `sidecar migrate`."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: a fallback that fails too is no cover
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x8
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="", reason="pin_retired"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="next", decision="", reason="answered"}'
+        values: 0+0x8
+      - series: 'oracle_sidecar_consults_total{oracle="next", decision="", reason="timeout"}'
+        values: 0+15x8
+    alert_rule_test:
+      - eval_time: 1m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: a fallback on one route only is no cover
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_pin_retired{oracle="jev", pin="jev-1"}'
+        values: 1x8
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="queue", reason="pin_retired"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="next", decision="queue", reason="agreed"}'
+        values: 0+15x8
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="timeout"}'
+        values: 0+0x8
+      - series: 'oracle_sidecar_legs_total{oracle="jev", decision="", reason="pin_retired"}'
+        values: 0+1x8
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="", reason="pin_retired"}'
+        values: 0+1x8
+    alert_rule_test:
+      - eval_time: 1m30s
+        alertname: OraclePinRetired
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev, pin: jev-1 }
+            exp_annotations:
+              summary: "Oracle jev no longer serves jev-1. No fallback is seen to cover for it. Move on with `sidecar migrate`."
+              runbook: docs/runbook.md#oraclepinretired
+
+  - name: a changed model is one ticket, through a restart
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_model_changed{oracle="jev", instance="a"}'
+        values: 0 0 1 1 0x5
+      - series: 'oracle_sidecar_model_changed{oracle="jev", instance="b"}'
+        values: 0 0 0 1 0x5
+    alert_rule_test:
+      - { eval_time: 1m, alertname: OracleModelChanged }
+      - eval_time: 8m
+        alertname: OracleModelChanged
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev has no firm pin, and another model has begun to answer."
+              runbook: docs/runbook.md#oraclemodelchanged
+
+  - name: a mirror that keeps failing is a ticket and no page, and one that fails now and then is neither
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_mirrors_total{oracle="next", reason="timeout"}'
+        values: 0+5x35
+      - series: 'oracle_sidecar_probe_failing{oracle="next"}'
+        values: 1x35
+      - series: 'oracle_sidecar_mirrors_total{oracle="other", reason="timeout"}'
+        values: 0+1x35
+      - series: 'oracle_sidecar_mirrors_total{oracle="other", reason="shadow"}'
+        values: 0+9x35
+    alert_rule_test:
+      - { eval_time: 25m, alertname: OracleMirrorFailing }
+      - { eval_time: 35m, alertname: OracleFailingOpen }
+      - eval_time: 35m
+        alertname: OracleMirrorFailing
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: next }
+            exp_annotations:
+              summary: "100% of the consults mirrored to oracle next get no answer."
+              runbook: docs/runbook.md#oraclemirrorfailing

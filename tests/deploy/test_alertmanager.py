@@ -40,6 +40,7 @@ def test_a_cause_inhibits_its_consequences_and_nothing_else(processes):
     consequences = [
         {"alertname": "OracleFailingOpen", "oracle": "jev"},
         {"alertname": "OraclePinRetiringSoon", "oracle": "jev"},
+        {"alertname": "OracleMirrorFailing", "oracle": "jev"},
         {"alertname": "OracleReplicaFailing", "oracle": "jev"},
         {"alertname": "OracleReplicaFailing", "oracle": "another"},
         {"alertname": "OracleMisunderstanding", "oracle": "another"},

@@ -71,7 +71,7 @@ def test_figures_are_those_of_the_consults_since_the_given_time(log, status):
     assert found["oracles"] == [
         {"name": "jev", "consults": 104, "skipped": 4, "failures": {"timeout": 2, "circuit_open": 1}, "calls": 104}
         | {"median_ms": pytest.approx(200, rel=0.1), "p99_ms": pytest.approx(5000, rel=0.1)}
-        | {"model": PIN, "retires_at": None, "spent": None}
+        | {"model": PIN, "retires_at": None, "spent": None, "mirrored": 0, "mirror_failures": {}}
     ]
     assert status("--since", "3d")["oracles"][0]["consults"] == 111
 
@@ -263,6 +263,7 @@ def test_limits_are_those_of_the_alerts():
     expected = {
         "OracleFailingOpen": [f"> {oracles.OUTAGE_SHARE}", f"* {oracles.OUTAGE_S} >= {oracles.FEWEST_FAILURES}"],
         "OracleDegraded": [f"[{oracles.RECOVERED_S // 60}m]) > {oracles.DEGRADED_SHARE}", f"* {oracles.DEGRADED_S} >="],
+        "OracleMirrorFailing": [f"> {oracles.MIRROR_SHARE}", f"* {oracles.MIRROR_S} >= {oracles.FEWEST_FAILURES}"],
         "OracleModelDrift": [f"[{oracles.DRIFT_S // 60}m])) > {oracles.DRIFT_SHARE}"],
         "OraclePinRetiringSoon": [f"+ {oracles.RETIRING_S // DAY} * 86400"],
         "OracleDecisionSilent": [f"* {traffic.QUIET_S} >= {traffic.BUSY_YESTERDAY}", f">= {traffic.BUSY_WEEK // 7}\n"],

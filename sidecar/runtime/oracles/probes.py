@@ -36,18 +36,21 @@ async def probe(oracle: Oracle) -> Leg:
     return (await _probe(oracle)).leg
 
 
-async def read_listing(oracle: Oracle) -> None:
-    """Some vendors date a model's retirement in their list of models, which costs nothing to fetch."""
+async def read_listing(oracle: Oracle) -> list[str]:
+    """The models on offer. Some vendors date a model's retirement in that list, which costs nothing to fetch."""
+    models: list[str] = []
     if not ((settings := oracle.settings).pin and settings.models_path):
-        return
+        return models
     call = Call(method="GET", path=settings.models_path, headers=settings.protocol.headers)
     for _ in range(_MOST_PAGES):
         if (reply := (await oracle.probe(call)).reply) is None:
-            return
+            break
         page = await by_size(len(reply.body), read_reply, settings, call, reply)
+        models += notices.models_in(page.parsed) if reply.status == 200 else ()
         if (query := notices.next_page(page.parsed)) is None or query == call.query:
-            return
+            break
         call = replace(call, query=query)
+    return list(dict.fromkeys(models))
 
 
 async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:

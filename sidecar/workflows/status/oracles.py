@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import accumulate
 
 from sidecar.config.settings import Settings
@@ -12,6 +13,7 @@ from sidecar.core.reasons import Reason
 from sidecar.core.text import count_of
 from sidecar.evaluation.tables.shape import parse_time
 from sidecar.runtime.oracles.health import NOTICE_MEMORY_S
+from sidecar.workflows.cures import new_pin_cure
 from sidecar.workflows.status.legs import Legs, is_failure, is_skipped, was_served
 from sidecar.workflows.status.report import Attention, OracleReport
 from sidecar.workflows.status.words import FAILURES, when
@@ -21,13 +23,14 @@ from sidecar.workflows.watch.index import LATENCY_STEP, LegKind
 OUTAGE_SHARE, OUTAGE_S = 0.25, 300
 DEGRADED_SHARE, DEGRADED_S, RECOVERED_S = 0.05, 3600, 1200
 FEWEST_FAILURES = 3
+#: OracleMirrorFailing.
+MIRROR_SHARE, MIRROR_S = 0.25, 3600
 #: OracleModelDrift.
 DRIFT_SHARE, DRIFT_S = 0.25, 600
 #: OraclePinRetiringSoon.
 RETIRING_S = 30 * 86400
 
 _KEY_FAULTS = (Reason.UNCONFIGURED, Reason.AUTH, Reason.QUOTA)
-_NEW_PIN = "move to a new pin: docs/runbook.md#moving-to-a-new-pin."
 
 
 class OracleStatus:
@@ -35,6 +38,7 @@ class OracleStatus:
         self._name, self._since, self._now = name, since, now
         # The log may have oracles that the configuration lacks.
         self._settings = oracle = settings.oracles.get(name)
+        self._new_pin = partial(new_pin_cure, settings, name)
         self._pin = oracle.pin if oracle else None
         self._expected_models = settings.expected_models(oracle) if oracle else ()
         self._all = legs.where(oracle=name, question=None)
@@ -45,16 +49,19 @@ class OracleStatus:
 
     def report(self) -> OracleReport:
         counts = self._all.between(self._since).counts()
-        consults = Counter({leg: count for leg, count in counts.items() if leg.origin != "probe"})
+        consults = Counter({leg: count for leg, count in counts.items() if leg.origin not in ("probe", "mirror")})
+        mirrored = Counter({leg: count for leg, count in counts.items() if leg.origin == "mirror"})
         replies = self._of_pin.where(lambda leg: leg.model).present()
         return OracleReport(
             name=self._name,
             consults=consults.total(),
             skipped=sum(count for leg, count in consults.items() if is_skipped(leg)),
             failures=dict(_failures(consults).most_common()),
+            mirrored=mirrored.total(),
+            mirror_failures=dict(_failures(mirrored).most_common()),
             calls=sum(leg.calls * count for leg, count in counts.items()),
-            median_ms=_latency(consults, 0.5),
-            p99_ms=_latency(consults, 0.99),
+            median_ms=_latency(consults or mirrored, 0.5),
+            p99_ms=_latency(consults or mirrored, 0.99),
             model=replies[-1].model if replies else None,
             retires_at=self._retires_at(),
         )
@@ -62,7 +69,7 @@ class OracleStatus:
     def attention(self) -> list[Attention]:
         """A refusal explains the failures that follow from it."""
         refusals = [*self._retired(), *self._key_refused()]
-        failures = refusals or [*self._failing()] or self._failing_questions()
+        failures = refusals or [*self._failing()] or [*self._failing_questions(), *self._failing_mirror()]
         return [*failures, *self._other_model(), *(() if refusals else self._retiring())]
 
     def _retired(self) -> Iterator[Attention]:
@@ -74,7 +81,8 @@ class OracleStatus:
                 continue
             what = f"Oracle {self._name} has not served the model {model or 'that is asked for'} since {when(began)}."
             if self._pin:
-                yield Attention(what, f"confirm it with `sidecar doctor --live`. If it is gone, {_NEW_PIN}")
+                move = self._new_pin(is_retired=True)
+                yield Attention(what, f"confirm it with `sidecar doctor --live`. If it is gone, {move}")
             elif (refusals.newest or 0) >= legs.latest(DEGRADED_S).start:
                 yield Attention(
                     what,
@@ -118,6 +126,14 @@ class OracleStatus:
                 flags = "--decision", str(decision), "--question", next(iter(shares))
                 yield self._because(f"{what} {', '.join(shares.values())}", failed, *flags)
 
+    def _failing_mirror(self) -> Iterator[Attention]:
+        lately = self._live.between(self._since).where(origin="mirror").latest(MIRROR_S)
+        if _fails(lately, MIRROR_SHARE) and lately.latest(RECOVERED_S).where(is_failure).newest:
+            failed = _failures(counts := lately.counts())
+            share = f"{failed.total():,} of {count_of(counts.total(), 'consult')} mirrored to it"
+            what = f"Oracle {self._name} gave no answer to {share} since {when(lately.oldest or 0)}"
+            yield self._because(what, failed, "--type", "mirror")
+
     def _because(self, what: str, failed: Counter[str], *flags: str) -> Attention:
         # An open breaker only follows from the others.
         reason = max(failed, key=lambda reason: (reason != Reason.CIRCUIT_OPEN, failed[reason]))
@@ -137,7 +153,8 @@ class OracleStatus:
                 models = ", ".join(sorted({str(leg.model) for leg in others}))
                 yield Attention(
                     f"Oracle {self._name} answers from the model {models}, not {' or '.join(expected)}.",
-                    f"if that is the same model under another name, add it to resolves_to. If not, {_NEW_PIN}",
+                    f"if that is the same model under another name, add it to resolves_to."
+                    f" If not, {self._new_pin(is_retired=True)}",
                 )
             return
         for asked in dict.fromkeys(leg.requested_model for leg in replies.between(self._since).present()):
@@ -158,10 +175,12 @@ class OracleStatus:
     def _retiring(self) -> Iterator[Attention]:
         if (date := self._retires_at()) and date.timestamp() < self._now + RETIRING_S:
             model = f"the model {self._pin}" if self._pin else "a model that is in use"
-            yield Attention(f"Oracle {self._name} has announced that {model} retires on {date:%Y-%m-%d}.", _NEW_PIN)
+            what = f"Oracle {self._name} is due to retire {model} on {date:%Y-%m-%d}."
+            yield Attention(what, self._new_pin(is_retired=False))
 
     def _retires_at(self) -> datetime | None:
-        dates = []
+        configured = self._settings.retires_at if self._settings else None
+        dates = [datetime.fromtimestamp(configured, UTC)] if configured else []
         for leg in self._of_pin.latest(NOTICE_MEMORY_S).present():
             with suppress(ValueError):
                 dates.append(parse_time(leg.retires_at or ""))

@@ -19,7 +19,10 @@ class OracleReport(msgspec.Struct, frozen=True, kw_only=True):
     skipped: int
     #: By reason, the commonest first.
     failures: dict[str, int]
-    #: Retries, hedges and probes too.
+    #: Other oracles' consults that were also put to this one. They are not among `consults`, nor their failures above.
+    mirrored: int
+    mirror_failures: dict[str, int]
+    #: Retries, hedges, mirrored calls and probes too.
     calls: int
     #: Of the consults that called it, to within a tenth.
     median_ms: float | None

@@ -307,7 +307,7 @@ class OutcomeValue(NamedTuple):
 class LegKind(NamedTuple):
     """One oracle's part in a consult, but for its time. A consult that asked none counts as a leg with no call."""
 
-    origin: Literal["application", "backfill", "probe"]
+    origin: Literal["application", "backfill", "probe", "mirror"]
     decision: str | None
     mode: str | None
     oracle: str

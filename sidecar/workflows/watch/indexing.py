@@ -123,7 +123,7 @@ class Indexer:
                     self._add_consult(record, ts, line, min(ts, latest))
                 elif record.type == "outcome":
                     self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
-                if ts >= self._legs_from and record.type in ("consult", "probe"):
+                if ts >= self._legs_from and record.type in ("consult", "probe", "mirror"):
                     self._add_legs(record, ts, line)
                 if ts > newest:
                     newest = ts
@@ -180,7 +180,9 @@ class Indexer:
         return self._measured(*asked, consult.own_version, leg.endpoint or None)
 
     def _add_legs(self, record: Any, ts: float, line: bytes) -> None:
-        origin = "probe" if record.type == "probe" else "application" if record.backfill_of is None else "backfill"
+        origin = (
+            record.type if record.type != "consult" else "application" if record.backfill_of is None else "backfill"
+        )
         at, id, rows = micros(ts), crc32(record.id.encode()), self._rows["legs"]
         legs = record.legs or [_Leg(oracle=(whole := _consult(line)).oracle, reason=whole.reason)]
         names_questions = _names_questions(record)
