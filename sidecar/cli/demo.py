@@ -125,6 +125,7 @@ def _review(directory: Path, address: Address, *, is_kept: bool) -> Exit:
 
 async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
     from sidecar.workflows.demo.steps import earn_a_gate, lose_the_gate, survive_failures
+    from sidecar.workflows.demo.successor import outlive_the_pin
     from sidecar.workflows.demo.walk import Unexpected, Walk, staged, things_to_try
 
     async with staged(directory, address) as stage, AsyncClient(stage.sidecar.url) as client:
@@ -134,6 +135,7 @@ async def _walk(directory: Path, address: Address, serve: bool) -> Exit:
             if not serve:
                 await survive_failures(walk, fixed)
                 await lose_the_gate(walk, enforced, fixed)
+                await outlive_the_pin(walk)
                 return Exit.YES
         except Unexpected as unexpected:
             say(str(unexpected), style="bold red", stderr=True)

@@ -219,7 +219,7 @@ def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:
     else:
         model = "without naming its model" if leg.model_assumed else f"as {printable(leg.model or '')}"
         yield Finding("ok", f"{where}: answered {model} in {leg.elapsed_s * 1000:.0f} ms")
-    if oracle.retires_at:
+    if oracle.retires_at and leg.reason is not Reason.PIN_RETIRED:
         day = time.strftime("%Y-%m-%d", time.gmtime(oracle.retires_at))
         yield Finding("warning", f"{where}: the vendor has announced its retirement for {day}")
 

@@ -7,7 +7,9 @@ import yaml
 
 from sidecar.workflows.watch.service import WatchGauges
 from tests.deploy.incidents import RULES, promtool
+from tests.support.harness import DEAD_URL
 from tests.support.shared import ROOT
+from tests.support.successor import MIRROR, with_successor
 from tests.support.triage import triage
 
 SCENARIOS = [Path(__file__).with_name(name) for name in ("minutes.test.yml", "days.test.yml", "watch.test.yml")]
@@ -46,7 +48,7 @@ def test_one_address_moves_every_link(tmp_path):
 
 
 async def test_rules_and_dashboard_name_only_metrics_that_exist(start):
-    exported = {sample.name for sample in await (await start(**triage())).samples()}
+    exported = {sample.name for sample in await (await start(**triage(), **with_successor(DEAD_URL, MIRROR))).samples()}
     exported |= {family.name for family in WatchGauges(whole_pass_at=0).collect()}
     for path in (RULES, ROOT / "deploy" / "grafana" / "dashboards" / "oracle-sidecar.json"):
         assert set(re.findall(r"(?<!:)\boracle_sidecar_\w+", path.read_text())) <= exported

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 
@@ -19,6 +20,13 @@ def test_demo_earns_a_gate_survives_its_oracle_and_loses_the_gate_when_traffic_s
     assert watched.code == 1
     assert watched.out.splitlines()[0] in ran.out
     assert "<svg" in (tmp_path / "kept" / "report.html").read_text()
+
+    assert int(re.search(r"it answers (\d+) of \d+ cases otherwise", ran.out)[1]) > 0
+    assert int(re.search(r"would have decided (\d+) of them otherwise", ran.out)[1]) > 0
+    logged = processes.run("log", "kept/successor/consults", "--type", "consult", "--json").out
+    consults = [json.loads(line) for line in logged.splitlines()]
+    assert {each["reason"] for each in consults} == {"agreed", "applied", "below_threshold", "answered"}
+    assert {each["route"] for each in consults if each["oracle"] == "next"} == {"decide", "proxy"}
 
 
 def test_demo_serve_keeps_the_gate_that_grade_gives_and_its_curl_lines_work(processes):

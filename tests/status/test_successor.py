@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import pytest
 
 from tests.support.harness import DEAD_URL, KEY, start_sidecar, write_config
-from tests.support.oracle import PIN, replies, unknown_model
+from tests.support.oracle import PIN, unknown_model
 from tests.support.successor import FALLBACK, MIRROR, NEXT_KEY, NEXT_PIN, with_successor
 
 SHADOW = {"mode": "shadow"}
@@ -88,11 +88,11 @@ def test_gate_that_is_unfit_for_a_new_pin_points_to_migrate(enforced, cli):
 
 async def test_doctor_lists_the_models_on_offer_when_the_pin_is_gone(oracle, cli, tmp_path, monkeypatch):
     async def retired(request):
-        listing = replies(200, {"data": [{"id": NEXT_PIN}, {"id": "jev-\x1b[2J"}, 7]})
         is_old = request.headers["Authorization"].endswith(KEY)
-        return await (listing if request.method == "GET" else unknown_model() if is_old else oracle.answers)(request)
+        return await (unknown_model() if is_old else oracle.answers)(request)
 
     oracle.behave = retired
+    oracle.listing = {"data": [{"id": NEXT_PIN}, {"id": "jev-\x1b[2J"}, 7]}
     monkeypatch.setenv("JEV_KEY", KEY)
     monkeypatch.setenv("NEXT_KEY", NEXT_KEY)
     configure(tmp_path, with_successor(oracle.url, MIRROR | {"url": oracle.url}), queue=SHADOW)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,17 +19,27 @@ from sidecar.config.loader import Loader
 from sidecar.config.settings import Address
 from sidecar.server.lifecycle import Running, running
 from sidecar.workflows.demo.messages import GRADER, LANGUAGES, DemoMessage, by_stop_words
-from sidecar.workflows.demo.oracle import PIN, DemoOracle
+from sidecar.workflows.demo.oracle import NEXT_PIN, PIN, DemoOracle
 
-DECISION, ORACLE = "language", "langid"
+DECISION, ORACLE, SUCCESSOR = "language", "langid", "next"
 DEADLINE_MS, COOLDOWN_S = 500, 1
-GATE_FILE = "language.gate.json"
+GATE_FILE, NEXT_GATE_FILE = "language.gate.json", "language.next.gate.json"
+SuccessorRole = Literal["mirror", "fallback"]
 _PATIENCE_S = 20
 
 
-def configuration(oracle_url: str, listen: Address, *, enforce: bool) -> str:
+def configuration(oracle_url: str, listen: Address, *, enforce: bool, successor: SuccessorRole | None = None) -> str:
     criteria = "\n".join(f'{code} = "{name}"' for code, (name, _) in LANGUAGES.items())
     mode = f'mode = "enforce"\ngates.{ORACLE} = "{GATE_FILE}"' if enforce else 'mode = "shadow"'
+    oracles, beside = [ORACLE], ""
+    if successor == "mirror":
+        beside = f'mirror = {{ oracle = "{SUCCESSOR}" }}\n'
+    elif successor == "fallback":
+        beside = f'fallback = "{SUCCESSOR}"\n'
+        oracles.append(SUCCESSOR)
+        mode += f'\ngates.{SUCCESSOR} = "{NEXT_GATE_FILE}"'
+    if successor:
+        beside += f'\n[oracles.{SUCCESSOR}]\nurl = "{oracle_url}"\npin = "{NEXT_PIN}"\n'
     return f"""\
 listen = "{listen}"
 
@@ -40,11 +50,11 @@ pin = "{PIN}"
 probe = true
 deadline_ms = {DEADLINE_MS}
 breaker = {{ failures = 3, cooldown_s = {COOLDOWN_S} }}
-
+{beside}
 [decisions.{DECISION}]
 layer = "Which language a message is in."
 precondition = "type(input) == 'string'"
-oracles = ["{ORACLE}"]
+oracles = {json.dumps(oracles)}
 {mode}
 
 [decisions.{DECISION}.question]
@@ -65,9 +75,10 @@ class Stage:
     loader: Loader
     sidecar: Running
 
-    def enforce(self) -> None:
+    def enforce(self, successor: SuccessorRole | None = None) -> None:
         """Edit the configuration as a user would, and reload."""
-        (self.directory / "sidecar.toml").write_text(configuration(self.oracle_url, self.listen, enforce=True), "utf-8")
+        text = configuration(self.oracle_url, self.listen, enforce=True, successor=successor)
+        (self.directory / "sidecar.toml").write_text(text, "utf-8")
         self.sidecar.service.apply(self.loader.load())
 
 
@@ -116,7 +127,8 @@ class Walk:
     async def gauges(self) -> dict[str, float]:
         async with aiohttp.request("GET", f"{self.stage.sidecar.url}/metrics") as response:
             families = text_string_to_metric_families(await response.text())
-        return {s.name.removeprefix("oracle_sidecar_"): s.value for family in families for s in family.samples}
+        samples = (s for family in families for s in family.samples if s.labels.get("oracle") != SUCCESSOR)
+        return {s.name.removeprefix("oracle_sidecar_"): s.value for s in samples}
 
     async def wait_for_gauge(self, name: str, value: int) -> None:
         until = time.monotonic() + _PATIENCE_S
