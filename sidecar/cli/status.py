@@ -56,7 +56,7 @@ def run(
         "doctor": of_config,
         "log": [*(watcher.sources if sources or watcher.settings.log.archive else ()), *of_config * (not sources)],
         "grade": [*sources, *of_config, *of_labels],
-        "migrate": of_config,
+        "migrate": [*sources, *of_config],
         "review": [*sources, *of_config, *of_labels],
         "watch": [*sources, *of_config, *_flags("--state", [state]), *of_labels],
     }
@@ -85,7 +85,12 @@ def _flags(flag: str, values: Sequence[object]) -> list[str]:
 
 def _completed(advice: str, arguments: dict[str, list[str]]) -> str:
     """So that each command in it is about the same log, and can be run as it stands."""
-    return re.sub(r"(?<=`sidecar )\w+", lambda name: shlex.join([name[0], *arguments.get(name[0], ())]), advice)
+    # `migrate` takes its decision before any log.
+    return re.sub(
+        r"(?<=`sidecar )(\w+)(?:(?<=migrate) [^ `]+)?",
+        lambda start: " ".join([start[0], *map(shlex.quote, arguments.get(start[1], ()))]),
+        advice,
+    )
 
 
 def _show(status: Status, *, has_configuration: bool) -> None:

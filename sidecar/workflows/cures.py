@@ -2,7 +2,7 @@
 
 import shlex
 
-from sidecar.config.settings import Settings
+from sidecar.config.settings import DecisionSettings, Settings
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
@@ -19,7 +19,7 @@ def cure(
     if state == "unfit":
         grade = _grade(settings, name, *_new_group(settings, name, unfit_for))
         if model := _new_model(settings, name, unfit_for):
-            migrate = _migrate(name.decision, model)
+            migrate = _migrate(settings.decisions[name.decision], name.oracle, model)
             return f"undo that change, or measure the new model with {migrate}, or on its own consults with {grade}."
         return f"undo that change, or measure a new gate with {grade}."
     return None
@@ -34,7 +34,7 @@ def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
         if name in decision.oracles:
             after = decision.oracles[decision.oracles.index(name) + 1 :]
             to = mirror or next(iter(after), fallback) or "NEW_MODEL"
-            commands.append(_migrate(decision.name, to))
+            commands.append(_migrate(decision, name, to))
     if commands:
         return f"measure its successor with {' and '.join(commands)}."
     if not oracle:
@@ -53,8 +53,11 @@ def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
     return f"give it a `mirror` to see which answers would change (docs/configuration.md#mirrors), then {change}."
 
 
-def _migrate(decision: str, to: str) -> str:
-    return f"`sidecar migrate {shlex.join([decision, '--to', to])}`"
+def _migrate(decision: DecisionSettings, oracle: str, to: str) -> str:
+    gates = [each.gates[oracle] for each in decision.questions.values() if oracle in each.gates]
+    words = [decision.name, *["--oracle", oracle] * bool(set(decision.oracles) - {oracle, to}), "--to", to]
+    words += ["--max-harm", "SHARE"] * (not gates or not all(gate.terms.max_harm for gate in gates))
+    return f"`sidecar migrate {shlex.join(words)}`"
 
 
 def _new_model(settings: Settings, name: GateName, logged: MeasurementKey | None) -> str | None:

@@ -60,15 +60,16 @@ async def test_retired_pin_needs_attention_though_a_fallback_covers_for_it(serve
     found = await asyncio.to_thread(status)
     assert figures(found, "consults", "failures") == [(4, {"pin_retired": 4}), (4, {})]
     (item,) = found["attention"]
-    assert item["next"].endswith("`sidecar migrate queue --to next`.")
+    assert item["next"].endswith("`sidecar migrate queue --to next --max-harm SHARE`.")
 
 
 @pytest.mark.parametrize(
     ("keys", "oracles", "step"),
     [
-        ({}, ["jev"], "`sidecar migrate queue --to NEW_MODEL`"),
-        (MIRROR, ["jev"], "`sidecar migrate queue --to next`"),
-        ({}, ["jev", "next"], "`sidecar migrate queue --to next`"),
+        ({}, ["jev"], "`sidecar migrate queue --to NEW_MODEL --max-harm SHARE`"),
+        (MIRROR, ["jev"], "`sidecar migrate queue --to next --max-harm SHARE`"),
+        ({}, ["jev", "next"], "`sidecar migrate queue --to next --max-harm SHARE`"),
+        ({}, ["next", "jev"], "`sidecar migrate queue --oracle jev --to NEW_MODEL --max-harm SHARE`"),
         ({}, ["next"], "give it a `mirror`"),
         (MIRROR, ["next"], f"--where-b oracle=next`, then make {NEXT_PIN} the pin of oracle jev."),
     ],
@@ -86,6 +87,13 @@ def test_gate_that_is_unfit_for_a_new_pin_points_to_migrate(enforced, cli):
     assert f"`sidecar migrate queue --to {NEXT_PIN}`" in " ".join(cli("status").out.split())
 
 
+def test_migrate_is_given_the_log_and_configuration_that_status_was(attention, tmp_path):
+    write_config(tmp_path, queue=SHADOW, jev={"retires": SOON})
+    (tmp_path / "a log").mkdir()
+    command = "`sidecar migrate queue 'a log' --config sidecar.toml --to NEW_MODEL --max-harm SHARE`"
+    assert command in attention("a log", "--config", "sidecar.toml")[-1]
+
+
 async def test_doctor_lists_the_models_on_offer_when_the_pin_is_gone(oracle, cli, tmp_path, monkeypatch):
     async def retired(request):
         is_old = request.headers["Authorization"].endswith(KEY)
@@ -100,5 +108,15 @@ async def test_doctor_lists_the_models_on_offer_when_the_pin_is_gone(oracle, cli
     said = " ".join(ran.out.split())
     assert (ran.code, "\x1b" in said) == (1, False)
     assert NEXT_PIN in said.partition("the models on offer are")[2].partition("Next:")[0]
-    assert "`sidecar migrate queue --to next`" in said
+    assert "`sidecar migrate queue --to next --max-harm SHARE`" in said
     assert "decision queue, oracle next: answered" in said
+
+
+async def test_mirror_is_no_override_to_the_watcher(enforced, oracle, status):
+    async with AsyncExitStack() as stack:
+        changes = enforced.changes | with_successor(oracle.url, MIRROR)
+        sidecar = await start_sidecar(stack, enforced.directory, oracle.url, **changes)
+        assert (await sidecar.decide(own_answer="a", key="case")).json["reason"] == "applied"
+    found = await asyncio.to_thread(status)
+    assert figures(found, "consults", "mirrored") == [(1, 0), (0, 1)]
+    assert [gate["applied"] for gate in found["gates"]] == [1]
