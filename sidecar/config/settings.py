@@ -8,7 +8,7 @@ import ipaddress
 import json
 import re
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time
 from functools import cached_property
 from pathlib import Path
@@ -256,6 +256,14 @@ class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True, dict=True
     @cached_property
     def variables(self) -> tuple[str, ...]:
         return tuple(sorted({name for each in self.questions.values() for name in each.wording.variables}))
+
+    @cached_property
+    def variables_of(self) -> Mapping[str, Sequence[str]]:
+        """By question: those that it uses, itself or through the questions that it is worked out from."""
+        return {
+            id: sorted({name for each in self.with_needs([id]) for name in self.questions[each].wording.variables})
+            for id in self.questions
+        }
 
     def question(self, name: str | None = None) -> QuestionSettings:
         """The named one, or the only one."""

@@ -1,9 +1,11 @@
 """Cases: when a consult is no new evidence, and which cases fall within a share."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Literal, NamedTuple
+
+import orjson
 
 
 class Case(NamedTuple):
@@ -15,6 +17,11 @@ class Case(NamedTuple):
 
 #: A `Case`, or hashes of its parts with 0 for one that is not known.
 CaseLike = tuple[Hashable, Hashable]
+
+
+def hash_with_variables(input_hash: str, values: Mapping[str, str]) -> str:
+    """The input hash of a question that uses variables: one document checked against eight claims is eight cases."""
+    return "sha256:" + hashlib.sha256(orjson.dumps([input_hash, sorted(values.items())])).hexdigest()
 
 
 def are_new(cases: Iterable[CaseLike]) -> Iterator[bool]:

@@ -1,6 +1,7 @@
 """One consult, as a frozen value. The log, the metrics, the trace and the reply are separate readers of it."""
 
 import os
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -29,6 +30,8 @@ class Asked(msgspec.Struct, frozen=True):
     fingerprint: str
     #: Raw JSON. None when a drop-in caller sent none, which is not the same as `null`, an abstention.
     own_answer: bytes | None = None
+    #: The values that its answer depends on.
+    variables: Mapping[str, str] = {}
 
 
 class Usage(msgspec.Struct, frozen=True):

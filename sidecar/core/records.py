@@ -14,6 +14,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
+from sidecar.core.case import Case, hash_with_variables
 from sidecar.core.consult import Asked, Consult, Leg, Settlement, Usage, new_id
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import MASKED_VARIABLES, Privacy
@@ -62,6 +63,8 @@ class QuestionRecord(Struct, kw_only=True):
     distribution: dict[str, float] | None = None
     #: Under `questions`, where `reason` is also the gate's and not just `answered`. Otherwise the leg has both.
     gate: GateRecord | UnsetType = UNSET
+    #: Only if it uses variables. It then stands in for the consult's.
+    input_hash: str | UnsetType = UNSET
 
 
 class UsageRecord(Struct):
@@ -140,6 +143,10 @@ class ConsultRecord(Head, kw_only=True):
         asked = {question.id: question.own_answer for leg in self.legs for question in leg.questions}
         return {id: asked.get(id, each.answer) for id, each in self.emitted.answers.items()}
 
+    def case(self, question: str) -> Case:
+        own = (each.input_hash for leg in self.legs for each in leg.questions if each.id == question)
+        return Case(self.key, next(own, None) or self.input_hash)
+
 
 class OutcomeRecord(Head, kw_only=True):
     consult_id: str | None = None
@@ -188,7 +195,7 @@ def consult_line(consult: Consult, privacy: Privacy) -> bytes:
         if consult.variables:
             record.variables = Raw(privacy.apply_to_variables(consult.variables))
             record.masked += (MASKED_VARIABLES,) * bool(privacy.mask)
-    record.legs = tuple([_leg(leg, consult.names_questions) for leg in consult.legs])
+    record.legs = tuple([_leg(leg, consult.names_questions, record.input_hash) for leg in consult.legs])
     return _line(record)
 
 
@@ -261,8 +268,8 @@ def _emitted(consult: Consult) -> Emitted:
     return Emitted(status=consult.status)
 
 
-def _leg(leg: Leg, names_questions: bool = False) -> LegRecord:
-    questions = tuple(map(_question, leg.asked, leg.results))
+def _leg(leg: Leg, names_questions: bool = False, input_hash: str = "") -> LegRecord:
+    questions = tuple([_question(*each, input_hash) for each in zip(leg.asked, leg.results, strict=False)])
     if names_questions:
         for record, settled in zip(questions, leg.settlements, strict=True):
             record.reason, record.gate = settled.reason, _gate(settled) or UNSET
@@ -298,7 +305,7 @@ def _gate(settled: Settlement) -> GateRecord | None:
     return GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.why_withdrawn or settled.misfit)
 
 
-def _question(asked: Asked, result: OracleAnswer | Reason) -> QuestionRecord:
+def _question(asked: Asked, result: OracleAnswer | Reason, input_hash: str) -> QuestionRecord:
     record = QuestionRecord(
         id=asked.id,
         type=asked.question.type,
@@ -307,6 +314,7 @@ def _question(asked: Asked, result: OracleAnswer | Reason) -> QuestionRecord:
         reason=Reason.ANSWERED if isinstance(result, OracleAnswer) else result,
         has_own_answer=asked.own_answer is not None,
         own_answer=_raw(asked.own_answer),
+        input_hash=hash_with_variables(input_hash, asked.variables) if asked.variables else UNSET,
     )
     if isinstance(result, OracleAnswer):
         record.oracle_answer, record.top_probability = result.value, result.top_probability

@@ -48,9 +48,11 @@ class QuestionToSettle(msgspec.Struct, frozen=True, kw_only=True):
     wording: Question
     #: Raw JSON.
     own_answer: bytes
+    #: The values that its answer depends on.
+    variables: Mapping[str, str] = {}
 
     def put_to(self, oracle: str) -> Asked:
-        return Asked(self.id, self.wording, self.settings.fingerprints[oracle], self.own_answer)
+        return Asked(self.id, self.wording, self.settings.fingerprints[oracle], self.own_answer, self.variables)
 
 
 def sent_to(oracle: str, questions: Iterable[QuestionToSettle]) -> list[Asked]:

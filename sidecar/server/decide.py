@@ -101,6 +101,7 @@ def read_decide(
                 settings=question,
                 wording=question.worded(criteria.get(id), values),
                 own_answer=own_answers.get(id, b"null"),
+                variables={name: values[name] for name in decision.variables_of[id]},
             )
             for id, question in decision.questions.items()
         }

@@ -131,3 +131,14 @@ async def test_a_decision_s_series_show_the_worst_or_the_sum_of_its_gates(start,
         "gate_withdrawn": 1,
         "question_gate_withdrawn page": 1,
     }
+
+
+async def test_variables_tell_cases_apart_only_for_the_questions_that_use_them(start, cli):
+    sidecar = await start(**triage())
+    for number, plan in enumerate(["gold", "free", "trial", "gold"]):
+        reply = await decide_all(sidecar, own_answers=OWN, key=f"T-{number}", variables={"plan": plan})
+        for question, truth in RIGHT.items():
+            await report(sidecar, consult_id=reply.json["consult_id"], question=question, truth=truth)
+    assert {name: gate["fixed"] for name, gate in gates(cli).items()} == {"queue": 1, "page": 3}
+    for question, cases in (("queue", 1), ("page", 3)):
+        assert cli("compare", "consults", "consults", "--question", question, "--json").json["pairs"] == cases

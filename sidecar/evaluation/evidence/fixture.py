@@ -154,6 +154,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     #: As the request had them, so by question under `questions`.
     criteria: msgspec.Raw = _NULL
     variables: msgspec.Raw | UnsetType = UNSET
+    #: Only if the question uses variables. Replay finds a row by `input_hash`, and cases are counted by this.
+    question_input_hash: str | UnsetType = UNSET
     own_answer: msgspec.Raw
     #: Those to the decision's other questions, by name. A precondition may read them.
     other_own_answers: msgspec.Raw | UnsetType = UNSET
@@ -180,7 +182,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def case(self) -> Case:
-        return Case(self.key, self.input_hash or jsontext.digest(bytes(self.input)))
+        return Case(self.key, self.question_input_hash or self.input_hash or jsontext.digest(bytes(self.input)))
 
     def request_body(self, about: About) -> bytes:
         fields = {"input": self.input, "criteria": self.criteria, "key": self.key, "own_version": about.own_version}

@@ -92,7 +92,7 @@ WITH records AS (
     FROM questions
 )
 SELECT v, type, coalesce(mirror_of, id) AS id, if(type = 'mirror', id, NULL) AS mirror_id, ts, route, decision, key,
-       own_version, input_hash, consult_id, grader, correct,
+       own_version, coalesce(q.input_hash, input_hash) AS input_hash, consult_id, grader, correct,
        truth::VARCHAR AS truth, judged, backfill_of,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,

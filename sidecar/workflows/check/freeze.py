@@ -156,6 +156,7 @@ def _rows(
             input_hash=consult.input_hash,
             criteria=consult.criteria,
             variables=consult.variables,
+            question_input_hash=said.input_hash,
             own_answer=consult.own_answers[question.id],
             other_own_answers=msgspec.Raw(msgspec.json.encode(others)) if others and question.name else msgspec.UNSET,
             oracle_answer=said.oracle_answer,

@@ -26,13 +26,13 @@ VERSION = 1
 # The parts of a row that are hashed apart, in this order.
 _PARTS = {
     "truth": ("truth", "ruled_out"),
-    "input": ("input", "input_hash", "key", "criteria", "tags", "variables"),
+    "input": ("input", "input_hash", "key", "criteria", "tags", "variables", "question_input_hash"),
     "own answer": ("own_answer", "other_own_answers"),
     "oracle's answer": ("oracle_answer", "top_probability", "margin", "confidence", "distribution", "needs"),
     "right_under_gate": ("right_under_gate",),
 }
 # Older locks were written before there were such fields, so they are hashed only where a row has them.
-_LATER_FIELDS = ("ruled_out", "tags", "variables", "other_own_answers", "needs")
+_LATER_FIELDS = ("ruled_out", "tags", "variables", "question_input_hash", "other_own_answers", "needs")
 
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ import numpy as np
 
 from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.answer import Scalar
-from sidecar.core.case import Case, draw
+from sidecar.core.case import draw
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
@@ -185,7 +185,7 @@ def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
     marked = [
         rows[consult.id]
         for consult in consults_with_ids(source.segments, rows.keys())
-        if draw("review", decision.name, Case(consult.key, consult.input_hash)) < decision.review_share
+        if draw("review", decision.name, consult.case(question.id)) < decision.review_share
         and _was_applied(consult, question, question.gates[request.oracle.name])
     ]
     return _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))[::-1]

@@ -14,7 +14,7 @@ from zlib import crc32
 import msgspec
 
 from sidecar.core import records
-from sidecar.core.case import Case, draw
+from sidecar.core.case import draw
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import SETTLED, Reason
 from sidecar.core.records import ConsultRecord, Emitted, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
@@ -211,8 +211,8 @@ class Indexer:
             raise ValueError
         own, models = bytes(question.own_answer).decode(), (leg.model, leg.requested_model)
         answers = self._index.number(AnswerPair(own, question.oracle_answer, question.options, models))
-        marked = draw("review", consult.decision or "", Case(consult.key, consult.input_hash))
-        input = consult.input_hash and hashed(consult.input_hash)
+        marked = draw("review", consult.decision or "", case := consult.case(question.id))
+        input = case.input_hash and hashed(case.input_hash)
         self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked, name or ""))
 
     def _add_outcome(self, outcome: Any, ts: float) -> None:
