@@ -6,8 +6,10 @@ from typing import Any
 
 from sidecar.core import jsontext
 
-#: In bytes of JSON, for each value.
+#: In bytes of UTF-8, for each value.
 LONGEST = 4096
+#: JSON spends at most six bytes on one, and two on the quotes. Anything longer need not be parsed.
+_LONGEST_JSON = 6 * LONGEST + 2
 
 
 def variables_in(instructions: Any) -> set[str]:
@@ -34,7 +36,8 @@ def read_variables(sent: bytes, names: Collection[str]) -> dict[str, str]:
     for name in names:
         if (value := members.get(name, b"null")) == b"null":
             raise ValueError(f"'variables' lacks '{name}'")
-        if value[:1] in b"[{" or len(value) > LONGEST:
+        if value[:1] not in b"[{" and len(value) <= _LONGEST_JSON:
+            values[name] = jsontext.parse(value) if value.startswith(b'"') else value.decode()
+        if name not in values or len(values[name].encode()) > LONGEST:
             raise ValueError(f"the variable '{name}' must be text or a number, of at most {LONGEST:,} bytes")
-        values[name] = jsontext.parse(value) if value.startswith(b'"') else value.decode()
     return values

@@ -275,3 +275,9 @@ async def test_large_inputs_with_a_call_for_each_question_take_turns(start, orac
     sidecar = await start(jev={"protocol": "classifier"}, max_body_mb=1, max_buffered_mb=1, **triage())
     replied = await asyncio.gather(*(decide_all(sidecar, "x" * 100_000) for _ in range(6)))
     assert ([each.status for each in replied], len(under_way), max(under_way) <= 3) == ([200] * 6, 18, True)
+
+
+async def test_variable_is_measured_in_utf8_however_it_is_escaped(start):
+    sidecar = await start(**triage())
+    for text, status in (("é" * 2048, 200), ("\x01" * 4096, 200), ("é" * 2048 + "x", 400)):
+        assert (await decide_all(sidecar, variables={"plan": text})).status == status
