@@ -171,7 +171,17 @@ async def test_task_has_its_own_criteria_and_numbers_and_hides_masked_variables_
             tasks[name] = review.view("one").task
     assert tasks["urgent"].instructions == "Is this urgent for a [plan is hidden] customer?"
     assert [(each.value, each.description) for each in tasks["severity"].options] == [(1, "calm"), (2, "dire")]
-    assert (tasks["page"].instructions, re.findall("urgent|severity", repr(tasks["page"]))) == ("Page someone?", [])
+    assert tasks["page"].instructions == "Page someone?\nplan: [plan is hidden]"
+    assert not re.findall("urgent|severity", repr(tasks["page"]))
+
+
+async def test_sheet_of_a_when_question_shows_the_variables_of_those_that_it_needs(app, cli):
+    await app.start()
+    plans = {(await app.consults(1, variables={"plan": plan}))[0]: plan for plan in ("gold", "<b>free")}
+    cli(*REVIEW, "--question", "page", "--export", "page.csv")
+    assert {row["consult_id"]: row["input"] for row in rows_of(app.directory / "page.csv")} == {
+        id: f"Question: Page someone?\nplan: {plan}\n\nticket 0" for id, plan in plans.items()
+    }
 
 
 async def test_questions_with_one_wording_are_reviewed_side_by_side_with_their_own_plans_and_labels(app, cli):
@@ -196,7 +206,7 @@ async def test_page_that_still_shows_another_question_labels_nothing(app):
         async with serving(review, bound, "ann", None, lambda: None), aiohttp.ClientSession() as session:
             post = partial(session.post, f"{listener.url_of(address, bound)}/label")
             stale = await (await post(json=sent | {"question": "urgent"})).json()
-            assert (stale["stored"], stale["task"]["question"]) == (False, '"Page someone?"')
+            assert (stale["stored"], stale["task"]["question"]) == (False, '"Page someone?\\nplan: gold"')
             assert (await (await post(json=sent | {"question": stale["question"]})).json())["stored"]
 
 

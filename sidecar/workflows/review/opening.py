@@ -112,7 +112,10 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
         assert group.candidates
         candidates = dict(zip(rows, group.candidates(rows), strict=True))
         wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in tasks}
-        tasks.add(Task.of(consult, request.question) for consult in consults_with_ids(source.segments, wanted))
+        variables = request.decision.variables_of[request.question.id]
+        tasks.add(
+            Task.of(consult, request.question, variables) for consult in consults_with_ids(source.segments, wanted)
+        )
 
     # Last, so that a review that is refused leaves no plan behind.
     if plan := queue.grading.group.plan if queue.marked is None else None:

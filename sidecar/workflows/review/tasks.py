@@ -1,6 +1,6 @@
 """A case as its grader sees it. A task has no field for an answer or a score, so none can reach a page or a file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from tempfile import TemporaryFile
 
 import msgspec
@@ -9,7 +9,7 @@ from sidecar.config.settings import QuestionSettings
 from sidecar.core import jsontext
 from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import Vocabulary
+from sidecar.core.labels import Vocabulary, text_of
 from sidecar.core.privacy import MASKED_VARIABLES
 from sidecar.core.question import Option
 from sidecar.core.records import ConsultRecord
@@ -40,8 +40,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         return self.vocabulary.offers(self.vocabulary.answer(CANNOT_TELL))
 
     @classmethod
-    def of(cls, consult: ConsultRecord, question: QuestionSettings) -> "Task":
-        """A question that is worked out shows its own instructions, and nothing of those behind it."""
+    def of(cls, consult: ConsultRecord, question: QuestionSettings, variables: Sequence[str]) -> "Task":
+        """A question that is worked out shows its own instructions, and of those behind it only their `variables`."""
         if not consult.input_stored:
             raise BadInput(
                 'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
@@ -50,15 +50,18 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         criteria = bytes(consult.criteria)
         if question.name and question.criteria_by_request:
             criteria = jsontext.members(criteria)[question.name]
-        asked = question.worded(criteria, _variables(consult, question))
+        asked = question.worded(criteria, values := _variables(consult, variables))
+        instructions = asked.instructions
+        if unsaid := [f"{name}: {text}" for name, text in values.items() if name not in question.wording.variables]:
+            instructions = "\n".join([text_of(instructions or ""), *unsaid]).lstrip("\n")
         options = tuple(Choice(option, asked.describe(option)) for option in asked.options)
-        return cls(consult_id=consult.id, instructions=asked.instructions, input=bytes(consult.input), options=options)
+        return cls(consult_id=consult.id, instructions=instructions, input=bytes(consult.input), options=options)
 
 
-def _variables(consult: ConsultRecord, question: QuestionSettings) -> dict[str, str]:
+def _variables(consult: ConsultRecord, names: Sequence[str]) -> dict[str, str]:
     raw = consult.variables
     logged = {} if raw is msgspec.UNSET or MASKED_VARIABLES in consult.masked else jsontext.parse(bytes(raw))
-    return {name: logged.get(name, f"[{name} is hidden]") for name in question.wording.variables}
+    return {name: logged.get(name, f"[{name} is hidden]") for name in names}
 
 
 class Tasks:
