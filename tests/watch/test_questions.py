@@ -8,7 +8,7 @@ import pytest
 from sidecar.config.loader import Loader
 from sidecar.workflows.watch.service import WatchGauges
 from sidecar.workflows.watch.watcher import Watcher
-from tests.support.harness import KEY, eventually
+from tests.support.harness import GATE, KEY, eventually
 from tests.support.triage import decide_all, triage
 
 #: The oracle overrides both of these, with billing and true.
@@ -142,3 +142,17 @@ async def test_variables_tell_cases_apart_only_for_the_questions_that_use_them(s
     assert {name: gate["fixed"] for name, gate in gates(cli).items()} == {"queue": 1, "page": 3}
     for question, cases in (("queue", 1), ("page", 3)):
         assert cli("compare", "consults", "consults", "--question", question, "--json").json["pairs"] == cases
+
+
+async def test_outcomes_that_name_no_question_need_attention_until_they_are_reported_again(start, cli):
+    sidecar = await start(**triage(gates={"jev": {"page": GATE}}))
+    await consults(sidecar, {"page": True}, count=1)
+    ids = [(await decide_all(sidecar, text, own_answers=OWN)).json["consult_id"] for text in "abc"]
+    for id, question in zip(ids, (None, "Page", "urgent"), strict=True):
+        await report(sidecar, consult_id=id, question=question, truth=False)
+    assert gates(cli)["page"]["outcomes_without_question"] == 2
+    assert "IGNORES 2 outcomes" in cli("watch", "--once").out
+    assert ((ran := cli("status")).code, 'again with question="page"' in ran.out) == (1, True)
+    for id in ids[:2]:
+        await report(sidecar, consult_id=id, question="page", truth=True)
+    assert "outcomes_without_question" not in gates(cli)["page"]

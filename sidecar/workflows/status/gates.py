@@ -35,6 +35,12 @@ def about_gate(gate: GateReport, settings: Settings) -> Iterator[Attention]:
             f"look at what it broke with {harmed_command(settings, gate.name)}, and report the missing outcomes."
             ' If the harm is real, set the decision\'s mode = "shadow" meanwhile.',
         )
+    if gate.outcomes_without_question:
+        yield Attention(
+            f"{name} cannot count {gate.ignored_outcomes}, so harm may not show.",
+            f'report them again with question="{gate.question}" if they are about it, and name the question in every'
+            f" outcome. The decision has: {', '.join(settings.decisions[gate.decision].questions)}.",
+        )
     if gate.is_stored and gate.applied_while_withdrawn:
         yield Attention(
             f"{name} was still applied {count_of(gate.applied_while_withdrawn, 'time')} after its withdrawal.",

@@ -1,7 +1,7 @@
 """Keeping the effect of each override up to date: finding its outcomes, and reading the one that stands."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -39,6 +39,10 @@ AND EXISTS (SELECT 1 FROM sightings s
             WHERE s.key = o.key AND s.ts > o.ts AND s.ts <= o.ts + {CLOCK_SKEW_S} AND +asked IN {{askings}})
 AND EXISTS (SELECT 1 FROM sightings s WHERE s.key = o.key AND s.ts <= o.ts AND +asked IN {{askings}})
 AND EXISTS (SELECT 1 FROM overrides v CROSS JOIN effects USING (row) WHERE v.key = o.key AND watched = ?)
+"""
+_UNDER_PENDING = """
+SELECT count(DISTINCT o.id) FROM effects j CROSS JOIN overrides v USING (row) CROSS JOIN {joined}
+WHERE j.watched = ? AND j.effect IS NULL AND o.said IN {values}
 """
 
 
@@ -156,6 +160,16 @@ def ambiguous_outcomes(index: Index, watched: Watched) -> int:
             askings = among(number for number, asking in index.all_of(Asking).items() if _may_grade(value, asking))
             count += index.execute(_AMBIGUOUS.format(askings=askings), [said, index.number(watched)]).fetchone()[0]
     return count
+
+
+def outcomes_without_question(index: Index, watched: Watched, questions: Container[str]) -> int:
+    """Those about overrides that are still pending, which name none of the decision's `questions`."""
+    values = index.all_of(OutcomeValue) if watched.question else {}
+    by_id = [number for number, value in values.items() if value.question not in questions]
+    by_key = [number for number in by_id if values[number].decision == watched.name.decision]
+    joins = {"outcomes o ON o.consult_id = v.id": by_id, "keyed_outcomes o ON o.key = v.key": by_key}
+    queries = [_UNDER_PENDING.format(joined=joined, values=among(said)) for joined, said in joins.items() if said]
+    return sum(index.execute(query, [index.number(watched)]).fetchone()[0] for query in queries)
 
 
 def _may_grade(correct: OutcomeValue, asking: Asking) -> bool:

@@ -72,6 +72,8 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     is_partly_read: Literal[True] | msgspec.UnsetType = msgspec.UNSET
     #: Only if there are any: keyed `correct`s that may have meant their key's next consult.
     ambiguous_outcomes: int | msgspec.UnsetType = msgspec.UNSET
+    #: Only if there are any: outcomes for pending overrides that name none of the decision's `questions`.
+    outcomes_without_question: int | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def name(self) -> GateName:
@@ -95,7 +97,14 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         if self.state == "holding" and self.not_due:
             said += f" Holding speaks only of cases older than {self._days_due}:"
             said += f" {self.not_due:,} of the pending {'is' if self.not_due == 1 else 'are'} not yet due."
+        if self.outcomes_without_question:
+            said += f" Its guard IGNORES {self.ignored_outcomes}."
         return said
+
+    @property
+    def ignored_outcomes(self) -> str:
+        outcomes = count_of(self.outcomes_without_question or 0, "outcome")
+        return f"{outcomes} whose `question` is missing or is none of this decision's"
 
     def __str__(self) -> str:
         counts = f"{self.applied:,} applied" + f" in {count_of(self.cases, 'case')}" * (self.cases < self.applied)

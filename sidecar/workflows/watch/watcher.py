@@ -31,7 +31,15 @@ from sidecar.workflows.watch.control_limits import applied_by_others, override_r
 from sidecar.workflows.watch.harmed import Harmed, harmed_by
 from sidecar.workflows.watch.index import Index, LoggedGate
 from sidecar.workflows.watch.indexing import Indexer
-from sidecar.workflows.watch.judging import Watched, ambiguous_outcomes, judge, keep_only, logged_gates, logged_misfit
+from sidecar.workflows.watch.judging import (
+    Watched,
+    ambiguous_outcomes,
+    judge,
+    keep_only,
+    logged_gates,
+    logged_misfit,
+    outcomes_without_question,
+)
 from sidecar.workflows.watch.report import GateReport, Pass
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
@@ -292,6 +300,7 @@ class Watcher:
             applied_by_other_gates=applied_by_others(index, own, others - own.keys()),
             is_partly_read=is_partly_read or UNSET,
             ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
+            outcomes_without_question=outcomes_without_question(index, watched, decision.questions) or UNSET,
         )
 
     def _is_partly_read(self, index: Index, progress: list[Progress]) -> bool:
