@@ -73,7 +73,8 @@ def still_to_do(
                     "give another --out, or another --pin"
                 )
             done[consult.backfill_of].add(id)
-    return [Work(each, decision.with_needs(left)) for each in recorded if (left := wanted.keys() - done[each.id])]
+    left = ((each, wanted.keys() - done[each.id] - each.skipped) for each in recorded)
+    return [Work(each, decision.with_needs(ids)) for each, ids in left if ids]
 
 
 def calls_for(to_do: Sequence[Work], decision: DecisionSettings, oracle: OracleSettings) -> int:

@@ -52,6 +52,8 @@ class Input:
     body: bytes
     #: By question, as they were given, to be carried over to the new consult. A grader is empty if the row names none.
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    #: Questions whose own answers and outcomes were left behind, and which it is no evidence about.
+    skipped: frozenset[str] = frozenset()
 
     def request(self, decision: DecisionSettings) -> ConsultRequest:
         try:
@@ -77,7 +79,7 @@ def read_inputs(
         with segments.gathered(logs) as paths:
             if paths:
                 outcomes = _outcomes(paths, decision, oracle, conflicts, summary)
-                recorded += _from_log(paths, asked, outcomes, left_out)
+                recorded += _from_log(paths, asked, question, outcomes, left_out)
     for path in (Path(source) for source in sources if source not in logs):
         recorded += _File(path, shape, decision, question, summary).inputs(left_out)
     admitted = [each for each in recorded if passes_precondition(decision, each.body)]
@@ -122,13 +124,18 @@ class _Logged:
     variables: dict[str, bytes] = field(default_factory=dict)
     hides_variables: bool = False
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    #: For each own answer to a score, the number of the lowest level, if the log shows it.
+    first_levels: dict[str, object] = field(default_factory=dict)
 
     def add(self, consult: ConsultRecord, outcomes: Mapping[tuple[str, str], Outcome]) -> None:
+        scores = [each for leg in consult.legs for each in leg.questions if each.type == "score" and each.options]
+        first_levels = {each.id or consult.decision: each.options[0] for each in scores}
         by_question = consult.emitted.answers if consult.emitted else None
         for id, own in consult.own_answers.items():
             has_failed = (by_question[id].reason if by_question else consult.reason) in FAILURES
             if id not in self.own_answers and not (consult.backfill_of and has_failed):
                 self.own_answers[id] = own
+                self.first_levels |= {id: first_levels[id]} if id in first_levels else {}
                 self.outcomes |= {id: outcomes[consult.id, id]} if (consult.id, id) in outcomes else {}
         if (criteria := bytes(consult.criteria)) != b"null":
             given = jsontext.members(criteria) if by_question else {consult.decision or "": criteria}
@@ -140,7 +147,11 @@ class _Logged:
 
 
 def _from_log(
-    paths: Sequence[Path], asked: DecisionSettings, outcomes: Mapping[tuple[str, str], Outcome], left_out: Counter[str]
+    paths: Sequence[Path],
+    asked: DecisionSettings,
+    only: QuestionSettings | None,
+    outcomes: Mapping[tuple[str, str], Outcome],
+    left_out: Counter[str],
 ) -> Iterator[Input]:
     rows: dict[str, _Logged] = {}
     for consult in logged_consults(paths, asked.name):
@@ -150,6 +161,8 @@ def _from_log(
             continue
         fields = {name: getattr(consult, name) for name in ("input", "key", "own_version", "tags")}
         rows.setdefault(id, _Logged(fields)).add(consult, outcomes)
+    levels = {id: each.wording.first_level for id, each in asked.questions.items() if each.wording.type == "score"}
+    renumbered = [id for id, now in levels.items() if any(r.first_levels.get(id, now) != now for r in rows.values())]
     for id, row in rows.items():
         if not row.own_answers:
             continue
@@ -157,15 +170,24 @@ def _from_log(
             cause = "a mask hid their variables" if row.hides_variables else f"they have no variable {missing[0]}"
             left_out[f"consults were left out, since {cause}"] += 1
             continue
+        # Its own answer and truth may be in either numbering, and so may those of a consult that logged no options.
+        skipped = frozenset(q for q in renumbered if q in row.own_answers and row.first_levels.get(q) != levels[q])
+        for question in sorted(skipped):
+            cause = f"they were not logged with first_level = {levels[question]}, so their answers are ambiguous"
+            left_out[f"consults were left out for {asked.questions[question]}, since {cause}"] += 1
+            del row.own_answers[question]
+            row.outcomes.pop(question, None)
+        if skipped.issuperset([only.id] if only else asked.questions):
+            continue
         for question in asked.questions:
             left_out[f"consults have no own answer to question {question}, and abstain"] += (
-                question not in row.own_answers
+                question not in row.own_answers and question not in skipped
             )
         criteria = {question: msgspec.Raw(each) for question, each in row.criteria.items()}
         fields = {name: value for name, value in row.fields.items() if value is not msgspec.UNSET}
         fields |= _request_fields(asked, row.own_answers, criteria)
         fields |= {"variables": msgspec.Raw(jsontext.join(row.variables))} if row.variables else {}
-        yield Input(id=id, body=msgspec.json.encode(fields), outcomes=row.outcomes)
+        yield Input(id=id, body=msgspec.json.encode(fields), outcomes=row.outcomes, skipped=skipped)
 
 
 def _request_fields(

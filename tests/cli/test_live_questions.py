@@ -150,3 +150,18 @@ async def test_doctor_names_the_question_that_got_no_answer(oracle, cli_beside, 
     ran = await cli_beside("doctor", "--live")
     assert (ran.code, "failed: decision triage, question severity, oracle jev: malformed" in ran.out) == (1, True)
     assert "not worked out, since question severity ended in malformed" in ran.out
+
+
+async def test_backfill_skips_a_question_that_was_logged_under_another_numbering(logged, oracle, cli_beside, tmp_path):
+    await logged()
+    write_config(tmp_path, oracle.url, **triage(QUESTIONS | {"severity": QUESTIONS["severity"] | {"first_level": 0}}))
+    cause = "3 consults were left out for decision triage, question severity, since they were not logged with first_"
+    ran = await cli_beside(*BACKFILL, "consults", "--question", "severity")
+    assert (ran.code, cause in ran.err, oracle.seen) == (2, True, [])
+    ran = await cli_beside(*BACKFILL, "consults")
+    assert (ran.code, cause in ran.out) == (0, True)
+    # It is still asked for the sake of `page`, with no own answer.
+    for consult in read_log(tmp_path / "new", "consult"):
+        assert [consult["emitted"]["answers"][name]["answer"] for name in ("severity", "queue")] == [None, "other"]
+    ran = await cli_beside("compare", "consults", "new", "--question", "severity")
+    assert (ran.code, "A numbers its levels from 1 and B from 0" in ran.err) == (2, True)

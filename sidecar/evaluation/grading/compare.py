@@ -190,6 +190,11 @@ def compare(
     a: Group, b: Group, gate: Gate | None, gate_b: Gate | None = None, *, sets_truths_aside: bool = False
 ) -> Comparison:
     """Each case counts once. B is under A's gate unless it has its own."""
+    if (first_a := _first_level(a)) is not None and (first_b := _first_level(b)) not in (None, first_a):
+        raise BadInput(
+            f"A numbers its levels from {first_a} and B from {first_b}, so one number means two levels. "
+            "Backfill both sides with the same first_level, from a file whose answers are numbered that way"
+        )
     gate, gate_b = (gate, gate_b) if gate and a.has_own_answers and b.has_own_answers else (None, None)
     pairs, (keys_a, keys_b), (alone_a, alone_b) = _match(a, b)
     matched_a, matched_b, paired_by = pairs
@@ -225,6 +230,11 @@ def compare(
         final_change=_change(a, b, pairs, emitted_a, emitted_b) if gate else None,
         truths_set_aside=sets_truths_aside,
     )
+
+
+def _first_level(group: Group) -> int | None:
+    """Only a score offers numbers."""
+    return min((option for option in group.answers.offered if type(option) is int), default=None)
 
 
 def _join_keys_of(group: Group) -> JoinKeys:
