@@ -274,6 +274,13 @@ class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True, dict=True
             raise BadInput(f"decision {self.name} has {fault}; it has: {', '.join(self.questions)}")
         return self.questions[name]
 
+    def former_id(self, gate: GateName, name: str | None) -> str | None:
+        """A `FormerId`. A name that is still in use is another question's, though its gate may have the same rule."""
+        if any(each.name == name for each in self.questions.values()):
+            return None
+        gates = (each.gates.get(gate.oracle) for each in self.questions.values())
+        return next((each.id_under(name) for each in gates if each and each.id == gate.id), None)
+
     def with_needs(self, ids: Iterable[str]) -> list[str]:
         """These questions and all that they are worked out from, in order."""
         wanted = set(ids)
@@ -349,6 +356,9 @@ class Settings(schema.FileKeys, frozen=True, kw_only=True):
     def gates_in_force(self) -> list[GateName]:
         enforced = (each for each in self.questions if self.decisions[each.decision].mode == "enforce")
         return [question.gate_name(oracle) for question in enforced for oracle in question.gates]
+
+    def former_id(self, gate: GateName, name: str | None) -> str | None:
+        return self.decisions[gate.decision].former_id(gate, name)
 
     def question_of(self, gate: GateName) -> QuestionSettings:
         """That of a configured gate."""

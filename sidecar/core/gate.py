@@ -128,6 +128,16 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         deciding["models"] = self.models if self.measured else self.models[:1]
         return hashlib.sha256(msgspec.json.encode(deciding | {"threshold": threshold}, order="sorted")).hexdigest()[:16]
 
+    def id_under(self, question: str | None) -> str:
+        """The id that it would have for a question of this name."""
+        if question not in self._ids:
+            self._ids[question] = msgspec.structs.replace(self, question=question).id
+        return self._ids[question]
+
+    @cached_property
+    def _ids(self) -> dict[str | None, str]:
+        return {}
+
     @property
     def rule(self) -> dict[str, Any]:
         """For showing and storing. To know what it does, ask the gate."""

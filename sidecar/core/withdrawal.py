@@ -5,7 +5,7 @@ reinstatement counts only if it can.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -27,6 +27,10 @@ class GateName(NamedTuple):
     decision: str
     oracle: str
     id: str
+
+
+#: The id that a gate had if its question once had this name, or none. None if it cannot have had that name.
+FormerId = Callable[[GateName, str | None], str | None]
 
 
 class Entry(NamedTuple):
@@ -119,8 +123,19 @@ class Probation(NamedTuple):
 class Withdrawals:
     entries: Mapping[Entry, Withdrawal | Reinstatement] = field(default_factory=dict)
 
-    def status(self, gate: GateName) -> WithdrawalStatus:
-        return self._statuses.get(gate) or WithdrawalStatus()
+    def status(self, gate: GateName, former_id: FormerId | None = None) -> WithdrawalStatus:
+        """With `former_id`, a withdrawal follows a gate whose question was renamed, until it is reinstated there."""
+        own = self._statuses.get(gate) or WithdrawalStatus()
+        if own.withdrawal or not former_id:
+            return own
+        for name, (withdrawal, _, _) in self._statuses.items():
+            if withdrawal and name[:2] == gate[:2] and name.id == former_id(gate, withdrawal.question or None):
+                is_ended = own.reinstatement and own.reinstatement.ts >= withdrawal.ts
+                own = own if is_ended else own._replace(withdrawal=withdrawal)
+        return own
+
+    def entry_of(self, withdrawal: Withdrawal) -> Entry:
+        return next(entry for entry, found in self.entries.items() if found is withdrawal)
 
     def probation(self, key: MeasurementKey) -> Probation:
         """A reinstatement says that the consults before it may count after all. The bar stays raised."""

@@ -100,7 +100,9 @@ def _settlement(
         decision, fingerprint = question.settings.decision, question.settings.fingerprints[leg.oracle]
         own_version = request.arrival.own_version
         key = MeasurementKey(leg.oracle, decision, question.id, leg.model, fingerprint, own_version, leg.endpoint)
-        misfit, why_withdrawn = gate.misfit(key), withdrawals.why(GateName(decision, leg.oracle, gate.id))
+        assert request.decision
+        misfit = gate.misfit(key)
+        why_withdrawn = withdrawals.why(GateName(decision, leg.oracle, gate.id), request.decision.former_id)
     reason = settle(
         # No option is that long, so unparsed it differs from them all just the same.
         jsontext.parse(own) if len(own) <= LARGE else own,

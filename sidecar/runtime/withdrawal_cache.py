@@ -12,7 +12,7 @@ from typing import Self
 
 from sidecar.config.settings import LogSettings
 from sidecar.core.state import WITHDRAWALS_UNREAD
-from sidecar.core.withdrawal import GateName
+from sidecar.core.withdrawal import FormerId, GateName
 from sidecar.store.object_store import DirectoryStore, ObjectStore
 from sidecar.store.withdrawals import FOLDER, WATCHED, WithdrawalStore
 
@@ -45,8 +45,8 @@ class WithdrawalCache:
     def configure(self, log: LogSettings) -> None:
         self._required_now = log.why_withdrawals_required
 
-    def why(self, gate: GateName) -> str | None:
-        withdrawal = self.store.known.status(gate).withdrawal
+    def why(self, gate: GateName, former_id: FormerId | None = None) -> str | None:
+        withdrawal = self.store.known.status(gate, former_id).withdrawal
         return str(withdrawal) if withdrawal else self.why_unknown
 
     @property

@@ -144,15 +144,15 @@ def _questions(service: Service, decision: DecisionSettings) -> dict[str, Any]:
 
 def _gate(service: Service, question: QuestionSettings, oracle: str) -> dict[str, Any]:
     gate, name, withdrawals = question.gates[oracle], question.gate_name(oracle), service.pipeline.withdrawals
-    misfit = service.fit.misfits[name]
-    is_withdrawn = bool(withdrawals.store.known.status(name).withdrawal)
+    misfit, former_id = service.fit.misfits[name], service.pipeline.settings.former_id
+    is_withdrawn = bool(withdrawals.store.known.status(name, former_id).withdrawal)
     return {
         "id": gate.id,
         "state": gate_state(is_withdrawn=is_withdrawn, misfit=misfit),
         **gate.rule,
         "measured": gate.measured,
         "reason": gate.reason,
-        "misfit": withdrawals.why(name) or misfit,
+        "misfit": withdrawals.why(name, former_id) or misfit,
         "withdrawn": is_withdrawn,
     }
 

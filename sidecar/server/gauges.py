@@ -104,7 +104,10 @@ class Gauges(Collector):
             (((decision.name,), decision.enforce_share) for decision in decisions),
         )
         yield from withdrawal_gauges(
-            {GateLabels.of(gate, settings): withdrawals.store.known.status(gate).withdrawal for gate in in_force}
+            {
+                GateLabels.of(gate, settings): withdrawals.store.known.status(gate, settings.former_id).withdrawal
+                for gate in in_force
+            }
         )
         yield GaugeMetricFamily(
             PREFIX + "withdrawals_unreadable",

@@ -45,7 +45,8 @@ def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
     withdrawals.look_once(_ARCHIVE_PATIENCE_S)
     yield from _reading_of(withdrawals, settings)
     for name in settings.gates_in_force:
-        question, withdrawal = settings.question_of(name), withdrawals.store.known.status(name).withdrawal
+        question = settings.question_of(name)
+        withdrawal = withdrawals.store.known.status(name, settings.former_id).withdrawal
         misfit = question.foreseen_misfit(settings.oracles[name.oracle])
         if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
             where, next = f"{question}, oracle {name.oracle}", cure(state, settings, name)

@@ -2,10 +2,15 @@
 
 import csv
 import os
+from datetime import UTC, datetime
 
 import pytest
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from sidecar.config.loader import Loader
+from sidecar.core.encodings import pretty
+from sidecar.core.withdrawal import Entry, GateName, Withdrawal
 from sidecar.workflows.watch.service import WatchGauges
 from sidecar.workflows.watch.watcher import Watcher
 from tests.support.harness import GATE, KEY, eventually
@@ -156,3 +161,16 @@ async def test_outcomes_that_name_no_question_need_attention_until_they_are_repo
     for id in ids[:2]:
         await report(sidecar, consult_id=id, question="page", truth=True)
     assert "outcomes_without_question" not in gates(cli)["page"]
+
+
+@pytest.mark.parametrize("former", [None, "team"])
+async def test_withdrawal_follows_a_gate_whose_question_is_renamed(former, start, cli, tmp_path):
+    sidecar = await start(**triage(gates={"jev": {"queue": GATE}}))
+    gate = Loader(tmp_path / "sidecar.toml", os.environ).load().decision("triage").question("queue").gates["jev"]
+    entry = Entry(GateName("triage", "jev", replace(gate, question=former).id), 1, "withdrawn")
+    (path := tmp_path / "consults" / "withdrawals" / entry.path).parent.mkdir(parents=True)
+    path.write_bytes(pretty(Withdrawal(ts=datetime.now(UTC), harm=None, question=former or UNSET)))
+    await ends_as(sidecar, queue="unmeasured")
+    assert [(each["state"], each["is_stored"]) for each in gates(cli).values()] == [("withdrawn", True)]
+    assert cli("watch", "--reinstate", "triage", "--reason", "mended").code == 0
+    await ends_as(sidecar, queue="applied")

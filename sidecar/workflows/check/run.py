@@ -65,7 +65,7 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
     if question and about.oracle in question.gates:
         # Only the directory: this check opens no connection.
         withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
-        withdrawal = withdrawals.status(question.gate_name(about.oracle)).withdrawal
+        withdrawal = withdrawals.status(question.gate_name(about.oracle), settings.former_id).withdrawal
         misfit = question.foreseen_misfit(settings.oracles[about.oracle])
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
         if withdrawal:

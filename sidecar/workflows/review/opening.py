@@ -170,7 +170,7 @@ def _has_gate_to_guard(request: ReviewRequest) -> bool:
     withdrawals = WithdrawalStore.read_from(
         logs_below(request.sources), request.settings.log.why_withdrawals_required
     ).known
-    return not withdrawals.status(question.gate_name(oracle)).withdrawal
+    return not withdrawals.status(question.gate_name(oracle), decision.former_id).withdrawal
 
 
 def _without_self_grading(group: Group) -> Group:

@@ -21,7 +21,7 @@ from sidecar.core.outcome import DEFAULT_RULES
 from sidecar.core.question import subject
 from sidecar.core.records import CLOCK_SKEW_S, latest_credible_time
 from sidecar.core.state import WITHDRAWALS_UNREAD, gate_state
-from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, minute
+from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdrawal, WithdrawalStatus, minute
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import MARK_EVERY_S, WithdrawalStore
@@ -111,7 +111,7 @@ class Watcher:
         self._read_withdrawals()
         if unread := self.store.why_unread:
             raise BadInput(f"nothing was reinstated: {unread}")
-        statuses = {name: self.store.known.status(name) for name in names}
+        statuses = {name: self._status(name) for name in names}
         if not (withdrawn := [name for name, status in statuses.items() if status.withdrawal]):
             raise BadInput(
                 f"no gate of decision {subject(decision, question)} is withdrawn in {', '.join(self.sources)}"
@@ -164,7 +164,7 @@ class Watcher:
                         and_then(index)
                         return self._conclude(index, watched, progress, errors, is_reached=not unreached)
                     for each in watched:
-                        if not self.store.known.status(each.name).withdrawal and _certain_harm(index, each, progress):
+                        if not self._status(each.name).withdrawal and _certain_harm(index, each, progress):
                             report = self._guard(index, each, progress)
                             self._store_withdrawals()
                             self.on_early_alarm(self._as_stored(report, is_reached=not unreached))
@@ -235,7 +235,7 @@ class Watcher:
 
     def _guard(self, index: Index, watched: Watched, progress: list[Progress]) -> GateReport:
         name, number = watched.name, index.number(watched)
-        gate, (withdrawal, place, _) = self._gate(name), self.store.known.status(name)
+        gate, (withdrawal, place, _) = self._gate(name), self._status(name)
         decision = self.settings.decisions[name.decision]
         found = tally(index, number, due_by=self.clock() - decision.outcome_due_days * 86400)
         harm = _certain_harm(index, watched, progress) if any(each.unread_until for each in progress) else found.harm
@@ -312,11 +312,14 @@ class Watcher:
 
     def _reinstatements_to_come(self) -> Iterator[str]:
         for name in self.settings.gates_in_force:
-            if (found := self.store.known.status(name).reinstatement) and found.ts.timestamp() > latest_credible_time(
+            if (found := self._status(name).reinstatement) and found.ts.timestamp() > latest_credible_time(
                 self.clock()
             ):
                 whose = subject(name.decision, self.settings.question_of(name).name)
                 yield f"{whose} is not guarded until {minute(found.ts)}, the time on its reinstatement"
+
+    def _status(self, name: GateName) -> WithdrawalStatus:
+        return self.store.known.status(name, self.settings.former_id)
 
     def _gate(self, name: GateName) -> Gate:
         return self.settings.question_of(name).gates[name.oracle]
@@ -351,8 +354,10 @@ class Watcher:
         return unreached if places or not self.withdraws else ["no source is a log that could hold a withdrawal"]
 
     def _as_stored(self, gate: GateReport, *, is_reached: bool) -> GateReport:
-        withdrawal, number, _ = self.store.known.status(gate.name)
-        is_stored = is_reached and bool(withdrawal) and self.store.is_stored(Entry(gate.name, number, "withdrawn"))
+        withdrawal = self._status(gate.name).withdrawal
+        is_stored = (
+            is_reached and withdrawal is not None and self.store.is_stored(self.store.known.entry_of(withdrawal))
+        )
         return replace(gate, is_stored=not gate.withdrawal or is_stored)
 
     @property
