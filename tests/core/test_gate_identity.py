@@ -11,6 +11,7 @@ from tests.support.shared import ROOT
 
 MEASURED = Gate(scalar="margin", operator=">=", threshold=0.9, measured=True, models=("m-1",), rows_hash="sha256:1")
 DECIDING = {
+    "question": "page",
     "scalar": "confidence",
     "operator": ">",
     "threshold": 0.9 + 1e-15,
