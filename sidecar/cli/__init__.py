@@ -38,6 +38,7 @@ COMMANDS = {
         "audit": "Test the live oracle for noise, order bias and injection.",
     },
     "Change the model or the wording": {
+        "migrate": "Earn a successor its own gates, under the old gates' limits.",
         "backfill": "Send recorded inputs through the live oracle into a log.",
         "compare": "Pair two models or wordings on the same cases.",
     },

@@ -15,6 +15,7 @@ from sidecar.core.errors import BadInput, Exit
 from sidecar.core.outcome import Conflicts
 from sidecar.core.reasons import Reason
 from sidecar.protocols.base import sends_model
+from sidecar.store import segments
 from sidecar.store.log import LiveLog
 from sidecar.workflows.batch import Pace
 from sidecar.workflows.resending import narrowed
@@ -67,7 +68,7 @@ def run(
     only = None if question is None else whole.question(question)
     asked = narrowed(whole, [only.id]) if only else whole
     target = for_batch(settings.oracle_of(asked, oracle), pin, pace)
-    recorded, notes = read_inputs(rows, whole, only, target.name, files.shape(), conflicts)
+    recorded, notes = read_inputs(rows, whole, only, target.name, files.shape(), conflicts, is_for_grading=True)
     chosen = {only.id} if only else set(whole.questions)
     recorded = [each for each in recorded if chosen & each.outcomes.keys() or not labelled_only]
     carried = (outcome for each in recorded for id, outcome in each.outcomes.items() if id in asked.questions)
@@ -79,7 +80,8 @@ def run(
         say(f"Deferred: {cause}.")
         return Exit.DEFERRED
 
-    to_do = still_to_do(recorded, log.directory, asked, target, at_new_url=url is not None)
+    written = segments.find(log.directory) if log.directory.exists() else []
+    to_do = still_to_do(recorded, written, asked, target, at_new_url=url is not None)
     done_before = f" {len(recorded) - len(to_do):,} were done before." if len(to_do) < len(recorded) else ""
     how = f", at most {rate:g} a second"
     if asked.names_questions:

@@ -1,5 +1,4 @@
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +21,7 @@ from sidecar.cli.options import (
 from sidecar.cli.terminal import print_json, print_section, say
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.config.settings import DecisionSettings
-from sidecar.core.encodings import pretty
+from sidecar.core.encodings import pretty, toml_key
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Operator
 from sidecar.core.measurement import MeasurementKey
@@ -166,7 +165,7 @@ def run(
         )
     if write_gate and shipping and shipping.decision and shipping.oracle:
         line = _gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
-        say(f"To use it, put this under [decisions.{_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
+        say(f"To use it, put this under [decisions.{toml_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
     if write_gate and shipping and shipping.precondition:
         say(f"It is enforced only under a precondition that includes: {shipping.precondition}", stderr=True)
     if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):
@@ -183,13 +182,9 @@ def _require_one_question(needed_for: str, source: "Source") -> None:
 def _gate_line(id: MeasurementKey, decision: DecisionSettings | None, file: Path, config: Path | None) -> str:
     """A relative path in a configuration starts from its directory."""
     is_named = decision.names_questions if decision else id.question != id.decision
-    key = ".".join(_key(part) for part in ("gates", id.oracle, is_named and id.question) if part)
+    key = ".".join(toml_key(part) for part in ("gates", id.oracle, is_named and id.question) if part)
     path = str(file) if file.is_absolute() else os.path.relpath(file, (config or DEFAULT_PATH).parent)
     return f"  {key} = {dumps(path, ensure_ascii=False)}"
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else dumps(name, ensure_ascii=False)
 
 
 def _configured_decisions(config: Path | None, source: "Source") -> Mapping[str, DecisionSettings]:

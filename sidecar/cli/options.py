@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -114,3 +115,11 @@ def moment(flag: str, text: str | None) -> datetime | None:
         return parse_time(text)
     except (ValueError, OverflowError):
         raise BadInput(f"{flag} must be like 2026-12-25, 2026-12-25T09:00 or 15m, not {text!r}") from None
+
+
+def as_flags(**given: Sequence[str] | Path | None) -> list[str]:
+    words = []
+    for name, values in given.items():
+        for value in [values] if isinstance(values, str | Path) else values or ():
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return words

@@ -27,6 +27,7 @@ def run(
     where: list[str] | None = None,
     plan: bool = False,
     new_plan: bool = False,
+    to: str | None = None,
     listen: str | None = None,
     token_env: str | None = None,
     export: Path | None = None,
@@ -49,6 +50,7 @@ def run(
             grader!=NAME, to choose whose outcomes count. Default: the plan's, or the gate's.
         new_plan: Draw a new order over all of today's consults. Labels count again when it reaches them.
         plan: Work towards a new gate, even though one is in force and review_share marks its overrides.
+        to: Review this successor, under the old gate's terms. `migrate` prints the command.
         listen: host:port for the page. Default: 127.0.0.1:8790. Port 0 takes a free one.
         token_env: The environment variable that holds a token, which the page asks for. Needed beyond loopback.
         export: Serve no page, and write the next cases to this CSV file, or workbook if it ends in .xlsx.
@@ -59,6 +61,7 @@ def run(
     from sidecar.core.answer import SCALARS
     from sidecar.evaluation.evidence.sources import Query
     from sidecar.evaluation.grading.rule import Rule
+    from sidecar.workflows.migrate import gaps, succession
     from sidecar.workflows.review.opening import ReviewRequest
 
     try:
@@ -84,16 +87,24 @@ def run(
         wants_plan=plan,
         starts_afresh=new_plan,
     )
+    migrate = []
+    if to and decision:
+        assert isinstance(request, ReviewRequest)
+        request = gaps.of_successor(request, succession.Succession.of(loader_for(config), decision, to, oracle))
+        limit = None if max_harm is None else str(max_harm)
+        migrate = _flags(to=to, config=config, oracle=oracle, question=question, max_harm=limit, scalar=scalar)
     picks = [str(each) for each in request.query.shape.where if each.column != "grader"]
     spelling = _flags(map_label=labels.map_label, outside_label=labels.outside_label)
     # The plan keeps its terms, and --new-plan again would draw yet another.
     again = _flags(config=config, decision=decision, question=question, grader=grader, oracle=oracle, where=where)
+    again += _flags(to=to, max_harm=str(max_harm) if max_harm else None, scalar=scalar) * bool(to)
     again += _flags(conflicts=labels.conflicts, listen=listen, token_env=token_env) + ["--plan"] * (plan or new_plan)
     commands = reviewing.Commands(
         request,
         config=_flags(config=config),
         resume=["review", *sources, *again, *spelling],
         spelling=spelling,
+        migrate=migrate and ["migrate", str(decision), *sources, *migrate],
         grading=_flags(cost=cost, where=picks),
     )
     if export:

@@ -39,10 +39,14 @@ class Commands:
     #: Flags for both `grade` and `watch`, and for `grade` alone.
     spelling: Sequence[str] = ()
     grading: Sequence[str] = ()
+    #: For a successor, the command that gives its verdict.
+    migrate: Sequence[str] = ()
 
     def verdict(self, opened: OpenedReview, *, writes_gate: bool = True) -> list[str]:
         question, grading = self.request.question, opened.queue.grading
         given = [*(self.request.sources if self.request.named_sources else ()), *self.config, *self.spelling]
+        if self.migrate:
+            return list(self.migrate)
         if opened.queue.marked is not None:
             return ["watch", *given, "--once"]
         picked = [f"--where={condition}" for condition in _telling_apart(grading.group.id, opened.others)]

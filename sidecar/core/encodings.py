@@ -1,5 +1,6 @@
 """How stored files are encoded: Zstandard, and JSON that carries its format's version in `v`."""
 
+import re
 import sys
 from typing import Any, TypeVar
 
@@ -37,3 +38,7 @@ def version_of(text: str) -> object:
 
 def pretty(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else msgspec.json.encode(name).decode()

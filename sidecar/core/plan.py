@@ -12,10 +12,14 @@ from sidecar.core.outcome import OutcomeRules
 
 VERSION = 1
 
+_Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
+
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     v: int = VERSION
-    seed: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
+    seed: _Hex
+    #: Where it is stored, if not under its seed: a successor's plan has the seed of the old one.
+    folder: _Hex | msgspec.UnsetType = msgspec.UNSET
     ts: Annotated[datetime, msgspec.Meta(tz=True)]
     # The group of consults that it is for.
     oracle: str

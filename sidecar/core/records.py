@@ -136,6 +136,10 @@ class ConsultRecord(Head, kw_only=True):
     incomplete: bool | UnsetType = UNSET
 
     @property
+    def hides_input(self) -> bool:
+        return not self.input_stored or bool(set(self.masked) - {MASKED_VARIABLES})
+
+    @property
     def own_answers(self) -> dict[str, Raw]:
         """On the decide route, by the id of each question that the decision had."""
         if not (self.emitted and self.emitted.answers):

@@ -45,17 +45,17 @@ class PlanStore:
         return sorted(found, key=lambda plan: (plan.ts, plan.seed))
 
     def add(self, plan: Plan) -> None:
-        self._write(f"{plan.decision}/{plan.seed}/plan.json", plan)
+        self._write(f"{_folder(plan)}/plan.json", plan)
 
     def revise(self, plan: Plan) -> None:
         """Other terms for the same order, so that no label is wasted."""
         first = msgspec.structs.replace(plan, pool=plan.pool[: plan.block_ends[0]], block_ends=())
-        self._write(f"{plan.decision}/{plan.seed}/plan-{plan.ts:%Y%m%dT%H%M%S.%f}Z.json", first)
+        self._write(f"{_folder(plan)}/plan-{plan.ts:%Y%m%dT%H%M%S.%f}Z.json", first)
 
     def extend(self, plan: Plan, pool: Iterable[str], now: datetime) -> None:
         """Blocks sort by how long the pool was, so that a clock that is behind cannot put one before another."""
         name = f"block-{len(plan.pool):09d}-{now:%Y%m%dT%H%M%S.%f}Z.json"
-        self._write(f"{plan.decision}/{plan.seed}/{name}", Block(pool=tuple(pool)))
+        self._write(f"{_folder(plan)}/{name}", Block(pool=tuple(pool)))
 
     def _paths_in(self, store: ObjectStore) -> list[str]:
         try:
@@ -72,6 +72,10 @@ class PlanStore:
     def _write(self, path: str, value: Plan | Block) -> None:
         for store in self._stores:
             store.write(path, pretty(value))
+
+
+def _folder(plan: Plan) -> str:
+    return f"{plan.decision}/{plan.folder or plan.seed}"
 
 
 def _decode(store: ObjectStore, path: str, kind: type[T]) -> T:

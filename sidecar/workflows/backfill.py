@@ -17,8 +17,7 @@ from sidecar.core.reasons import FAILURES, Reason
 from sidecar.core.records import consult_line, outcome_lines
 from sidecar.runtime.oracles.oracle import build_oracles, live_transports
 from sidecar.runtime.pipeline import Pipeline
-from sidecar.store import segments
-from sidecar.store.reading import logged_consults
+from sidecar.store.reading import consults_and_mirrors, logged_consults
 from sidecar.store.writer import LogWriter
 from sidecar.workflows.batch import Pace
 from sidecar.workflows.inputs import Input
@@ -51,16 +50,20 @@ class Work(NamedTuple):
 
 def still_to_do(
     recorded: Sequence[Input],
-    directory: Path,
+    paths: Sequence[Path],
     decision: DecisionSettings,
     oracle: OracleSettings,
     *,
-    at_new_url: bool,
+    at_new_url: bool = False,
+    counts_live: bool = False,
 ) -> list[Work]:
-    """The log itself is the record of progress: a row is done once this model has had each question about it."""
+    """The log itself is the record of progress: a row is done once this model has had each question about it.
+
+    With `counts_live`, so is one that it answered when it came: as a mirror, or when another oracle failed.
+    """
     wanted = {id: question.measurement_key(oracle) for id, question in decision.questions.items()}
     done: dict[str | None, set[str]] = defaultdict(set)
-    for consult in logged_consults(segments.find(directory) if directory.exists() else [], decision.name):
+    for consult in (consults_and_mirrors if counts_live else logged_consults)(paths, decision.name):
         for leg, q in ((each, q) for each in consult.legs for q in each.questions):
             id, endpoint = q.id or decision.name, leg.endpoint or None
             asked = MeasurementKey(leg.oracle, decision.name, id, leg.requested_model, q.fingerprint, None, endpoint)
@@ -68,11 +71,11 @@ def still_to_do(
                 continue
             if at_new_url and leg.model_assumed and leg.host != oracle.host:
                 raise BadInput(
-                    f"{directory} holds answers that were credited to {oracle.model} and came from "
+                    f"{paths[0].parent} holds answers that were credited to {oracle.model} and came from "
                     f"{leg.host or 'an unknown address'}, and grading could not tell them from those of --url; "
                     "give another --out, or another --pin"
                 )
-            done[consult.backfill_of].add(id)
+            done[consult.backfill_of or (consult.id if counts_live else None)].add(id)
     left = ((each, wanted.keys() - done[each.id] - each.skipped) for each in recorded)
     return [Work(each, decision.with_needs(ids)) for each, ids in left if ids]
 

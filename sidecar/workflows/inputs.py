@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from sidecar.config.settings import DecisionSettings, QuestionSettings
 from sidecar.core import jsontext
@@ -22,7 +23,8 @@ from sidecar.evaluation.evidence import cells
 from sidecar.evaluation.evidence.from_files import without_duplicates
 from sidecar.evaluation.evidence.log_join import joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
-from sidecar.evaluation.evidence.sources import is_log
+from sidecar.evaluation.evidence.sources import Query, is_log, open_source
+from sidecar.evaluation.grading.selection_bias import labels_follow_the_oracle
 from sidecar.evaluation.tables.columns import Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.runtime.precondition import passes_precondition
@@ -69,6 +71,8 @@ def read_inputs(
     oracle: str,
     shape: Shape,
     conflicts: Conflicts = "latest",
+    *,
+    is_for_grading: bool = False,
 ) -> tuple[list[Input], list[str]]:
     """The inputs that this question can be asked about, or with None all of the decision's; and notes on the rest."""
     recorded: list[Input] = []
@@ -79,20 +83,54 @@ def read_inputs(
         with segments.gathered(logs) as paths:
             if paths:
                 outcomes = _outcomes(paths, decision, oracle, conflicts, summary)
+                if is_for_grading and outcomes:
+                    _drop_what_does_not_carry(outcomes, logs, asked, conflicts, left_out)
                 recorded += _from_log(paths, asked, question, outcomes, left_out)
     for path in (Path(source) for source in sources if source not in logs):
         recorded += _File(path, shape, decision, question, summary).inputs(left_out)
-    admitted = [each for each in recorded if passes_precondition(decision, each.body)]
-    left_out["rows were left out, since they fail the precondition"] = len(recorded) - len(admitted)
-    recorded = list({each.id: each for each in admitted}.values())
+    recorded = _admitted(recorded, decision, left_out)
     left_out.update(
         {"duplicate rows were left out": summary.counts["duplicate"], "torn lines were skipped": summary.counts["torn"]}
     )
-    notes = [f"{count:,} {what}." for what, count in left_out.items() if count] + summary.notes
+    notes = _notes(left_out) + summary.notes
     if not recorded:
         subject = question or f"decision {decision.name}"
         raise BadInput(" ".join([f"there is no usable input for {subject} in {', '.join(sources)}.", *notes]))
     return recorded, notes
+
+
+def logged_inputs(paths: Sequence[Path], decision: DecisionSettings) -> tuple[list[Input], list[str]]:
+    """Without their outcomes, and perhaps none; and notes on the rest."""
+    left_out: Counter[str] = Counter()
+    return _admitted(list(_from_log(paths, decision, None, {}, left_out)), decision, left_out), _notes(left_out)
+
+
+def outcomes_to_carry(
+    paths: Sequence[Path], question: QuestionSettings, options: ReadOptions, backfilled: Collection[str]
+) -> list[Outcome]:
+    """For each of these backfilled consults, the latest word on any copy of its source, unless it has that."""
+    with joined_log(paths, options) as log:
+        found = log.database.execute(_OUTCOMES, [question.decision, ""]).fetchall()
+        sources = dict(log.database.execute("SELECT id, backfill_of FROM consults WHERE backfill_of > ''").fetchall())
+    standing = {id: _outcome(*rest) for id, asked, *rest in found if asked == question.id}
+    in_order = sorted(standing.items(), key=lambda each: (each[1].truth is not None, each[1].judged))
+    latest = {sources.get(id, id): outcome for id, outcome in in_order}
+    return [
+        msgspec.structs.replace(outcome, consult_id=id, question=question.name)
+        for id in sorted(backfilled)
+        if (outcome := latest.get(sources[id]))
+        and not ((its := standing.get(id)) and (its.truth, its.correct) == (outcome.truth, outcome.correct))
+    ]
+
+
+def _admitted(recorded: Sequence[Input], decision: DecisionSettings, left_out: Counter[str]) -> list[Input]:
+    admitted = [each for each in recorded if passes_precondition(decision, each.body)]
+    left_out["rows were left out, since they fail the precondition"] = len(recorded) - len(admitted)
+    return list({each.id: each for each in admitted}.values())
+
+
+def _notes(left_out: Counter[str]) -> list[str]:
+    return [f"{count:,} {what}." for what, count in left_out.items() if count]
 
 
 def _outcomes(
@@ -102,16 +140,31 @@ def _outcomes(
     with joined_log(paths, ReadOptions(conflicts=conflicts)) as log:
         summary.notes += log.notes
         found = log.database.execute(_OUTCOMES, [decision.name, oracle]).fetchall()
-    return {
-        (id, question): Outcome(
-            grader=grader,
-            truth=truth and truth.encode(),
-            correct=correct,
-            about=emitted and emitted.encode(),
-            judged=at,
-        )
-        for id, question, grader, truth, correct, emitted, at in found
-    }
+    return {(id, question): _outcome(*rest) for id, question, *rest in found}
+
+
+def _drop_what_does_not_carry(
+    outcomes: dict[tuple[str, str], Outcome],
+    logs: Sequence[str],
+    decision: DecisionSettings,
+    conflicts: Conflicts,
+    left_out: Counter[str],
+) -> None:
+    """A new log has no plan, no withdrawal and no times, so `grade` would take these for a random sample of today."""
+    with open_source(logs, Query(read_options=ReadOptions(conflicts=conflicts), with_withdrawn=True)) as source:
+        for group in source.groups:
+            if group.id.decision != decision.name or (question := group.id.question or "") not in decision.questions:
+                continue
+            rows, cause = np.flatnonzero(group.labelled), "the old model's answers decided which consults got one"
+            if not labels_follow_the_oracle(group):
+                rows, cause = np.setdiff1d(rows, group.rows_on_probation), "they are from before a gate was withdrawn"
+            dropped = sum(outcomes.pop((each.id, question), None) is not None for each in group.examples(rows.tolist()))
+            left_out[f"outcomes were not carried over, since {cause}; use `sidecar migrate`"] += dropped
+
+
+def _outcome(grader: str, truth: str | None, correct: bool | None, emitted: str | None, at: float) -> Outcome:
+    raw_truth, about = (text.encode() if text else None for text in (truth, emitted))
+    return Outcome(grader=grader, truth=raw_truth, correct=correct, about=about, judged=at)
 
 
 @dataclass
@@ -156,7 +209,7 @@ def _from_log(
     rows: dict[str, _Logged] = {}
     for consult in logged_consults(paths, asked.name):
         id = consult.backfill_of or consult.id
-        if set(consult.masked) - {MASKED_VARIABLES} or not consult.input_stored:
+        if consult.hides_input:
             left_out["consults were left out, since their input is masked or was not stored"] += id not in rows
             continue
         fields = {name: getattr(consult, name) for name in ("input", "key", "own_version", "tags")}

@@ -3,6 +3,10 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import jmespath
 
 from sidecar.core.errors import BadInput
 from sidecar.core.tags import tag_in
@@ -36,6 +40,23 @@ def check_fit_for_a_gate(group: Group) -> None:
 def precondition_for(selection: Iterable[Condition]) -> str | None:
     """JMESPath that passes the requests which the conditions on tags keep."""
     return " && ".join(_term(tag, each) for each in selection if (tag := tag_in(each.column))) or None
+
+
+def selection_for(precondition: str | None) -> tuple[Condition, ...]:
+    """The conditions that `precondition_for` made this of."""
+
+    def conditions(node: Any) -> list[Condition]:
+        if node["type"] == "and_expression":
+            return [each for child in node["children"] for each in conditions(child)]
+        read, literal = node["children"]
+        tag = (read["children"][0] if read["type"] == "function_expression" else read)["children"][1]["value"]
+        return [Condition(f"tags.{tag}", literal["value"], negated=node["value"] == "ne")]
+
+    with suppress(LookupError, ValueError, TypeError):
+        found = conditions(jmespath.compile(precondition).parsed) if precondition else []
+        if precondition_for(found) == precondition:
+            return tuple(found)
+    raise BadInput(f"the gate's precondition is not one that `sidecar grade --where` writes: {precondition}")
 
 
 def _term(tag: str, condition: Condition) -> str:

@@ -7,11 +7,16 @@ random sequence, whatever was labelled and whenever work stops.
 import math
 import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import NamedTuple, cast
 
 import numpy as np
+from msgspec import UNSET
 
+from sidecar.core.answer import Scalar
 from sidecar.core.gate import Gate
+from sidecar.core.outcome import DEFAULT_RULES
+from sidecar.core.plan import Plan
 from sidecar.evaluation.evidence.cases import Ints
 from sidecar.evaluation.grading import max_harm, statistics
 from sidecar.evaluation.grading.counting import Grading, count_effects
@@ -25,6 +30,30 @@ class Gain(NamedTuple):
 
     estimate: float
     low: float
+
+
+def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
+    """With this grading's terms, and no pool yet."""
+    id, rule, rules = grading.group.id, grading.rule, grading.group.outcome_rules
+    assert id.oracle and id.decision and id.fingerprint and rule.max_harm
+    return Plan(
+        seed=seed,
+        ts=datetime.now(UTC),
+        oracle=id.oracle,
+        decision=id.decision,
+        question=question or UNSET,
+        model=id.model,
+        fingerprint=id.fingerprint,
+        own_version=id.own_version,
+        endpoint=id.endpoint,
+        scalar=cast(Scalar, rule.scalar),
+        operator=rule.operator,
+        thresholds=tuple(grading.tested),
+        max_harm=rule.max_harm,
+        costs=rule.costs,
+        outcome_rules=UNSET if rules == DEFAULT_RULES else rules,
+        pool=(),
+    )
 
 
 def rule_on(grading: Grading) -> Ruling:

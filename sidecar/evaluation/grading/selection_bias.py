@@ -7,9 +7,10 @@ import numpy as np
 
 from sidecar.core.effect import Effect
 from sidecar.core.gate import Gate
-from sidecar.evaluation.evidence.cases import NONE
+from sidecar.evaluation.evidence.cases import NONE, Group
 from sidecar.evaluation.grading import statistics
 from sidecar.evaluation.grading.counting import Grading, Share
+from sidecar.evaluation.grading.rule import Rule
 from sidecar.evaluation.grading.ruling import Cause, Ruling
 
 _LEAST_FACTOR = 1.2
@@ -50,6 +51,17 @@ def refusal(grading: Grading, gate: Gate) -> Ruling | None:
     if uneven_by_answer(grading, gate):
         return Ruling(Cause.SELECTED_BY_ANSWER, gate)
     return None if _can_compare(grading) else Ruling(Cause.NOTHING_TO_COMPARE, gate)
+
+
+def labels_follow_the_oracle(group: Group) -> bool:
+    """Its answers decided which rows have an outcome, so another model's own mistakes would not be among them."""
+    if not group.labelled_rows or group.labelled[group.is_new].all() or not group.has_own_answers:
+        return False
+    grading, is_override = Grading(group, Rule(group.default_scalar)), group.answers.is_override
+    if group.plan or (not is_override.all() and not group.labelled[~is_override].any()):
+        return True
+    found = refusal(grading, grading.gate_at(0))
+    return found is not None and found.cause is not Cause.NOTHING_TO_COMPARE
 
 
 def _can_compare(grading: Grading) -> bool:
