@@ -37,6 +37,8 @@ LEGS_KEPT_S = 32 * 86400
 LATENCY_STEP = 1.1
 _OTHER_WATCHER_S = 600
 _ROWS_A_STATEMENT = 200
+#: Stored apart, since a release that knows no mirrors would take the index for damaged.
+_MIRRORS_LEG_KIND = "MirrorsLegKind"
 
 #: `id` is the consult's, and `question` is empty unless its decision has `questions`.
 _OVERRIDES = """CREATE TABLE IF NOT EXISTS overrides (
@@ -145,7 +147,8 @@ class Index:
 
     def number(self, value: tuple[Any, ...]) -> int:
         """Takes a named tuple."""
-        name = _stored_name(type(value)), msgspec.json.encode(value)
+        is_mirrors = isinstance(value, LegKind) and value.origin == "mirror"
+        name = _MIRRORS_LEG_KIND if is_mirrors else _stored_name(type(value)), msgspec.json.encode(value)
         if name not in self._numbers:
             self.execute("INSERT OR IGNORE INTO numbered (kind, value) VALUES (?, ?)", name)
             found = self.execute("SELECT number FROM numbered WHERE kind = ? AND value = ?", name)
@@ -157,7 +160,8 @@ class Index:
         return msgspec.json.decode(text, type=kind)
 
     def all_of(self, kind: Any) -> dict[int, Any]:
-        found = self.execute("SELECT number, value FROM numbered WHERE kind = ?", [_stored_name(kind)])
+        names = _stored_name(kind), _MIRRORS_LEG_KIND if kind is LegKind else None
+        found = self.execute("SELECT number, value FROM numbered WHERE kind IN (?, ?)", names)
         return {number: msgspec.json.decode(text, type=kind) for number, text in found}
 
     @property
