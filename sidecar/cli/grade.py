@@ -17,6 +17,7 @@ from sidecar.cli.options import (
     costs,
     moment,
     numbers,
+    with_own_answer,
 )
 from sidecar.cli.terminal import print_json, print_section, say
 from sidecar.config.loader import DEFAULT_PATH
@@ -101,11 +102,7 @@ def run(
     from sidecar.evaluation.report.values import build_report
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
-    if own_answer is not None and own_abstains:
-        raise BadInput("give --own-answer or --own-abstains, not both")
-    read_options = replace(
-        labels.read_options(probability_of), own_answer=(own_answer,) if own_answer or own_abstains else None
-    )
+    read_options = with_own_answer(labels.read_options(probability_of), own_answer, abstains=own_abstains)
     shape = files.shape([f"oracle={oracle}"] if oracle else None)
     query = Query(shape, scalar, model, decision, moment("--since", since), moment("--until", until), read_options)
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)

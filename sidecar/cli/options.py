@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -84,6 +84,12 @@ def _pair(flag: str, form: str, text: str) -> tuple[str, str]:
     if not (equals and left.strip()):
         raise BadInput(f"{flag} takes {form}, not {text!r}")
     return left.strip(), right.strip()
+
+
+def with_own_answer(read_options: "ReadOptions", own_answer: str | None, *, abstains: bool) -> "ReadOptions":
+    if own_answer is not None and abstains:
+        raise BadInput("give --own-answer or --own-abstains, not both")
+    return replace(read_options, own_answer=(own_answer,) if own_answer or abstains else None)
 
 
 def costs(written: list[str] | None) -> dict[str, float]:

@@ -27,6 +27,7 @@ def run(
     decision: str | None = None,
     oracle: str | None = None,
     question: str | None = None,
+    fingerprint: str | None = None,
     conflicts: Conflicts = "latest",
     map_label: list[str] | None = None,
     outside_label: list[str] | None = None,
@@ -37,13 +38,14 @@ def run(
     """Add a file of outcomes to the log: all of them or, if a row is wrong, none. No sidecar need be running.
 
     Args:
-        file: CSV, Excel, JSON, JSONL or Parquet, with consult_id or key, and truth or correct.
+        file: CSV, Excel, JSON, JSONL or Parquet, with consult_id, key or input, and truth or correct.
         config: The configuration file. Default: sidecar.toml.
         log_dir: The log's directory, in place of the configuration's.
         grader: Who judged, for rows that do not say.
-        decision: The decision that keys belong to, for rows that do not say.
+        decision: The decision that keys or inputs belong to, for rows that do not say.
         oracle: The same for drop-in consults: the oracle.
         question: Which question, for rows that do not say. A decision with `questions` needs one.
+        fingerprint: For rows that are matched by input: how the question's fingerprint starts.
         conflicts: When rows disagree about a consult: the latest stands, or the majority, or the file is refused.
         map_label: FROM=TO, for a label that the file spells otherwise than the options. May be repeated.
         outside_label: A truth that really is none of the options. May be repeated.
@@ -57,9 +59,17 @@ def run(
 
     log_to_stderr()
     settings, summary = log_settings(config, log_dir), ReadSummary()
-    defaults = {"grader": grader, "decision": decision, "oracle": oracle, "question": question}
+    defaults = {
+        "grader": grader,
+        "decision": decision,
+        "oracle": oracle,
+        "question": question,
+        "fingerprint": fingerprint,
+    }
     read_options = LabelOptions(map_label=map_label or [], conflicts=conflicts).read_options()
-    read = read_outcomes(file, files.shape(), defaults, read_options, summary, ignores_times=ignore_times)
+    read = read_outcomes(
+        file, files.shape(), defaults, read_options, summary, ignores_times=ignore_times, log=settings.directory
+    )
     if not read.outcomes:
         raise BadInput(f"{file}: no row has a truth or a correct")
     joined = partial(preview, directory=settings.directory, decisions=_decisions(config), outside=outside_label or ())

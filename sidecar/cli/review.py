@@ -1,10 +1,19 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sidecar.cli import common
-from sidecar.cli.common import loader_for, log_to_stderr
-from sidecar.cli.options import NO_LABEL_OPTIONS, FileOptions, LabelOptions, QuestionName, costs, numbers
+from sidecar.cli.common import loader_for, log_settings, log_to_stderr
+from sidecar.cli.options import (
+    NO_LABEL_OPTIONS,
+    FileOptions,
+    LabelOptions,
+    QuestionName,
+    costs,
+    numbers,
+    with_own_answer,
+)
 from sidecar.config.context import secret_in
 from sidecar.config.settings import Address, is_loopback
 from sidecar.core.errors import BadInput, Exit
@@ -15,11 +24,14 @@ LISTEN, ROWS = "127.0.0.1:8790", 50
 
 def run(
     *sources: str,
-    decision: str,
     grader: str,
+    decision: str | None = None,
     question: QuestionName = None,
     config: Path | None = None,
     oracle: str | None = None,
+    instructions: str | None = None,
+    own_answer: str | None = None,
+    own_abstains: bool = False,
     max_harm: float | None = None,
     scalar: str | None = None,
     thresholds: str | None = None,
@@ -38,10 +50,13 @@ def run(
 
     Args:
         sources: Log directories and s3:// archives. Default: the configuration's log.dir.
-        decision: The decision whose consults to review.
+        decision: The decision whose consults to review. For drop-in consults, give --oracle and --question instead.
         grader: Who judges: someone other than whoever wrote the rule or the prompt.
         config: The configuration file. Default: sidecar.toml.
-        oracle: Which of the decision's oracles. Default: the first.
+        oracle: Which of the decision's oracles. Default: the first. With no decision: the oracle that was called.
+        instructions: For drop-in consults: the question as the grader should read it, since the log has no wording.
+        own_answer: For drop-in consults that have no own answer: the application would always say this.
+        own_abstains: For drop-in consults that have no own answer: the application would abstain.
         max_harm: The share of broken answers that you accept, among those fixed or broken. Default: the plan's.
         scalar: top_probability, margin or confidence. Default: the plan's, or the first that the oracle gives.
         thresholds: Test these, as in 0.8,0.9,0.97. They cannot change after the first label.
@@ -62,6 +77,7 @@ def run(
     from sidecar.evaluation.evidence.sources import Query
     from sidecar.evaluation.grading.rule import Rule
     from sidecar.workflows.migrate import gaps, succession
+    from sidecar.workflows.review.drop_in import DropInRequest
     from sidecar.workflows.review.opening import ReviewRequest
 
     try:
@@ -73,20 +89,40 @@ def run(
     if rows is not None and not (export and rows > 0):
         raise BadInput("--rows takes a number from 1 up, and goes with --export")
     address, token = _address_and_token(listen or LISTEN, token_env)
-    settings = loader_for(config).load()
-    request = ReviewRequest(
-        settings=settings,
-        decision=(asked := settings.decision(decision)),
-        oracle=settings.oracle_of(asked, oracle),
+    if decision is not None and (instructions or own_answer or own_abstains):
+        raise BadInput("--instructions, --own-answer and --own-abstains are for drop-in consults, not for --decision")
+    if to and decision is None:
+        raise BadInput("--to goes with --decision")
+    read_options = with_own_answer(labels.read_options(), own_answer, abstains=own_abstains)
+    terms: dict[str, Any] = dict(  # noqa: C408
         grader=grader,
-        question_name=asked.question(question).name,
         named_sources=sources,
         rule=Rule(scalar or SCALARS[0], max_harm=max_harm, thresholds=numbers(thresholds), costs=costs(cost)),
         names_scalar=scalar is not None,
-        query=Query(FileOptions().shape(where), scalar, read_options=labels.read_options()),
+        query=Query(FileOptions().shape(where), scalar, read_options=read_options),
         wants_plan=plan,
         starts_afresh=new_plan,
     )
+    request: ReviewRequest | DropInRequest
+    if decision is None:
+        request = DropInRequest(
+            log_settings=log_settings(config),
+            oracle_name=oracle,
+            question_name=question,
+            instructions=instructions,
+            **terms,
+        ).completed()
+        oracle, question = request.oracle_name, request.question_name
+    else:
+        asked = (settings := loader_for(config).load()).decision(decision)
+        request = ReviewRequest(
+            settings=settings,
+            decision=asked,
+            oracle=settings.oracle_of(asked, oracle),
+            question_name=asked.question(question).name,
+            **terms,
+        )
+    own = _flags(own_answer=own_answer) + ["--own-abstains"] * own_abstains
     migrate = []
     if to and decision:
         assert isinstance(request, ReviewRequest)
@@ -102,10 +138,10 @@ def run(
     commands = reviewing.Commands(
         request,
         config=_flags(config=config),
-        resume=["review", *sources, *again, *spelling],
+        resume=["review", *sources, *again, *own, *_flags(instructions=instructions), *spelling],
         spelling=spelling,
         migrate=migrate and ["migrate", str(decision), *sources, *migrate],
-        grading=_flags(cost=cost, where=picks),
+        grading=_flags(cost=cost, where=picks) + own,
     )
     if export:
         return reviewing.export(request, commands, export, rows or ROWS)

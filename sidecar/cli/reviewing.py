@@ -21,18 +21,25 @@ from sidecar.core.text import printable
 from sidecar.evaluation.report import headlines
 from sidecar.server import lifecycle, listener
 from sidecar.workflows.review import sheet
+from sidecar.workflows.review.drop_in import DropInRequest
 from sidecar.workflows.review.opening import OpenedReview, ReviewRequest
 from sidecar.workflows.review.server import serving
 from sidecar.workflows.review.service import ReviewService
 
 logger = logging.getLogger(__name__)
 
+_ON_THE_DROP_IN_ROUTE = (
+    "The drop-in route applies no gate, so your code must hold the oracle's score to the verdict's threshold, and keep "
+    "its own answer below it. To have the sidecar do that, put the question under [decisions.NAME], call "
+    "/v1/decide/NAME in shadow, and review that decision."
+)
+
 
 @dataclass(frozen=True)
 class Commands:
     """Those that come next, with the flags that this one was given."""
 
-    request: ReviewRequest
+    request: ReviewRequest | DropInRequest
     config: Sequence[str]
     #: The command that goes on with this review.
     resume: Sequence[str]
@@ -43,28 +50,33 @@ class Commands:
     migrate: Sequence[str] = ()
 
     def verdict(self, opened: OpenedReview, *, writes_gate: bool = True) -> list[str]:
-        question, grading = self.request.question, opened.queue.grading
+        grading = opened.queue.grading
         given = [*(self.request.sources if self.request.named_sources else ()), *self.config, *self.spelling]
         if self.migrate:
             return list(self.migrate)
         if opened.queue.marked is not None:
             return ["watch", *given, "--once"]
         picked = [f"--where={condition}" for condition in _telling_apart(grading.group.id, opened.others)]
+        terms = ["--max-harm", str(grading.rule.max_harm), *self.grading, *grading.group.outcome_rules.flags, *picked]
+        if isinstance(self.request, DropInRequest):
+            route = [f"--where={condition}" for condition in self.request.conditions]
+            return ["grade", *given, f"--question={self.request.question_name}", *route, *terms]
+        question = self.request.question
         # A running sidecar would load a gate that was written over the one in force.
         gate_file = ".".join(
             filter(None, (question.decision, question.name, "new" * bool(question.gates), "gate.json"))
         )
-        rules = grading.group.outcome_rules.flags
-        limit = [*question.flags, "--max-harm", str(grading.rule.max_harm)]
-        return ["grade", *given, *limit, *self.grading, *rules, *picked, *["--write-gate", gate_file] * writes_gate]
+        return ["grade", *given, *question.flags, *terms, *["--write-gate", gate_file] * writes_gate]
 
     def outcomes(self, file: Path) -> list[str]:
         log = self.request.log.directory
-        place = self.config if log == self.request.settings.log.directory else ["--log-dir", str(log)]
+        place = self.config if log == self.request.configured_log.directory else ["--log-dir", str(log)]
         return ["outcomes", str(file), *place, "--grader", self.request.grader]
 
 
-def serve_the_page(request: ReviewRequest, commands: Commands | None, address: Address, token: str | None) -> Exit:
+def serve_the_page(
+    request: ReviewRequest | DropInRequest, commands: Commands | None, address: Address, token: str | None
+) -> Exit:
     """With no `commands`, it names no next step, as for a log that is about to be deleted."""
     bound = listener.bind(address)
     with ReviewService(request) as review:
@@ -91,7 +103,7 @@ def serve_the_page(request: ReviewRequest, commands: Commands | None, address: A
     return Exit.YES
 
 
-def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) -> Exit:
+def export(request: ReviewRequest | DropInRequest, commands: Commands, path: Path, rows: int) -> Exit:
     sheet.refuse_to_lose_work(path)
     batch = sheet.next_batch(request, rows)
     _say_what_is_reviewed(request, batch.opened)
@@ -119,17 +131,24 @@ def export(request: ReviewRequest, commands: Commands, path: Path, rows: int) ->
     say("Go from the top and skip no row, since the labels after a gap do not count yet.")
     say("", "When it comes back:", style="bold")
     _say_commands(commands.outcomes(path), commands.verdict(batch.opened))
+    if isinstance(request, DropInRequest):
+        say(_ON_THE_DROP_IN_ROUTE)
     return Exit.YES
 
 
-def _say_what_is_reviewed(request: ReviewRequest, opened: OpenedReview) -> None:
+def _say_what_is_reviewed(request: ReviewRequest | DropInRequest, opened: OpenedReview) -> None:
     queue, rule = opened.queue, opened.queue.grading.rule
     which = f"under a plan, by {rule.scalar} and with --max-harm {rule.max_harm}: its pool has"
     if queue.marked is not None:
         which = "under its gate: review_share marks"
     counted = f"{len(queue.rows):,} overrides, of which {queue.labels:,} have a label"
-    name = subject(request.decision.name, request.question.name)
-    say(f"Reviewing {name} ({request.oracle.name}) {which} {counted}.")
+    if isinstance(request, ReviewRequest):
+        name = subject(request.decision.name, request.question.name)
+        say(f"Reviewing {name} ({request.oracle.name}) {which} {counted}.")
+        return
+    say(f"Reviewing the drop-in question {request.question_name} ({request.oracle_name}) {which} {counted}.")
+    if not request.instructions:
+        say("The log has no wording, so the grader sees only that name and the options. Give it with --instructions.")
 
 
 def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:
@@ -140,6 +159,8 @@ def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:
     say("", f"After {queue.labels:,} labels: {verdict}", style="bold")
     if commands is None:
         return
+    is_drop_in = isinstance(commands.request, DropInRequest)
+    no_gate = "" if is_drop_in else "There is no gate to write. "
     match queue.progress.stage:
         case "labelling":
             say("Next, go on from here:")
@@ -147,11 +168,16 @@ def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:
         case "exhausted" if queue.marked is None:
             say("Next, once the log has newer consults:")
             _say_commands(commands.resume)
+        case "does_not_help" if is_drop_in:
+            say("Next, try another question or model, and review that.")
         case "does_not_help":
             say("There is no gate to write. Next, try another question or model in shadow, and review that.")
         case "in_doubt":
-            say("There is no gate to write. Next, see what is in doubt:")
+            say(f"{no_gate}Next, see what is in doubt:")
             _say_commands(commands.verdict(opened, writes_gate=False))
+        case _ if is_drop_in:
+            say(_ON_THE_DROP_IN_ROUTE, "Next, for the whole report:")
+            _say_commands(commands.verdict(opened))
         case _:
             say("Next:")
             _say_commands(commands.verdict(opened))

@@ -23,13 +23,16 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     ts: Annotated[datetime, msgspec.Meta(tz=True)]
     # The group of consults that it is for.
     oracle: str
+    #: Empty on the drop-in route. Null would keep earlier releases from reading the log's other plans.
     decision: str
-    #: Only under `questions`.
+    #: Only under `questions`, and on the drop-in route.
     question: str | msgspec.UnsetType = msgspec.UNSET
     model: str | None
     fingerprint: str
     own_version: str | None
     endpoint: str | None
+    #: What stood in for own answers that the log lacks: `--own-answer`, or null for `--own-abstains`.
+    own_answer: str | msgspec.UnsetType | None = msgspec.UNSET
 
     scalar: Scalar
     operator: Operator
@@ -46,7 +49,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def measured_on(self) -> MeasurementKey:
         parts = self.model, self.fingerprint, self.own_version, self.endpoint
-        return MeasurementKey(self.oracle, self.decision, self.question or self.decision, *parts)
+        return MeasurementKey(self.oracle, self.decision or None, self.question or self.decision, *parts)
 
 
 class Block(msgspec.Struct, frozen=True, kw_only=True):

@@ -75,7 +75,7 @@ class PlanStore:
 
 
 def _folder(plan: Plan) -> str:
-    return f"{plan.decision}/{plan.folder or plan.seed}"
+    return f"{plan.decision or 'drop-in'}/{plan.folder or plan.seed}"
 
 
 def _decode(store: ObjectStore, path: str, kind: type[T]) -> T:

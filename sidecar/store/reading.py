@@ -194,6 +194,14 @@ def consults_and_mirrors(paths: Sequence[Path], decision: str) -> Iterator[Consu
     return (_typed(record) for record in chosen if record.type in ("consult", "mirror"))
 
 
+def consults_in(paths: Sequence[Path]) -> Iterator[ConsultRecord]:
+    """In no order, and once for each copy."""
+    for path in paths:
+        for record in decode(segments.lines(path), path, Skipped()):
+            if record.type == "consult":
+                yield _typed(record)
+
+
 def consults_with_ids(paths: Sequence[Path], ids: Container[str]) -> Iterator[ConsultRecord]:
     """In no order, and once for each copy. A mirror stands in for a consult that is not here."""
     found: set[str] = set()

@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +12,24 @@ from msgspec.structs import replace
 
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput
-from sidecar.core.labels import Vocabulary, fold, is_blank, label_key, unwrapped
+from sidecar.core.labels import Vocabulary, fold, is_blank, label_key, text_of, unwrapped
 from sidecar.core.outcome import Candidate, Outcome, rests_on_a_tie, standing_outcome, timed_candidate
 from sidecar.core.records import latest_credible_time
+from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
+from sidecar.evaluation.evidence.input_match import InputIndex, Match
 from sidecar.evaluation.evidence.meaning import ReadOptions, report_disputes
-from sidecar.evaluation.tables.columns import Shape, Sheet
+from sidecar.evaluation.tables.columns import Rows, Shape, Sheet
 from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.times import LabelTimes
 
 _NAMES = ("consult_id", "key", "decision", "oracle", "question", "grader")
+_ROLES = (*_NAMES, "input", "truth", "correct", "ts")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
 _WHOLE = re.compile(r"[0-9]+\.0")
 #: No time zone is further ahead of UTC.
 _FURTHEST_ZONE_S = 14 * 3600
+_MOST_SHOWN = 5
 
 
 class OutcomeFile(NamedTuple):
@@ -52,23 +56,48 @@ def read_outcomes(
     summary: ReadSummary,
     *,
     ignores_times: bool,
+    log: Path,
 ) -> OutcomeFile:
-    """All of the file's outcomes, or BadInput naming the first row at fault. Rows with no judgement are counted."""
-    sheet = Sheet(path, shape, (*_NAMES, "truth", "correct", "ts"), summary, read_options.outcome_rules.conflicts)
+    """All of the file's outcomes, or BadInput naming the first row at fault. Rows with no judgement are counted.
+
+    A row with no id or key gives an outcome for each consult in `log` that has its input.
+    """
+    sheet = Sheet(path, shape, _ROLES, summary, read_options.outcome_rules.conflicts)
     if summary.unreadable:
         raise BadInput(f"{summary.unreadable[0]}: not a JSON object. Nothing was stored")
     if not (sheet.has("truth") or sheet.has("correct")):
         raise BadInput(f"{path}: there is no column 'truth' or 'correct'; name it with --map truth=COLUMN")
-    rows = sheet.read((*_NAMES, "truth", "correct", *shape.mapping.keys() & {"ts"}))
+    rows = sheet.read((*_NAMES, "input", "truth", "correct", *shape.mapping.keys() & {"ts"}))
     names, outcomes = {name: cells.names(rows, name) for name in _NAMES}, {}
     renamed = {label_key(old): new for old, new in read_options.spelling.renamed.items()}
     truths = cells.read_each(rows.column("truth"), lambda cell: _truth_in(cell, renamed))
-    for row, (truth, correct) in enumerate(zip(truths, cells.switches(rows, "correct"), strict=True)):
-        if truth is None and correct is None:
-            summary.counts["unlabelled"] += 1
-            continue
-        fields = {name: names[name][row] or defaults.get(name) for name in _NAMES}
-        if id := fields["consult_id"]:
+    judgements = enumerate(zip(truths, cells.switches(rows, "correct"), strict=True))
+    judged = {row: each for row, each in judgements if each != (None, None)}
+    summary.counts["unlabelled"] += len(rows) - len(judged)
+
+    def named(row: int) -> dict[str, str | None]:
+        return {name: names[name][row] or defaults.get(name) for name in _NAMES}
+
+    unnamed = [row for row in judged if "input" in rows.cells and not (names["consult_id"][row] or names["key"][row])]
+    matches = _by_input(rows, {row: {**defaults, **named(row)} for row in unnamed}, log, summary)
+    if unnamed and not any(matches.values()) and len(unnamed) == len(judged):
+        raise BadInput(
+            f"{path}: no row's input, such as {_shown(rows, unnamed[0])}, is that of a consult in {log}. It must be "
+            "the whole input as it was sent, before any mask; of a chat request, the last message. Check --log-dir, "
+            "--decision, --oracle and --question too. Nothing was stored"
+        )
+    # Until the order is settled, the first of an input's consults stands for them all.
+    for row, (truth, correct) in judged.items():
+        fields = named(row)
+        if row in matches:
+            if not (found := matches[row]):
+                continue
+            if truth is None and (found[0].emitted is None or len({each.emitted for each in found}) > 1):
+                why = "`correct` is about one answer, and the log does not show one for this input"
+                raise rows.fault(row, f"{why}. Give `truth`. Nothing was stored")
+            about = {"consult_id": found[0].consult_id, "question": found[0].subject.question}
+            fields = about | {"grader": fields["grader"]}
+        elif id := fields["consult_id"]:
             if _ROUNDED.fullmatch(id):
                 mend = "Put the ids back, in a column that is formatted as text. Nothing was stored"
                 raise rows.fault(row, f"a spreadsheet has turned the consult id into the number {id}. {mend}")
@@ -100,8 +129,45 @@ def read_outcomes(
     used = [each for each in times.known if each.name in names_used] if times else []
     if used:
         summary.columns["ts"] = ", or else ".join(each.name for each in used)
-    in_order = _standing_last(list((dated or outcomes).values()), names_graders, read_options, summary)
+    in_order = [
+        each
+        for row, outcome in _standing_last(dated or outcomes, names_graders, read_options, summary)
+        for each in _for_each(outcome, matches.get(row))
+    ]
     return OutcomeFile(in_order, next((each.name for each in used if each.is_guess), None), fault)
+
+
+def _by_input(
+    rows: Rows, named: Mapping[int, Mapping[str, str | None]], log: Path, summary: ReadSummary
+) -> dict[int, list[Match]]:
+    """For each of these rows, the consults that have its input and fit what it names."""
+    if not named:
+        summary.columns.pop("input", None)
+        return {}
+    inputs = rows.column("input")
+    index = InputIndex(log, (inputs[row] for row in named))
+    matches = {row: [] if inputs[row] in (None, "") else index.find(inputs[row], named[row]) for row in named}
+    for row, found in matches.items():
+        if len(subjects := sorted({str(each.subject) for each in found})) > 1:
+            listed = "".join(f"\n  {each}" for each in subjects[: 2 * _MOST_SHOWN])
+            why = f"the input {_shown(rows, row)} was put to {len(subjects):,} questions. Nothing was stored"
+            raise rows.fault(row, f"{why}. Say which one the truths are for:{listed}")
+    missed = [row for row, found in matches.items() if not found]
+    consults = len({each.consult_id for found in matches.values() for each in found})
+    summary.notes.append(f"{len(matches) - len(missed):,} rows were matched by their input, to {consults:,} consults.")
+    if missed:
+        summary.notes.append(f"{len(missed):,} rows match no input in this directory, and were not stored:")
+        summary.notes += [f"  {rows.place(row)}: {_shown(rows, row)}" for row in missed[:_MOST_SHOWN]]
+        summary.notes += [f"  and {len(missed) - _MOST_SHOWN:,} more"] * (len(missed) > _MOST_SHOWN)
+    return matches
+
+
+def _shown(rows: Rows, row: int) -> str:
+    return f'"{printable(text_of(rows.column("input")[row] or ""), 60)}"'
+
+
+def _for_each(outcome: Outcome, matches: Sequence[Match] | None) -> list[Outcome]:
+    return [replace(outcome, consult_id=each.consult_id) for each in matches] if matches else [outcome]
 
 
 def _truth_in(cell: object, renamed: Mapping[str, str]) -> object:
@@ -170,21 +236,21 @@ def _case(outcome: Outcome) -> tuple[str | None, ...]:
 
 
 def _standing_last(
-    outcomes: list[Outcome], names_graders: bool, read_options: ReadOptions, summary: ReadSummary
-) -> list[Outcome]:
+    outcomes: Mapping[int, Outcome], names_graders: bool, read_options: ReadOptions, summary: ReadSummary
+) -> list[tuple[int, Outcome]]:
     """Every grader's word is kept. The latest counts, so the one that is to stand is made the latest."""
     last, disputed, vocabulary = {}, [], Vocabulary(())
-    for places in _sharing_a_case(dict(enumerate(outcomes))):
-        shared = [outcomes[place] for place in places]
+    for rows in _sharing_a_case(outcomes):
+        shared = [outcomes[row] for row in rows]
         candidates = [_candidate(each, names_graders) for each in shared]
         # Without a dispute the file's order is kept: a truth such as NA may prove to be an option.
         if (standing := standing_outcome(candidates, read_options.outcome_rules, vocabulary)) and standing.disputed:
-            last[id(shared[standing.place])] = replace(shared[standing.place], judged=shared[-1].judged)
+            last[rows[standing.place]] = replace(shared[standing.place], judged=shared[-1].judged)
             disputed.append(_name(shared[0]))
     summary.notes += report_disputes(disputed, read_options)
-    if disputed and outcomes[0].judged is None:
+    if disputed and next(iter(outcomes.values())).judged is None:
         summary.notes.append("A row further down counts as later. To go by a column of times, give --map ts=COLUMN.")
-    return [*(each for each in outcomes if id(each) not in last), *last.values()]
+    return [*(each for each in outcomes.items() if each[0] not in last), *last.items()]
 
 
 def _truth(outcome: Outcome) -> object:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import UNSET
 
+from sidecar.core.errors import BadInput
 from sidecar.core.plan import Plan
 from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case, key_hash
 
@@ -19,6 +21,13 @@ def plan_for(group: Group, plans: Sequence[Plan]) -> Plan | None:
         if not plan.measured_on.difference(group.id):
             return plan if since is None or plan.ts > since else None
     return None
+
+
+def check_own_answer(plan: Plan, given: tuple[str | None] | None) -> None:
+    """A pool holds the overrides of one own answer, so it is no sample of another's."""
+    if given and plan.own_answer is not UNSET and given != (plan.own_answer,):
+        flag = "--own-abstains" if plan.own_answer is None else f"--own-answer {plan.own_answer!r}"
+        raise BadInput(f"the review was planned with {flag}. Give that, or run `sidecar review --new-plan`")
 
 
 def with_plan(group: Group, plan: Plan) -> Group:

@@ -27,7 +27,7 @@ from sidecar.evaluation.evidence.from_log import Mirrored, mirrored_in, read_log
 from sidecar.evaluation.evidence.loading import build_group
 from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
-from sidecar.evaluation.evidence.pool import plan_for, with_plan
+from sidecar.evaluation.evidence.pool import check_own_answer, plan_for, with_plan
 from sidecar.evaluation.evidence.selection import ORACLE_ANSWER, selection_in
 from sidecar.evaluation.tables.columns import Condition, Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
@@ -208,6 +208,8 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
         groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]
         for group in groups:
             group.notes += _reviewed_for_another(group, plans)
+        for plan in filter(None, (group.plan for group in groups)):
+            check_own_answer(plan, query.read_options.own_answer)
         summary.counts["unlabelled"] += sum(len(group) - group.labelled_rows for group in groups)
         yield Source(groups, scalar or SCALARS[0], summary, paths, mirrored)
 

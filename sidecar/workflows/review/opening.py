@@ -1,6 +1,7 @@
 """Opening a review: read the log, and store or extend the plan before any label is asked for."""
 
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -39,12 +40,9 @@ _TASKS_AHEAD = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReviewRequest:
-    settings: Settings
-    decision: DecisionSettings
-    oracle: OracleSettings
+class Request(ABC):
     grader: str
-    #: None for the decision's only question.
+    #: None for the only question that there is.
     question_name: str | None = None
     named_sources: Sequence[str] = ()
     rule: Rule = field(default_factory=Rule)
@@ -56,13 +54,28 @@ class ReviewRequest:
     starts_afresh: bool = False
 
     @property
-    def question(self) -> QuestionSettings:
-        return self.decision.question(self.question_name)
+    @abstractmethod
+    def configured_log(self) -> LogSettings: ...
+
+    @property
+    @abstractmethod
+    def named_question(self) -> str | None:
+        """What an outcome must name. None for a decision with `question`."""
+
+    @abstractmethod
+    def narrowed(self, *, is_guarding: bool) -> Query:
+        """The query for this question's consults."""
+
+    @abstractmethod
+    def group_in(self, source: Source) -> Group: ...
+
+    @abstractmethod
+    def task(self, consult: ConsultRecord) -> Task: ...
 
     @property
     def log(self) -> LogSettings:
         """Where labels go: the first directory among the sources, or else the configuration's log."""
-        configured = msgspec.structs.replace(self.settings.log, keep_days=None, max_mb=None)
+        configured = msgspec.structs.replace(self.configured_log, keep_days=None, max_mb=None)
         first = next((Path(each) for each in self.named_sources if Path(each).is_dir()), configured.directory)
         return configured if first.resolve() == configured.directory.resolve() else LogSettings(directory=first)
 
@@ -70,6 +83,36 @@ class ReviewRequest:
     def sources(self) -> list[str]:
         own = [str(self.log.directory)] * (self.log.directory.is_dir() or not self.named_sources)
         return list(dict.fromkeys([*self.named_sources, *own]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewRequest(Request):
+    """For a decision's consults."""
+
+    settings: Settings
+    decision: DecisionSettings
+    oracle: OracleSettings
+
+    @property
+    def question(self) -> QuestionSettings:
+        return self.decision.question(self.question_name)
+
+    @property
+    def configured_log(self) -> LogSettings:
+        return self.settings.log
+
+    @property
+    def named_question(self) -> str | None:
+        return self.question.name
+
+    def narrowed(self, *, is_guarding: bool) -> Query:
+        return _query(self, is_guarding=is_guarding)
+
+    def group_in(self, source: Source) -> Group:
+        return _group(source, self)
+
+    def task(self, consult: ConsultRecord) -> Task:
+        return Task.of(consult, self.question, self.decision.variables_of[self.question.id])
 
 
 @dataclass(frozen=True)
@@ -83,14 +126,14 @@ class OpenedReview:
     candidates: dict[int, dict[str, Candidate]]
 
 
-def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
+def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
     """Also adds to `tasks` those that could be asked for soon."""
     require_logs(request.sources)
     if selection := selection_in(request.query.shape):
         raise BadInput(f"--where {selection[0]}: a review's pool must stand for all the traffic; give it to `grade`")
-    is_guarding = _has_gate_to_guard(request)
-    with open_source(request.sources, _query(request, is_guarding=is_guarding)) as source:
-        group = _group(source, request)
+    is_guarding = isinstance(request, ReviewRequest) and _has_gate_to_guard(request)
+    with open_source(request.sources, request.narrowed(is_guarding=is_guarding)) as source:
+        group = request.group_in(source)
         if names_the_oracle(request.grader, group.names_of_the_oracle):
             raise BadInput(f"the grader {request.grader!r} is the oracle itself; outcomes must come from outside")
         if not (rules := group.outcome_rules).admits(request.grader):
@@ -98,6 +141,7 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
             raise BadInput(f"labels by {request.grader!r} would not count, since outcomes are chosen by {conditions}")
         stored = group.plan
         if is_guarding:
+            assert isinstance(request, ReviewRequest)
             group = _without_self_grading(group)
             queue, soon = Queue(Grading(group, Rule()), _marked(source, group, request)), []
         else:
@@ -112,10 +156,7 @@ def open_review(request: ReviewRequest, tasks: Tasks, ahead: int = _TASKS_AHEAD)
         assert group.candidates
         candidates = dict(zip(rows, group.candidates(rows), strict=True))
         wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in tasks}
-        variables = request.decision.variables_of[request.question.id]
-        tasks.add(
-            Task.of(consult, request.question, variables) for consult in consults_with_ids(source.segments, wanted)
-        )
+        tasks.add(map(request.task, consults_with_ids(source.segments, wanted)))
 
     # Last, so that a review that is refused leaves no plan behind.
     if plan := queue.grading.group.plan if queue.marked is None else None:
@@ -209,7 +250,7 @@ def _judged_by_the_watcher(group: Group, rows: Ints) -> Ints:
     return np.union1d(group.newest_of_each_case(rows), newest)
 
 
-def _under_plan(group: Group, stored: Plan | None, request: ReviewRequest) -> tuple[Queue, list[int]]:
+def _under_plan(group: Group, stored: Plan | None, request: Request) -> tuple[Queue, list[int]]:
     """Gives the queue, and the rows that are new in its pool."""
     plan = _revised(group, stored, request) if stored else _new_plan(group, request)
     grading = grading_of(replace(group, plan=plan, is_reviewed=True), request.rule, names_scalar=request.names_scalar)
@@ -218,7 +259,7 @@ def _under_plan(group: Group, stored: Plan | None, request: ReviewRequest) -> tu
     return Queue(replace(grading, group=with_block(grading.group, block))), block.tolist()
 
 
-def _revised(group: Group, plan: Plan, request: ReviewRequest) -> Plan:
+def _revised(group: Group, plan: Plan, request: Request) -> Plan:
     """With whatever the command line names. Until the first label, nothing can have swayed a scalar or a threshold."""
     rule = request.rule
     terms = {
@@ -233,31 +274,33 @@ def _revised(group: Group, plan: Plan, request: ReviewRequest) -> Plan:
     return plan if revised == plan else msgspec.structs.replace(revised, ts=datetime.now(UTC))
 
 
-def _scalar(group: Group, request: ReviewRequest) -> Scalar:
+def _scalar(group: Group, request: Request) -> Scalar:
     wanted, scored = request.rule.scalar if request.names_scalar else group.default_scalar, group.scalars
     if wanted not in scored:
         raise BadInput(f"no consult has a {wanted}" + (f"; try --scalar {scored[0]}" if scored else ""))
     return wanted
 
 
-def _new_plan(group: Group, request: ReviewRequest) -> Plan:
+def _new_plan(group: Group, request: Request) -> Plan:
     if not request.rule.max_harm:
         raise BadInput("a new review needs --max-harm: the share of broken answers that you accept, such as 0.25")
     scalar = _scalar(group, request)
     grading = grading_of(group, replace(request.rule, scalar=scalar))
     if not len(grading.overrides):
         raise BadInput("the oracle has agreed with the application on every consult, so there is nothing to review")
-    id = group.id
+    id, own_answer = group.id, request.query.read_options.own_answer
+    assert id.oracle and id.fingerprint
     return Plan(
         seed=secrets.token_hex(8),
         ts=datetime.now(UTC),
-        oracle=request.oracle.name,
-        decision=request.decision.name,
-        question=request.question.name or msgspec.UNSET,
+        oracle=id.oracle,
+        decision=id.decision or "",
+        question=request.named_question or msgspec.UNSET,
         model=id.model,
-        fingerprint=request.question.fingerprints[request.oracle.name],
+        fingerprint=id.fingerprint,
         own_version=id.own_version,
         endpoint=id.endpoint,
+        own_answer=own_answer[0] if own_answer else msgspec.UNSET,
         scalar=scalar,
         operator=grading.rule.operator,
         thresholds=tuple(grading.tested),

@@ -25,7 +25,7 @@ from sidecar.store.following import Follower
 from sidecar.store.log import LiveLog
 from sidecar.store.object_store import is_local
 from sidecar.store.reading import Skipped
-from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
+from sidecar.workflows.review.opening import OpenedReview, Request, open_review
 from sidecar.workflows.review.queue import Progress, Queue
 from sidecar.workflows.review.sessions import Session, locked_sessions
 from sidecar.workflows.review.tasks import Task, Tasks
@@ -69,7 +69,7 @@ class View(NamedTuple):
 class ReviewService:
     """Not safe for threads, and any call may read the log: give it one thread of its own."""
 
-    def __init__(self, request: ReviewRequest, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, request: Request, clock: Callable[[], float] = time.time) -> None:
         self._request, self._clock = request, clock
         #: Those of every review of this log and question, while their lock is held.
         self._sessions: list[Session] = []
@@ -98,8 +98,8 @@ class ReviewService:
 
     @property
     def question(self) -> str | None:
-        """Its name, under `questions`."""
-        return self._request.question.name
+        """None for a decision with `question`."""
+        return self._request.named_question
 
     @property
     def queue(self) -> Queue:
@@ -222,7 +222,7 @@ class ReviewService:
                 with suppress(msgspec.DecodeError, ValueError):
                     outcome = _outcome(line)
                     row = self._rows.get(outcome.consult_id or "")
-                    if row is not None and outcome.question in (self.question, self._request.question.id):
+                    if row is not None and outcome.question in (self.question, self.queue.grading.group.id.question):
                         truth, ts = msgspec.json.decode(outcome.truth), datetime.fromisoformat(outcome.ts).timestamp()
                         judged = datetime.fromisoformat(outcome.judged).timestamp() if outcome.judged else None
                         self.opened.candidates[row][outcome.id] = Candidate(

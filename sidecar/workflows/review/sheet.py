@@ -20,7 +20,7 @@ from sidecar.core.question import label
 from sidecar.core.text import csv_of
 from sidecar.evaluation.tables.files import read_table
 from sidecar.evaluation.tables.table import Expected
-from sidecar.workflows.review.opening import OpenedReview, ReviewRequest, open_review
+from sidecar.workflows.review.opening import OpenedReview, Request, open_review
 from sidecar.workflows.review.tasks import Choice, Task, Tasks
 
 COLUMNS = ("consult_id", "input", "truth")
@@ -91,11 +91,11 @@ class Batch:
         return [(task.consult_id, *filter(None, [self.question]), cell(task)) for task in self.tasks]
 
 
-def next_batch(request: ReviewRequest, rows: int) -> Batch:
+def next_batch(request: Request, rows: int) -> Batch:
     with closing(Tasks()) as tasks:
         opened = open_review(request, tasks, ahead=rows)
         wanted = _in_blind_order(list(islice(opened.queue.to_label(), rows)), opened.queue.rows.tolist())
-        return Batch(opened, [tasks[opened.ids[row]] for row in wanted], request.question.name)
+        return Batch(opened, [tasks[opened.ids[row]] for row in wanted], request.named_question)
 
 
 def describe(choice: Choice) -> str:

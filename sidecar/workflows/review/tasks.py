@@ -42,11 +42,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, consult: ConsultRecord, question: QuestionSettings, variables: Sequence[str]) -> "Task":
         """A question that is worked out shows its own instructions, and of those behind it only their `variables`."""
-        if not consult.input_stored:
-            raise BadInput(
-                'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
-                'inputs = "full", and hide what must not be seen with log.mask'
-            )
+        input = _input(consult)
         criteria = bytes(consult.criteria)
         if question.name and question.criteria_by_request:
             criteria = jsontext.members(criteria)[question.name]
@@ -55,7 +51,33 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         if unsaid := [f"{name}: {text}" for name, text in values.items() if name not in question.wording.variables]:
             instructions = "\n".join([text_of(instructions or ""), *unsaid]).lstrip("\n")
         options = tuple(Choice(option, asked.describe(option)) for option in asked.options)
-        return cls(consult_id=consult.id, instructions=instructions, input=bytes(consult.input), options=options)
+        return cls(consult_id=consult.id, instructions=instructions, input=input, options=options)
+
+    @classmethod
+    def of_drop_in(cls, consult: ConsultRecord, question: str, instructions: str | None) -> "Task":
+        """The log has the question's id and options, but not its wording."""
+        asked = (each for leg in consult.legs for each in leg.questions if each.id == question)
+        if not (options := next((each.options for each in asked if each.options), ())):
+            raise BadInput(
+                f"the calls do not list the options of {question!r}, so a grader has none to pick from. List them as "
+                "an enum in the request's JSON schema, or ask through a decision. To label these consults, put "
+                "their `input` and `truth` in a file for `sidecar outcomes`"
+            )
+        return cls(
+            consult_id=consult.id,
+            instructions=instructions or f'What is the right answer to "{question}"?',
+            input=_input(consult),
+            options=tuple(Choice(option, None) for option in options),
+        )
+
+
+def _input(consult: ConsultRecord) -> bytes:
+    if not consult.input_stored:
+        raise BadInput(
+            'these consults were logged with inputs = "hash", so there is nothing to show a grader. Log with '
+            'inputs = "full", and hide what must not be seen with log.mask'
+        )
+    return bytes(consult.input)
 
 
 def _variables(consult: ConsultRecord, names: Sequence[str]) -> dict[str, str]:
