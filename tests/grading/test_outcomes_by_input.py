@@ -48,6 +48,7 @@ def test_every_consult_with_the_input_gets_the_truth_and_other_rows_are_shown(ro
         ("one\ntwo\n", " one\r\ntwo"),
         ("=1+1", "'=1+1"),
         ("42", "42"),
+        ("caf\u00e9 bill", "cafe\u0301\u00a0bill"),
         ('{"a": 1}', '{"a": 1}'),
         ({"b": 1.0, "a": "\u00e9"}, '{ "b": 1.0, "a": "\\u00e9" }'),
         ([{"type": "text", "text": "refund"}], "refund"),

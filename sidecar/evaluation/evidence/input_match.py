@@ -1,6 +1,7 @@
 """The consults that a file's rows are about, where the rows name only their inputs."""
 
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -122,7 +123,7 @@ def _hashes(texts: Iterable[str]) -> set[str]:
 
 def _respellings(text: str) -> set[str]:
     """What a cell may have been before it was saved. A hash can only be guessed at, so these are the usual ones."""
-    bare = {text, text.removeprefix("'")}
+    bare = {text, text.removeprefix("'"), _composed(text)}
     with suppress(ValueError):
         value = jsontext.parse_text(text)
         bare.add(value if isinstance(value, str) else _json(value, sort_keys=True))
@@ -139,7 +140,11 @@ def _plain(text: str) -> str:
                 # Not by way of `value`, in which two long integers may have become one float.
                 return _json(json.loads(text), sort_keys=True)
             text = "\n".join(part["text"] for part in value)
-    return _with_line_feeds(text).strip()
+    return _with_line_feeds(_composed(text)).strip()
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def _is_text_part(part: Any) -> bool:

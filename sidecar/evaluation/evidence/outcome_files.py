@@ -106,7 +106,8 @@ def read_outcomes(
         try:
             outcomes[row] = Outcome.decode(json.dumps(fields | {"truth": truth, "correct": correct}).encode())
         except ValueError as error:
-            raise rows.fault(row, f"{error} (as a column, or with its flag). Nothing was stored") from None
+            by_input = "" if fields["consult_id"] or fields["key"] else ". To match by input, give --map input=COLUMN"
+            raise rows.fault(row, f"{error} (as a column, or with its flag). Nothing was stored{by_input}") from None
     if blanks := sum(_is_blank(outcome) for outcome in outcomes.values()):
         summary.notes.append(
             f"{blanks:,} truths look like no value, such as NA. They count only where that is an option."
