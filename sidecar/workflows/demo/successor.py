@@ -80,7 +80,7 @@ async def _retire(walk: Walk) -> None:
     (_, held_back), (old, new) = two_halves(), _gates(walk)
     walk.heading(f"11. {PIN} retires again, and this time no answer is lost")
     walk.stage.oracle.state = "retire"
-    decided = await walk.decide(held_back)
+    await walk.report_outcomes(decided := await walk.decide(held_back))
     differing = [result for _, result in decided if result.reason != "agreed"]
     expect({result.reason for result in differing} <= {"applied", "below_threshold"}, "an answer to every consult")
     walk.say(f"The successor answered all {len(decided)} held-back messages: {reasons(decided)}.")
