@@ -106,7 +106,11 @@ def logged_inputs(paths: Sequence[Path], decision: DecisionSettings) -> tuple[li
 
 
 def outcomes_to_carry(
-    paths: Sequence[Path], question: QuestionSettings, options: ReadOptions, backfilled: Collection[str]
+    paths: Sequence[Path],
+    question: QuestionSettings,
+    options: ReadOptions,
+    backfilled: Collection[str],
+    skipped: Collection[str],
 ) -> list[Outcome]:
     """For each of these backfilled consults, the latest word on any copy of its source, unless it has that."""
     with joined_log(paths, options) as log:
@@ -118,7 +122,8 @@ def outcomes_to_carry(
     return [
         msgspec.structs.replace(outcome, consult_id=id, question=question.name)
         for id in sorted(backfilled)
-        if (outcome := latest.get(sources[id]))
+        if sources[id] not in skipped
+        and (outcome := latest.get(sources[id]))
         and not ((its := standing.get(id)) and (its.truth, its.correct) == (outcome.truth, outcome.correct))
     ]
 

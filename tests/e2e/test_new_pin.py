@@ -1,7 +1,6 @@
 """The runbook's way from a retired pin to a new, measured one."""
 
 import asyncio
-import json
 import re
 import shlex
 import signal
@@ -10,6 +9,7 @@ from tests.support.harness import caller, eventually, read_log, write_config
 from tests.support.oracle import PIN, replies, unknown_model
 from tests.support.processes import SIDECAR
 from tests.support.shared import ROOT
+from tests.support.successor import paste
 
 NEW_PIN = "jev-1.14.0"
 
@@ -54,32 +54,33 @@ async def test_from_a_retired_pin_to_a_measured_one(processes, oracle, stack, tm
     assert (await gives("pin_retired"), await sidecar.metric("pin_retired")) == (True, 1)
 
     section = (ROOT / "docs" / "runbook.md").read_text().partition("## Moving to a new pin")[2]
-    section = section.replace("LIMIT", str(json.loads((tmp_path / "queue.gate.json").read_text())["max_harm"]))
-    backfill, compare, grade = (shlex.split(line)[1:] for line in re.findall(r"^ *(sidecar .*)", section, re.M)[:3])
-    calls_before = len(oracle.seen)
-    interrupted = processes.spawn(*SIDECAR, *backfill, "--rate", "20")
+    migrate = [*shlex.split(re.search(r"^ *sidecar (.*)", section, re.M)[1]), "--yes"]
+    calls_before, live_gate = len(oracle.seen), (tmp_path / "queue.gate.json").read_bytes()
+    interrupted = processes.spawn(*SIDECAR, *migrate, "--rate", "20")
     await eventually(lambda: len(oracle.seen) >= calls_before + 10)
     interrupted.popen.send_signal(signal.SIGINT)
     assert (await asyncio.to_thread(interrupted.popen.wait), "Run it again" in interrupted.output) == (3, True)
-    for _ in range(2):
-        assert (await processes.run_beside(*backfill, "--rate", "1000")).code == 0
-        assert len(oracle.seen) - calls_before == len(read_log(tmp_path / "candidate", "consult")) == 80
+    resumed = await processes.run_beside(*migrate, "--rate", "1000")
+    backfilled = [each for each in read_log(tmp_path / "consults", "consult") if each["backfill_of"]]
+    assert (resumed.code, len(oracle.seen) - calls_before) == (0, len(backfilled))
+    assert len(backfilled) == len({each["backfill_of"] for each in backfilled}) > 80
+    assert "changes on 12 of 80 cases" in resumed.out
+    assert (tmp_path / "queue.gate.json").read_bytes() == live_gate
 
-    compared = (await processes.run_beside(*compare, "--json")).json
+    compared = (await processes.run_beside("compare", "consults", "--decision", "queue", "--json")).json
     assert [compared[name] for name in ("pairs", "answers_changed", "only_a_right", "only_b_right")] == [80, 12, 0, 12]
     assert (compared["mcnemar_p"], compared["a"]["gate"]["fixed"], compared["b"]["gate"]["fixed"]) == (
         2 / 2**12,
         32,
         40,
     )
-    assert "B is better" in (await processes.run_beside(*compare)).out
-    live_gate = (tmp_path / "queue.gate.json").read_bytes()
-    assert (await processes.run_beside(*grade)).code == 0
-    assert (tmp_path / "queue.gate.json").read_bytes() == live_gate
-    new_gate = grade[grade.index("--write-gate") + 1]
-    write_config(tmp_path, oracle.url, jev={"pin": NEW_PIN}, queue={"gates": {"jev": new_gate}})
+    forward, back = (re.findall(r"^  (.*)", part, re.M) for part in resumed.out.split("To switch")[1].split("way back"))
+    paste(forward, tmp_path / "sidecar.toml")
     await eventually(lambda: gives("applied"))
     assert await sidecar.metric("pin_retired") == await sidecar.metric("gate_unfit") == 0
+    oracle.behave = vendor({PIN})
+    paste(back, tmp_path / "sidecar.toml")
+    await eventually(lambda: gives("applied"))
 
 
 async def test_backfill_from_a_file_stops_at_a_dead_pin_and_types_its_answers(processes, oracle, tmp_path):

@@ -2,16 +2,14 @@
 
 import io
 import json
-import tomllib
 
 import pytest
-import tomli_w
 
 from sidecar.core.consult import Usage
 from tests.migrate.conftest import GRADER, OPTIONS, truth
 from tests.support.harness import KEY, caller, eventually, write_config
 from tests.support.oracle import PIN, unknown_model
-from tests.support.successor import MIRROR, NEXT_PIN, with_successor
+from tests.support.successor import MIRROR, NEXT_PIN, paste, with_successor
 from tests.support.triage import decide_all, triage
 
 
@@ -19,15 +17,7 @@ def everything(number):
     return True
 
 
-def paste(lines, config):
-    """As a user sets the printed keys."""
-
-    def merged(table, changes):
-        return table | {k: merged(table.get(k, {}), v) if isinstance(v, dict) else v for k, v in changes.items()}
-
-    config.write_text(tomli_w.dumps(merged(tomllib.loads(config.read_text()), tomllib.loads("\n".join(lines)))))
-
-
+@pytest.mark.slow
 async def test_it_says_the_cost_and_calls_nothing_until_it_is_told_to(scene, monkeypatch):
 
     scene.configure()

@@ -1,10 +1,14 @@
 """Which old labels count for a successor."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
+from sidecar.core.withdrawal import Entry, Withdrawal
+from sidecar.store.withdrawals import WithdrawalStore
 from tests.migrate.conftest import harmful, old_model, truth
+from tests.support.logs import NEW_YEAR_2026
 
 pytestmark = pytest.mark.slow
 
@@ -83,3 +87,27 @@ async def test_hidden_inputs_count_against_the_successor(scene):
     scene.successor = harmful
     gate = await scene.gate("--max-harm", 0.3)
     assert (gate["verdict"], "hides 30 inputs" in gate["headline"]) == ("censored", True)
+
+
+async def test_labels_from_before_a_withdrawal_earn_the_successor_nothing(scene):
+    scene.configure()
+    scene.traffic(range(100), lambda number: True)
+    at = datetime.fromtimestamp(NEW_YEAR_2026 + scene.log.count, UTC)
+    entry = Entry(scene.settings.gates_in_force[0], 1, "withdrawn")
+    WithdrawalStore([str(scene.log.directory)]).add(entry, Withdrawal(ts=at, harm=None))
+    scene.traffic(range(100, 200))
+    assert ((await scene.gate("--max-harm", 0.3))["verdict"], len(scene.oracle.seen)) == ("cannot_grade", 100)
+    assert not await ships_by_hand(scene)
+    # Labels that come after the calls were made are carried over too.
+    for number in range(100, 200):
+        scene.log.outcome(consult_id=scene.ids[number], truth=truth(number))
+    assert (await scene.gate("--max-harm", 0.3))["verdict"] == "ship"
+
+
+async def test_correct_speaks_of_the_answer_that_was_given_then(scene):
+    scene.configure()
+    scene.traffic(range(150))
+    for number, id in scene.ids.items():
+        scene.log.outcome(consult_id=id, correct=truth(number) == "other")
+    scene.successor = harmful
+    assert (await scene.gate("--max-harm", 0.3))["verdict"] != "ship"

@@ -119,7 +119,8 @@ class Migration:
                 self._store_plan(group, each)
                 backfilled = {row.id for row in group.examples(np.flatnonzero(group.times == NONE).tolist())}
                 options = each.query().inheriting(group.outcome_rules).read_options
-                carried = outcomes_to_carry(source.segments, each.question, options, backfilled)
+                skipped = {row.id for row in self.inputs if each.question.id in row.skipped}
+                carried = outcomes_to_carry(source.segments, each.question, options, backfilled, skipped)
             if carried and not writer.append(outcome_lines(carried, time.time())):
                 raise BadInput(f"cannot write to {writer.directory}")
         writer.sync()
