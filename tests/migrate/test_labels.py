@@ -9,6 +9,7 @@ from sidecar.core.withdrawal import Entry, Withdrawal
 from sidecar.store.withdrawals import WithdrawalStore
 from tests.migrate.conftest import harmful, old_model, truth
 from tests.support.logs import NEW_YEAR_2026
+from tests.support.oracle import PIN
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +95,8 @@ async def test_labels_from_before_a_withdrawal_earn_the_successor_nothing(scene)
     scene.traffic(range(100), lambda number: True)
     at = datetime.fromtimestamp(NEW_YEAR_2026 + scene.log.count, UTC)
     entry = Entry(scene.settings.gates_in_force[0], 1, "withdrawn")
-    WithdrawalStore([str(scene.log.directory)]).add(entry, Withdrawal(ts=at, harm=None))
+    (store := WithdrawalStore([str(scene.log.directory)])).add(entry, Withdrawal(ts=at, harm=None, models=(PIN,)))
+    assert not store.replicate()
     scene.traffic(range(100, 200))
     assert ((await scene.gate("--max-harm", 0.3))["verdict"], len(scene.oracle.seen)) == ("cannot_grade", 100)
     assert not await ships_by_hand(scene)
