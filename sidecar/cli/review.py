@@ -1,5 +1,4 @@
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from sidecar.cli.options import (
     FileOptions,
     LabelOptions,
     QuestionName,
+    as_flags,
     costs,
     numbers,
     with_own_answer,
@@ -122,26 +122,28 @@ def run(
             question_name=asked.question(question).name,
             **terms,
         )
-    own = _flags(own_answer=own_answer) + ["--own-abstains"] * own_abstains
+    own = as_flags(own_answer=own_answer) + ["--own-abstains"] * own_abstains
     migrate = []
+    if to and not decision:
+        raise BadInput("--to needs --decision")
     if to and decision:
         assert isinstance(request, ReviewRequest)
         request = gaps.of_successor(request, succession.Succession.of(loader_for(config), decision, to, oracle))
         limit = None if max_harm is None else str(max_harm)
-        migrate = _flags(to=to, config=config, oracle=oracle, question=question, max_harm=limit, scalar=scalar)
+        migrate = as_flags(to=to, config=config, oracle=oracle, question=question, max_harm=limit, scalar=scalar)
     picks = [str(each) for each in request.query.shape.where if each.column != "grader"]
-    spelling = _flags(map_label=labels.map_label, outside_label=labels.outside_label)
+    spelling = as_flags(map_label=labels.map_label, outside_label=labels.outside_label)
     # The plan keeps its terms, and --new-plan again would draw yet another.
-    again = _flags(config=config, decision=decision, question=question, grader=grader, oracle=oracle, where=where)
-    again += _flags(to=to, max_harm=str(max_harm) if max_harm else None, scalar=scalar) * bool(to)
-    again += _flags(conflicts=labels.conflicts, listen=listen, token_env=token_env) + ["--plan"] * (plan or new_plan)
+    again = as_flags(config=config, decision=decision, question=question, grader=grader, oracle=oracle, where=where)
+    again += as_flags(to=to, max_harm=str(max_harm) if max_harm else None, scalar=scalar) * bool(to)
+    again += as_flags(conflicts=labels.conflicts, listen=listen, token_env=token_env) + ["--plan"] * (plan or new_plan)
     commands = reviewing.Commands(
         request,
-        config=_flags(config=config),
-        resume=["review", *sources, *again, *own, *_flags(instructions=instructions), *spelling],
+        config=as_flags(config=config),
+        resume=["review", *sources, *again, *own, *as_flags(instructions=instructions), *spelling],
         spelling=spelling,
         migrate=migrate and ["migrate", str(decision), *sources, *migrate],
-        grading=_flags(cost=cost, where=picks) + own,
+        grading=as_flags(cost=cost, where=picks) + own,
     )
     if export:
         return reviewing.export(request, commands, export, rows or ROWS)
@@ -160,11 +162,3 @@ def _address_and_token(listen: str, token_env: str | None) -> tuple[Address, str
     if not (token or is_loopback(address.host)):
         raise BadInput("the page shows logged inputs and takes labels, so an address beyond loopback needs --token-env")
     return address, token
-
-
-def _flags(**given: Sequence[str] | Path | None) -> list[str]:
-    words = []
-    for name, values in given.items():
-        for value in [values] if isinstance(values, str | Path) else values or ():
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return words

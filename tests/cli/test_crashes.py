@@ -22,6 +22,7 @@ ARGUMENTS = {
     "check": ["fixture"],
     "audit": ["fixture", "--decision", "queue"],
     "backfill": ["fixture", "--decision", "queue", "--out", "log"],
+    "migrate": ["queue", "--to", "next"],
     "compare": ["old", "new"],
 }
 LOG, FIXTURE = ROOT / "fixtures/v1/log", ROOT / "fixtures/example"

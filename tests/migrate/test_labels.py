@@ -30,7 +30,7 @@ async def test_a_near_identical_successor_needs_no_new_label(scene):
     scene.successor = lambda number: ("other", 0.9) if number == 3 else old_model(number)
     same = await scene.gate(to="jev-1.13.1")
     assert (same["verdict"], same["change"]["moves"]) == ("ship", [{"old": "billing", "new": "other", "cases": 1}])
-    assert same["new"]["gain"] >= same["old"]["gain"] > 0.3
+    assert 0.3 < same["old"]["gain"] == pytest.approx(same["new"]["gain"], abs=0.03)
 
 
 async def test_a_successor_with_new_overrides_ships_once_the_printed_review_has_filled_the_gaps(scene, monkeypatch):

@@ -43,7 +43,7 @@ def answering(old, flipped, scores):
 
 
 def near_identical(old, random):
-    """The same model, with noise on the log-odds of its answer."""
+    """The same model, with a little noise on its log-odds. An answer that it scored under 0.5 becomes a toss-up."""
     scores = np.clip(old.scores["confidence"], 0.5, 1 - 1e-9)
     odds = np.log(scores / (1 - scores)) + random.normal(0, 0.04, len(old))
     return answering(old, odds < 0, 1 / (1 + np.exp(-abs(odds))))

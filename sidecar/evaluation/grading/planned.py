@@ -35,12 +35,12 @@ class Gain(NamedTuple):
 def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
     """With this grading's terms, and no pool yet."""
     id, rule, rules = grading.group.id, grading.rule, grading.group.outcome_rules
-    assert id.oracle and id.decision and id.fingerprint and rule.max_harm
+    assert id.oracle and id.fingerprint and rule.max_harm
     return Plan(
         seed=seed,
         ts=datetime.now(UTC),
         oracle=id.oracle,
-        decision=id.decision,
+        decision=id.decision or "",
         question=question or UNSET,
         model=id.model,
         fingerprint=id.fingerprint,

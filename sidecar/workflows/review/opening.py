@@ -24,7 +24,7 @@ from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_c
 from sidecar.evaluation.evidence.pool import next_block, with_block
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
-from sidecar.evaluation.grading import by_answer
+from sidecar.evaluation.grading import by_answer, planned
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import Rule
 from sidecar.evaluation.grading.verdict import grading_of
@@ -288,27 +288,9 @@ def _new_plan(group: Group, request: Request) -> Plan:
     grading = grading_of(group, replace(request.rule, scalar=scalar))
     if not len(grading.overrides):
         raise BadInput("the oracle has agreed with the application on every consult, so there is nothing to review")
-    id, own_answer = group.id, request.query.read_options.own_answer
-    assert id.oracle and id.fingerprint
-    return Plan(
-        seed=secrets.token_hex(8),
-        ts=datetime.now(UTC),
-        oracle=id.oracle,
-        decision=id.decision or "",
-        question=request.named_question or msgspec.UNSET,
-        model=id.model,
-        fingerprint=id.fingerprint,
-        own_version=id.own_version,
-        endpoint=id.endpoint,
-        own_answer=own_answer[0] if own_answer else msgspec.UNSET,
-        scalar=scalar,
-        operator=grading.rule.operator,
-        thresholds=tuple(grading.tested),
-        max_harm=request.rule.max_harm,
-        costs=grading.rule.costs,
-        outcome_rules=_rules_to_store(group),
-        pool=(),
-    )
+    plan = planned.new_plan(grading, secrets.token_hex(8), request.named_question)
+    own_answer = request.query.read_options.own_answer
+    return msgspec.structs.replace(plan, own_answer=own_answer[0]) if own_answer else plan
 
 
 def _rules_to_store(group: Group) -> OutcomeRules | msgspec.UnsetType:
