@@ -17,6 +17,8 @@ _LEAST_FACTOR = 1.2
 _LEVEL = 0.01
 #: As a share of all cases.
 _LEAST_AGREEMENTS = 0.1
+#: Fewer agreements than this may well all lack an outcome by chance.
+_TOO_MANY_TO_MISS = 10
 _DECILES = np.arange(1, 10) / 10
 
 
@@ -58,7 +60,7 @@ def labels_follow_the_oracle(group: Group) -> bool:
     if not group.labelled_rows or group.labelled[group.is_new].all() or not group.has_own_answers:
         return False
     grading, is_override = Grading(group, Rule(group.default_scalar)), group.answers.is_override
-    if group.plan or (not is_override.all() and not group.labelled[~is_override].any()):
+    if group.plan or ((~is_override).sum() >= _TOO_MANY_TO_MISS and not group.labelled[~is_override].any()):
         return True
     found = refusal(grading, grading.gate_at(0))
     return found is not None and found.cause is not Cause.NOTHING_TO_COMPARE
