@@ -81,7 +81,8 @@ def _rule(kind: inspect.Type) -> str:
         case inspect.Metadata(extra_json_schema={"description": str(description)}):
             return description
         case inspect.UnionType():
-            return " or ".join(_rule(member) for member in kind.types if not isinstance(member, inspect.NoneType))
+            rules = (_rule(member) for member in kind.types if not isinstance(member, inspect.NoneType))
+            return " or ".join(dict.fromkeys(rules))
         case inspect.LiteralType():
             return " or ".join(map(repr, kind.values))
         case inspect.IntType() | inspect.FloatType():

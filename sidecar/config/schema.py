@@ -129,13 +129,14 @@ class DecisionKeys(Struct, frozen=True, kw_only=True):
     deadline_ms: Milliseconds | None = None
 
 
-class Decision(DecisionKeys, frozen=True, kw_only=True):
+# Tagged only because msgspec describes no other union of tables.
+class Decision(DecisionKeys, frozen=True, kw_only=True, tag=True):
     question: Question
     precondition: str | None = None
     gates: dict[str, str | Gate] = {}
 
 
-class DecisionWithQuestions(DecisionKeys, frozen=True, kw_only=True):
+class DecisionWithQuestions(DecisionKeys, frozen=True, kw_only=True, tag=True):
     #: A table is of this kind if it has that key.
     chosen_by: ClassVar[str] = "questions"
 

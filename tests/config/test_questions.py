@@ -34,6 +34,7 @@ def questions_of(directory, *arguments, **more):
         (triage(changed("queue", first_level=1)), "questions.queue.first_level: only a score"),
         (triage(changed("2")), "questions.2: a question's name is a letter"),
         (triage(question=QUESTION), "triage.question: cannot stand beside `questions`"),
+        ({"decisions": {"triage": 5}}, "decisions.triage: must be a table, not 5"),
         (triage({}), "triage.questions: must have from 1 to 32, not 0"),
         (triage({f"q{number}": QUESTION for number in range(33)}), "not 33"),
         (triage(gates={"jev": {"pager": GATE}}), "gates.jev.pager: there is no such question"),

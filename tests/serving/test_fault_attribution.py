@@ -1,6 +1,7 @@
 """A working oracle's answers get through: neither its own bad moments, nor a caller, nor our lag cut it off."""
 
 import asyncio
+import json
 import random
 import sys
 import threading
@@ -13,6 +14,7 @@ from sidecar.core.deadline import Deadline
 from sidecar.runtime.offload import by_size
 from tests.support.harness import SYSTEMONE, eventually, write_config
 from tests.support.oracle import hangs, replies
+from tests.support.wire import read_request
 
 HAIR_TRIGGER = {"breaker": {"failures": 1}}
 # In a process of its own, since the callers keep this one busy.
@@ -99,7 +101,7 @@ async def test_two_thousand_callers_are_answered_or_shed_and_leave_the_breaker_c
     async def keep_calling(reader, writer):
         for _ in range(5):
             writer.write(request)
-            reasons[(await reader.readuntil(b"}")).split(b'"reason":"')[1].split(b'"')[0].decode()] += 1
+            reasons[json.loads(await read_request(reader))["reason"]] += 1
         writer.close()
 
     connections = [await asyncio.open_connection("127.0.0.1", port) for _ in range(2000)]

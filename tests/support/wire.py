@@ -40,7 +40,7 @@ async def serve_raw(stack, handle, tls=None):
 
 
 async def read_request(reader):
-    """The next request's body."""
+    """The next request's body, or a reply's."""
     length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
     return await reader.readexactly(int(length[1]) if length else 0)
 
