@@ -81,6 +81,11 @@ def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Findin
     questions = decision.questions.values()
     for question in questions:
         yield from _scale(question)
+    keyless = [oracle for name in decision.oracles if (oracle := settings.oracles[name]).url and not oracle.holds_key]
+    for other in keyless[1:]:
+        if not other.shares_origin(keyless[0]):
+            both = f"any key that a caller sends goes to both {keyless[0].name} and {other.name}, at different origins"
+            yield Finding("warning", f"decision {decision.name}: {both}; give each its own with api_key_env")
     for name in decision.oracles:
         where, oracle = f"decision {decision.name}, oracle {name}", settings.oracles[name]
         if not sends_instructions(protocol := oracle.protocol):

@@ -88,6 +88,7 @@ class Pipeline:
         async def ask_and_record() -> Consulted:
             legs: list[Leg] = []
             standing: dict[str, Settlement] = {}
+            replies: list[Reply | None] = []
             unsettled, waited_s = list(request.questions), 0.0
             for stage in _stages(request.oracles, mode):
                 ended = await _side_by_side([self._ask(request, mode, stage, name, unsettled) for name in stage.roles])
@@ -95,12 +96,20 @@ class Pipeline:
                 for leg in of_stage:
                     settling.keep_first_settled(standing, leg)
                 legs += of_stage
+                replies.append(ended[-1][1])
                 waited_s += max([leg.elapsed_s for leg in of_stage])
                 unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
                 if not (unsettled or (request.forwarded and stage.has_fallback and self._falls_back(legs[-1]))):
                     break
+            # A caller that asked for its vendor's own errors gets none of a fallback's.
+            place = (
+                0
+                if len(replies) > 1 and self._passes_errors(request) and legs[-1].reason is not Reason.ANSWERED
+                else -1
+            )
+            last_word, oracle_reply = legs[place], replies[place]
             consult = _concluded(
-                begun, legs, standing, self._status(request, legs[-1].reason, oracle_reply := ended[-1][1])
+                begun, legs, standing, last_word, self._status(request, last_word.reason, oracle_reply)
             )
             consult = await self._record(request, consult, waited_s)
             if self.mirror_budgets and may_be_mirrored(request, consult, self.settings.oracles):
@@ -118,6 +127,9 @@ class Pipeline:
     def _falls_back(self, leg: Leg) -> bool:
         """On the drop-in route."""
         return leg.reason in FAILURES and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
+
+    def _passes_errors(self, request: ConsultRequest) -> bool:
+        return bool(request.forwarded) and self.settings.oracles[request.oracles[0]].on_failure == "pass"
 
     async def _mirror(self, request: ConsultRequest, consult: Consult, budgets: ByteBudgets) -> None:
         async def ask(put: ConsultRequest, name: str) -> list[Leg]:
@@ -139,7 +151,7 @@ class Pipeline:
         first = self.settings.oracles[request.oracles[0]]
         if reply and passes_reply(first, reason, reply):
             return reply.status or 400
-        return first.sentinel_status if first.on_failure == "sentinel" else 504 if reason is Reason.TIMEOUT else 503
+        return (504 if reason is Reason.TIMEOUT else 503) if self._passes_errors(request) else first.sentinel_status
 
     def _admit(self, request: ConsultRequest) -> Awaitable[bool]:
         arrival, first = request.arrival, self.settings.oracles[request.oracles[0]]
@@ -155,11 +167,11 @@ class Pipeline:
             reason, detail = oracle.why_shed()
             leg = Leg(oracle=name, role=role, reason=reason, detail=detail, requested_model=oracle.settings.model)
             if call := request.forwarded:
-                legs.append(replace(leg, asked=call.asked, requested_model=call.model))
+                legs.append(replace(leg, asked=call.asked, requested_model=call.model) if role == "first" else leg)
             else:
                 legs.append(settling.failed(leg, list(request.questions.values())))
                 standing = {each.question: each for each in legs[-1].settlements}
-        return _concluded(begun, legs, standing, begun.status)
+        return _concluded(begun, legs, standing, legs[-1], begun.status)
 
     async def _reason_to_skip(self, request: ConsultRequest) -> Reason | None:
         decision = request.decision
@@ -300,10 +312,12 @@ def _stages(oracles: tuple[str, ...], mode: Mode | None) -> Sequence[_Stage]:
     return [_Stage({name: role}, role == "fallback", name != oracles[-1]) for name, role in roles.items()]
 
 
-def _concluded(begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], status: int | None) -> Consult:
-    """The last oracle to be asked has the last word where there is no question to settle."""
+def _concluded(
+    begun: Consult, legs: Sequence[Leg], standing: Mapping[str, Settlement], last_word: Leg, status: int | None
+) -> Consult:
+    """`last_word` counts only where there is no question to settle."""
     settlements = tuple([standing[each.question] for each in begun.settlements])
-    deciding: Settlement | Leg = settlements[0] if settlements else legs[-1]
+    deciding: Settlement | Leg = settlements[0] if settlements else last_word
     answered = next((each for each in settlements if each.reason in SETTLED), None) if begun.names_questions else None
     return replace(
         begun,

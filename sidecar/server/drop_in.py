@@ -258,7 +258,7 @@ def _sentinel(consult: Consult, oracle: OracleSettings, request: bytes) -> bytes
         empty = oracle.protocol.shaped_for(request, oracle.protocol.write_reply((), oracle.model))
         # A classifier's reply is a list, so there the sentinel is in the headers alone.
         return orjson.dumps({**empty, **marked} if isinstance(empty, dict) else empty)
-    detail = consult.legs[-1].detail if consult.legs else "the kill switch is on"
+    detail = next((leg.detail for leg in consult.legs if leg.oracle == consult.oracle), "the kill switch is on")
     return orjson.dumps(
         {**marked, "error": {"message": f"no answer from {consult.oracle} ({consult.reason}): {detail}"}}
     )

@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from sidecar.config.findings import examine
 from sidecar.core.errors import BadInput
 from tests.support.harness import DEAD_URL, SYSTEMONE, load
 from tests.support.oracle import PIN, hangs, replies, resets, unknown_model
@@ -94,6 +95,19 @@ async def test_pass_gives_a_status_that_is_retried_where_there_is_no_reply(failu
     oracle.behave = failure
     reply = await (await start(jev=PASS | {"deadline_ms": 300, "sentinel_status": 200})).proxy()
     assert (reply.status, "no answer from jev" in reply.json["error"]["message"]) == (status, True)
+
+
+@pytest.mark.parametrize("failure", [replies(401, {}), replies(400, {}), resets])
+async def test_pass_gives_the_called_vendor_s_error_when_its_fallback_fails_too(failure, start, oracle, backup):
+    oracle.behave, backup.behave = replies(529, {}), failure
+    reply = await (await start(**with_successor(backup.url, FALLBACK | PASS))).proxy()
+    assert (reply.status, reply.headers["Sidecar-Oracle"], len(backup.seen)) == (529, "jev", 1)
+
+
+def test_doctor_warns_of_a_decision_that_sends_callers_keys_to_two_origins(tmp_path):
+    changes = with_successor("https://other.example", OWN_KEY, **OWN_KEY)
+    findings = examine(load(tmp_path, **changes, queue={"oracles": ["jev", "next"]}))
+    assert [each.level for each in findings if "goes to both jev and next" in each.text] == ["warning"]
 
 
 @pytest.mark.parametrize(
