@@ -1,4 +1,3 @@
-import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,6 +19,7 @@ from sidecar.cli.options import (
     with_own_answer,
 )
 from sidecar.cli.terminal import print_json, print_section, say
+from sidecar.config.lines import gate_key, path_from
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.config.settings import DecisionSettings
 from sidecar.core.encodings import pretty, toml_key
@@ -177,11 +177,9 @@ def _require_one_question(needed_for: str, source: "Source") -> None:
 
 
 def _gate_line(id: MeasurementKey, decision: DecisionSettings | None, file: Path, config: Path | None) -> str:
-    """A relative path in a configuration starts from its directory."""
     is_named = decision.names_questions if decision else id.question != id.decision
-    key = ".".join(toml_key(part) for part in ("gates", id.oracle, is_named and id.question) if part)
-    path = str(file) if file.is_absolute() else os.path.relpath(file, (config or DEFAULT_PATH).parent)
-    return f"  {key} = {dumps(path, ensure_ascii=False)}"
+    path = dumps(str(file), ensure_ascii=False) if file.is_absolute() else path_from(config or DEFAULT_PATH, file)
+    return f"  {gate_key(id.oracle, id.question if is_named else None)} = {path}"
 
 
 def _configured_decisions(config: Path | None, source: "Source") -> Mapping[str, DecisionSettings]:

@@ -220,8 +220,9 @@ def _say_result(result: "Result", succession: "Succession", file: Path | None, r
         ],
     )
     if (change := result.change) and change.cases:
-        interval = f"{change.changed / change.cases:.1%}, from {change.low:.1%} to {change.high:.1%}"
-        say("", f"The oracle's answer changes on {change.changed:,} of {change.cases:,} cases ({interval}).")
+        from sidecar.evaluation.report.headlines import change_sentence
+
+        say("", change_sentence(change))
         say(*(f"  {text_of(move.old)} to {text_of(move.new)}: {move.cases:,}" for move in change.moves))
     say(*(f"- {each}" for each in report.made_worse))
     if file:

@@ -9,6 +9,7 @@ from json import dumps
 from pathlib import Path
 
 from sidecar.config.files import read_gate_file
+from sidecar.config.lines import gate_key, path_from
 from sidecar.config.settings import QuestionSettings
 from sidecar.core.encodings import pretty, toml_key
 from sidecar.core.errors import BadInput
@@ -52,7 +53,7 @@ def lines_to_change(succession: Succession, files: Mapping[str, Path], config: P
         order = [name for each in oracles if each != new.name for name in (*[new.name] * (each == old.name), each)]
         yield f"oracles = {dumps(order)}"
     for id, file in files.items():
-        yield f"{_gate_key(new.name, succession.decision.questions[id])} = {_path(file, config)}"
+        yield f"{gate_key(new.name, succession.decision.questions[id].name)} = {path_from(config, file)}"
 
 
 def way_back(succession: Succession, files: Mapping[str, Path], config: Path) -> Iterator[str]:
@@ -66,9 +67,9 @@ def way_back(succession: Succession, files: Mapping[str, Path], config: Path) ->
     if not succession.is_new_pin:
         yield f"oracles = {dumps(succession.configured.oracles)}"
     for question in map(succession.configured.questions.__getitem__, files):
-        key = _gate_key(new.name, question)
+        key = gate_key(new.name, question.name)
         if new.name in question.gate_files:
-            yield f"{key} = {_path(question.gate_files[new.name], config)}"
+            yield f"{key} = {path_from(config, question.gate_files[new.name])}"
         else:
             yield f"# write {key} by hand again" if new.name in question.gates else f"# delete {key}"
 
@@ -84,12 +85,3 @@ def _keys_of_the_old_pin(succession: Succession) -> dict[str, str]:
     old = succession.old
     written = {"resolves_to": old.resolves_to and dumps(old.resolves_to), "retires": old.retires}
     return {key: str(value) for key, value in written.items() if value and old.pin != succession.new.pin}
-
-
-def _gate_key(oracle: str, question: QuestionSettings) -> str:
-    return ".".join(toml_key(part) for part in ("gates", oracle, question.name) if part)
-
-
-def _path(file: Path, config: Path) -> str:
-    """A relative path in a configuration starts from its directory."""
-    return dumps(os.path.relpath(file, config.parent), ensure_ascii=False)
