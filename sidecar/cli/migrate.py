@@ -15,6 +15,7 @@ from sidecar.cli.terminal import print_json, print_table, run_with_progress, say
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.errors import Exit
 from sidecar.core.labels import text_of
+from sidecar.core.reasons import Reason
 from sidecar.store.log import LiveLog
 from sidecar.store.writer import LogWriter
 from sidecar.workflows.batch import Pace
@@ -90,7 +91,7 @@ def run(
     else:
         with LiveLog(msgspec.structs.replace(succession.settings.log, keep_days=None)) as log:
             if cause := _ask(migration, log.writer, pace):
-                tell(f"Deferred: {cause}. Run it again to resume.")
+                tell(f"Deferred: {cause}.")
             else:
                 results = migration.conclude(log.writer)
 
@@ -157,7 +158,10 @@ def _ask(migration: "Migration", writer: LogWriter, pace: Pace) -> str | None:
         return None
     cause = f"{left:,} rows are left ({backfill.last_failure or 'interrupted'})"
     if pace.stopped or left > _MOST_FAILED * len(migration.inputs):
-        return cause
+        is_unknown = backfill.reasons[Reason.PIN_RETIRED] and not backfill.done
+        return f"{cause}. " + (
+            "The vendor does not serve that model, so check --to" if is_unknown else "Run it again to resume"
+        )
     migration.notes.append(f"{cause}, and it is graded without them.")
     _note(migration.notes[-1])
     return None

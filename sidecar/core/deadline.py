@@ -78,6 +78,10 @@ class Deadline(msgspec.Struct, frozen=True):
         owed_s -= 0 if is_fallback else min(self.upload_s, owed_s * _UPLOAD_SHARE)
         return TimeBudget(now, ends_at, owed_s, has_fallback)
 
+    def is_as_good_as_past(self, now: float) -> bool:
+        """A timer may fire a moment early."""
+        return now > self.ends_at - _NOISE_S
+
     def is_clearly_past(self, now: float) -> bool:
         """By more than timers and scheduling explain, so that the caller may have stopped waiting."""
         ends_at = self.ends_at

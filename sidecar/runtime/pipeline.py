@@ -99,7 +99,9 @@ class Pipeline:
                 replies.append(ended[-1][1])
                 waited_s += max([leg.elapsed_s for leg in of_stage])
                 unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
-                if not (unsettled or (request.forwarded and stage.has_fallback and self._falls_back(legs[-1]))):
+                if not (
+                    unsettled or (request.forwarded and stage.has_fallback and self._falls_back(request, legs[-1]))
+                ):
                     break
             # A caller that asked for its vendor's own errors gets none of a fallback's.
             place = (
@@ -124,9 +126,10 @@ class Pipeline:
         while self.background:
             await asyncio.wait(self.background)
 
-    def _falls_back(self, leg: Leg) -> bool:
-        """On the drop-in route."""
-        return leg.reason in FAILURES and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
+    def _falls_back(self, request: ConsultRequest, leg: Leg) -> bool:
+        """On the drop-in route. With no time left, the fallback would be blamed for a call that it never got."""
+        may = leg.reason in FAILURES and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
+        return may and not request.deadline.is_as_good_as_past(time.monotonic())
 
     def _passes_errors(self, request: ConsultRequest) -> bool:
         return bool(request.forwarded) and self.settings.oracles[request.oracles[0]].on_failure == "pass"

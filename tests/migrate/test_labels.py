@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.core.withdrawal import Entry, Withdrawal
 from sidecar.store.withdrawals import WithdrawalStore
-from tests.migrate.conftest import harmful, old_model, truth
+from tests.migrate.conftest import OPTIONS, harmful, old_model, truth
 from tests.support.logs import NEW_YEAR_2026
 from tests.support.oracle import PIN
 
@@ -113,3 +113,10 @@ async def test_correct_speaks_of_the_answer_that_was_given_then(scene):
         scene.log.outcome(consult_id=id, correct=truth(number) == "other")
     scene.successor = harmful
     assert (await scene.gate("--max-harm", 0.3))["verdict"] != "ship"
+
+
+async def test_a_successor_that_is_harmful_on_the_newest_consults_does_not_ship(scene):
+    scene.traffic(range(400), labelled=lambda _: True)
+    await scene.earn_gate("--max-harm", 0.25)
+    scene.successor = lambda number: old_model(number) if number < 360 else (OPTIONS[number % 5 < 3], 0.9)
+    assert (await scene.gate())["verdict"] == "does_not_help"

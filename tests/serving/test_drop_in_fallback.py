@@ -64,6 +64,13 @@ async def test_nothing_that_may_hold_a_caller_s_key_goes_to_another_origin(is_sa
     assert f"{seen.path} {seen.headers}".count("sk-secret") == 3 * is_same_origin
 
 
+async def test_fallback_is_not_blamed_when_no_time_was_left_for_it(start, oracle, backup):
+    oracle.behave = hangs
+    sidecar = await start(**with_successor(backup.url, FALLBACK))
+    reply = await sidecar.proxy(headers={"Sidecar-Deadline-Ms": "300"})
+    assert (reply.json["sentinel"]["oracle"], len(sidecar.records()[0]["legs"])) == ("jev", 1)
+
+
 async def test_when_both_hang_the_caller_s_own_deadline_still_holds(start, oracle, backup):
     oracle.behave = backup.behave = hangs
     sidecar = await start(**with_successor(backup.url, FALLBACK | {"deadline_ms": 100}, deadline_ms=600_000))

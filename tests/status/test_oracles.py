@@ -133,11 +133,13 @@ def test_probes_speak_for_an_oracle_with_no_consults_lately(log, attention):
     assert attention() == []
 
 
-def test_failing_backfill_with_another_model_needs_nobody(log, attention):
+def test_failing_backfill_with_another_model_needs_nobody_and_is_no_consult(log, attention, cli):
     log(5, ago=HOUR)
     log(9, "auth", backfill_of="row")
     log(9, model="jev-2", backfill_of="row")
     assert attention() == []
+    (oracle,) = cli("status", "--json").json["oracles"]
+    assert (oracle["consults"], oracle["failures"]) == (5, {})
 
 
 async def test_retired_pin_needs_attention_until_it_answers_again(served, oracle, attention):

@@ -280,8 +280,8 @@ def _columns(table: Answers | Group, rows: Ints) -> dict[str, Any]:
 
 
 def _places_among(rows: Ints, wanted: Ints) -> Ints:
-    """`rows` are in order."""
-    return np.searchsorted(rows, wanted[np.isin(wanted, rows)])
+    order = np.argsort(rows, kind="stable")
+    return order[np.searchsorted(rows, wanted[np.isin(wanted, rows)], sorter=order)]
 
 
 def key_hash(key: str) -> int:

@@ -23,9 +23,10 @@ from sidecar.evaluation.grading import by_answer, planned
 from sidecar.evaluation.grading.compare import Change, change
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.rule import GRID, NEAR_ONE
-from sidecar.evaluation.grading.ruling import Cause, Verdict
+from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
 from sidecar.evaluation.grading.selection_bias import labels_follow_the_oracle
 from sidecar.evaluation.grading.verdict import grading_of, rule_on
+from sidecar.evaluation.report.headlines import more_could_do
 from sidecar.evaluation.report.values import Report, build_report
 from sidecar.store import segments
 from sidecar.store.plans import PlanStore
@@ -70,7 +71,7 @@ class Result:
     #: Cases fixed less cases broken, as a share of all cases. None where the labels do not tell.
     old_gain: float | None
     new_gain: float | None
-    #: A review has cases to ask about.
+    #: A review has cases to ask about, and their labels could earn a gate.
     lacks_labels: bool
 
 
@@ -209,7 +210,7 @@ class Migration:
                 report = build_report(grading_of(new, inherited.rule))
                 if not (report.gate and _holds_at_worst(report, hidden)):
                     new, hidden = new.take(live), 0
-            ruling = rule_on(grading := grading_of(new, inherited.rule))
+            grading, ruling = self._ruled_on(new, inherited)
             report = build_report(grading, ruling)
             if report.gate and not _holds_at_worst(report, hidden):
                 headline = (
@@ -229,8 +230,19 @@ class Migration:
                 changed,
                 old_gain=_gain(old, inherited.gate, inherited) if old and not past.withdrawn_at else None,
                 new_gain=_gain(new, file.gate, inherited) if file else None,
-                lacks_labels=is_short or (ruling.cause is Cause.NEWEST_LOOK_HARMFUL),
+                lacks_labels=(is_short and more_could_do(grading, ruling))
+                or (ruling.cause is Cause.NEWEST_LOOK_HARMFUL),
             )
+
+    def _ruled_on(self, group: Group, inherited: Inherited) -> tuple[Grading, Ruling]:
+        """Backfilled rows have no times, so the guard sees a recent turn only once they have their consults'."""
+        ruling = rule_on(grading := grading_of(group, inherited.rule))
+        if not ruling.shipped:
+            return grading, ruling
+        order = np.argsort(times := self._history.times_of(group), kind="stable")
+        guarded = rule_on(dated := grading_of(replace(group.take(order), times=times[order]), inherited.rule))
+        has_turned = guarded.cause in (Cause.TURNED_HARMFUL, Cause.NEWEST_LOOK_HARMFUL)
+        return (dated, guarded) if has_turned else (grading, ruling)
 
     def _hidden(self, group: Group, inherited: Inherited) -> int:
         """How many consults the successor could not be asked about."""

@@ -49,7 +49,7 @@ class OracleStatus:
 
     def report(self) -> OracleReport:
         counts = self._all.between(self._since).counts()
-        consults = Counter({leg: count for leg, count in counts.items() if leg.origin not in ("probe", "mirror")})
+        consults = Counter({leg: count for leg, count in counts.items() if leg.origin == "application"})
         mirrored = Counter({leg: count for leg, count in counts.items() if leg.origin == "mirror"})
         replies = self._of_pin.where(lambda leg: leg.model).present()
         return OracleReport(
