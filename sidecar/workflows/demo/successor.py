@@ -55,9 +55,7 @@ async def _mirror(walk: Walk) -> None:
     )
     walk.stage.enforce("fallback")
     old, new = _gates(walk)
-    walk.say(
-        f"On the same outcomes and harm limit it earns its own threshold, {new.threshold}; the old is {old.threshold}."
-    )
+    walk.say(f"On the same outcomes and harm limit it earns its own gate, {new}; the old is {old}.")
     walk.say(f"One command does both: sidecar migrate {DECISION} --to {SUCCESSOR}. Then we make it the fallback.")
 
 
