@@ -132,19 +132,18 @@ def test_body_with_several_questions_is_read_or_rejected(several, sent):
 def test_damaged_reply_to_several_questions_gives_none_the_answer_of_another(protocol, tmp_path):
     judge = load(tmp_path, jev={"protocol": protocol}).oracles["jev"]
     # Each would be a usable answer to any of the questions, and no damage writes these numbers.
-    right = {
-        Asked(id, QUESTIONS[1], "f"): OracleAnswer.yes_no(p) for id, p in (("x", 0.613), ("y", 0.727), ("z", 0.839))
-    }
+    right = {id: OracleAnswer.yes_no(p) for id, p in (("x", 0.613), ("y", 0.727), ("z", 0.839))}
+    asked = tuple(Asked(id, QUESTIONS[1], "f") for id in right)
 
     @fuzz
     @given(st.data(), st.sets(st.sampled_from("xyz"), min_size=1))
     def check(data, kept):
-        answered = [(asked, answer) for asked, answer in right.items() if asked.id in kept]
+        answered = [(each, right[each.id]) for each in asked if each.id in kept]
         body = json.dumps(data.draw(damaged(judge.protocol.write_reply(answered, "m-1")))).encode()
-        reading = read_reply(judge, Call(path="", asked=tuple(right)), Reply(200, body))
-        for asked, answer in zip(right, reading.answers, strict=False):
-            assert answer == right[asked] or answer not in right.values()
-        assert_recordable(b"1", tuple(right), reading)
+        reading = read_reply(judge, Call(path="", asked=asked), Reply(200, body))
+        for id, answer in zip(right, reading.answers, strict=False):
+            assert answer == right[id] or answer not in right.values()
+        assert_recordable(b"1", asked, reading)
 
     check()
 

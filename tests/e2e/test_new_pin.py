@@ -64,7 +64,7 @@ async def test_from_a_retired_pin_to_a_measured_one(processes, oracle, stack, tm
     backfilled = [each for each in read_log(tmp_path / "consults", "consult") if each["backfill_of"]]
     assert (resumed.code, len(oracle.seen) - calls_before) == (0, len(backfilled))
     assert len(backfilled) == len({each["backfill_of"] for each in backfilled}) > 80
-    assert "changes on 12 of 80 cases" in resumed.out
+    assert "would change in 12 of 80 cases" in resumed.out
     assert (tmp_path / "queue.gate.json").read_bytes() == live_gate
 
     compared = (await processes.run_beside("compare", "consults", "--decision", "queue", "--json")).json
