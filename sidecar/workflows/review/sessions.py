@@ -38,7 +38,7 @@ def locked_sessions(directory: Path) -> Iterator[list[Session]]:
             stored = file.readall()
         try:
             sessions = msgspec.json.decode(stored, type=list[Session])
-        except ValueError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             # New, or torn by a crash. The labels themselves are in the log.
             sessions = []
         try:
