@@ -53,22 +53,13 @@ class Mirroring:
         return self.oracles[self.request.oracles[0]]
 
     async def _mirror(self, name: str, is_overloaded: bool) -> None:
-        request, mirror = self.request, self.oracles[name]
+        mirror = self.oracles[name]
         with RequestMemory(self.budgets, until=(now := time.monotonic())) as memory:
-            if is_overloaded:
-                legs = self._shed(mirror, "the sidecar is short of CPU")
-            else:
-                try:
-                    copies = request.size * max(len(request.questions), 1)
-                    await memory.body.add(request.size + request.parsed_size, to_come=copies)
-                except BudgetFull:
-                    legs = self._shed(mirror, "mirrored calls hold all the memory that they may")
-                else:
-                    credentials = request.arrival.credentials if mirror.shares_origin(self._called) else ()
-                    arrival = replace(request.arrival, credentials=credentials)
-                    legs = await self.ask(
-                        replace(request, arrival=arrival, deadline=Deadline(now, mirror.deadline_s)), name
-                    )
+            legs = (
+                self._shed(mirror, "the sidecar is short of CPU")
+                if is_overloaded
+                else await self._legs_of(mirror, memory, now)
+            )
             reason = next((leg.reason for leg in legs if leg.reason is Reason.ANSWERED), legs[0].reason)
             consult = self.consult
             await self.record(
@@ -76,6 +67,17 @@ class Mirroring:
                     consult, id=new_id(time.time()), mirror_of=consult.id, oracle=name, reason=reason, legs=tuple(legs)
                 )
             )
+
+    async def _legs_of(self, mirror: OracleSettings, memory: RequestMemory, now: float) -> list[Leg]:
+        request = self.request
+        try:
+            copies = request.size * max(len(request.questions), 1)
+            await memory.body.add(request.size + request.parsed_size, to_come=copies)
+        except BudgetFull:
+            return self._shed(mirror, "mirrored calls hold all the memory that they may")
+        credentials = request.arrival.credentials if mirror.shares_origin(self._called) else ()
+        arrival = replace(request.arrival, credentials=credentials)
+        return await self.ask(replace(request, arrival=arrival, deadline=Deadline(now, mirror.deadline_s)), mirror.name)
 
     def _shed(self, mirror: OracleSettings, detail: str) -> list[Leg]:
         leg = Leg(oracle=mirror.name, role="mirror", reason=Reason.SHED, detail=detail, requested_model=mirror.model)

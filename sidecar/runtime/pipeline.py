@@ -99,17 +99,9 @@ class Pipeline:
                 replies.append(ended[-1][1])
                 waited_s += max([leg.elapsed_s for leg in of_stage])
                 unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
-                if not (
-                    unsettled or (request.forwarded and stage.has_fallback and self._falls_back(request, legs[-1]))
-                ):
+                if not (unsettled or (stage.has_fallback and self._falls_back(request, legs[-1]))):
                     break
-            # A caller that asked for its vendor's own errors gets none of a fallback's.
-            place = (
-                0
-                if len(replies) > 1 and self._passes_errors(request) and legs[-1].reason is not Reason.ANSWERED
-                else -1
-            )
-            last_word, oracle_reply = legs[place], replies[place]
+            last_word, oracle_reply = self._last_word(request, legs, replies)
             consult = _concluded(
                 begun, legs, standing, last_word, self._status(request, last_word.reason, oracle_reply)
             )
@@ -128,8 +120,20 @@ class Pipeline:
 
     def _falls_back(self, request: ConsultRequest, leg: Leg) -> bool:
         """On the drop-in route. With no time left, the fallback would be blamed for a call that it never got."""
-        may = leg.reason in FAILURES and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
-        return may and not request.deadline.is_as_good_as_past(time.monotonic())
+        return (
+            request.forwarded is not None
+            and leg.reason in FAILURES
+            and not self.settings.oracles[leg.oracle].refused_callers_key(leg.reason)
+            and not request.deadline.is_as_good_as_past(time.monotonic())
+        )
+
+    def _last_word(
+        self, request: ConsultRequest, legs: Sequence[Leg], replies: Sequence[Reply | None]
+    ) -> tuple[Leg, Reply | None]:
+        """The last oracle's. But a caller that asked for its vendor's own errors gets none of a fallback's."""
+        if legs[-1].reason is not Reason.ANSWERED and self._passes_errors(request):
+            return legs[0], replies[0]
+        return legs[-1], replies[-1]
 
     def _passes_errors(self, request: ConsultRequest) -> bool:
         return bool(request.forwarded) and self.settings.oracles[request.oracles[0]].on_failure == "pass"

@@ -64,11 +64,7 @@ class DropInAdapter:
             raise Rejected(RejectionCause.INVALID_REQUEST, "the query must be percent-encoded")
         counting = oracle.protocol.token_count_endpoint
         self._is_token_count = bool(counting and self._method == "POST" and tail.endswith(counting))
-        self._is_on_endpoint = (
-            self._path == oracle.path
-            or tail.endswith(f"/{oracle.protocol.endpoint}")
-            or tail == oracle.protocol.endpoint
-        )
+        self._is_on_endpoint = self._path == oracle.path or f"/{tail}".endswith(f"/{oracle.protocol.endpoint}")
         self._oracles = settings.with_fallbacks(oracle)
         self.deadline_s, self.key_header = sum(each.deadline_s for each in self._oracles), oracle.api_key_header
 

@@ -47,7 +47,7 @@ def names(rows: Rows, role: str) -> list[str | None]:
 
 def json_in(cell: Any) -> Any:
     """A cell can hold a structure only as text."""
-    return jsontext.parse(cell.encode()) if isinstance(cell, str) and cell else cell or None
+    return jsontext.parse_text(cell) if isinstance(cell, str) and cell else cell or None
 
 
 def tags_in(cell: Any) -> Any:

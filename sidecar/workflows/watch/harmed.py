@@ -42,7 +42,7 @@ def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
                 ts=timestamp(ts),
                 oracle=watched.name.oracle,
                 question=watched.question or msgspec.UNSET,
-                own_answer=jsontext.parse(pair.own.encode()),
+                own_answer=jsontext.parse_text(pair.own),
                 oracle_answer=pair.oracle,
                 truth=joiner.truth(row),
                 effect=Effect(effect).name.lower(),
