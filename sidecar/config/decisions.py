@@ -18,7 +18,6 @@ from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.labels import Vocabulary
 from sidecar.core.question import Question, label
-from sidecar.core.when import When
 from sidecar.protocols.base import SeveralQuestions
 
 _LONGEST_DEADLINE_MS = 600_000
@@ -184,7 +183,7 @@ def _gate(
             models=oracle.pinned_models,
         )
     gate, wording = replace(gate, question=question.name), question.wording
-    if gate.scalar not in (scalars := When.SCALARS if question.when else oracle.protocol.scalars(wording)):
+    if gate.scalar not in (scalars := question.scalars(oracle)):
         kind = "a question with `when`" if question.when else f"a {wording.type} question over {oracle.protocol.name}"
         context.checker.fault(key, f"{kind} has no {gate.scalar}; it has {' and '.join(scalars) or 'no score'}")
     if not gate.can_fire:

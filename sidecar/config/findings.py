@@ -60,9 +60,7 @@ def _oracle(oracle: OracleSettings) -> Iterator[Finding]:
 
 def _successors(oracle: OracleSettings, settings: Settings) -> Iterator[Finding]:
     where = f"oracle {oracle.name}"
-    mirror, fallback = (
-        settings.oracles.get(name or "") for name in (oracle.mirror.oracle if oracle.mirror else None, oracle.fallback)
-    )
+    mirror, fallback = (settings.oracles.get(name or "") for name in (oracle.mirror_name, oracle.fallback))
     if mirror and mirror.protocol.name != oracle.protocol.name:
         yield Finding(
             "warning", f"{where}: {mirror.name} speaks another protocol, so only decisions are mirrored to it"

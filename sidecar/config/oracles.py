@@ -94,7 +94,7 @@ def check_successors(oracles: Mapping[str, OracleSettings], context: Context) ->
     """`fallback` and `mirror`, which name other oracles."""
     fault, leads_to = context.checker.fault, {name: dict[str, str]() for name in oracles}
     for name, oracle in oracles.items():
-        for key, other in (("mirror", oracle.mirror.oracle if oracle.mirror else None), ("fallback", oracle.fallback)):
+        for key, other in (("mirror", oracle.mirror_name), ("fallback", oracle.fallback)):
             if other is None:
                 continue
             if other not in oracles:

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from sidecar.config import schema
 from sidecar.core import jsontext
+from sidecar.core.answer import Scalar
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
@@ -140,6 +141,10 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
         """The start of that day, in Unix seconds."""
         return datetime.combine(self.retires, time(), UTC).timestamp() if self.retires else None
 
+    @property
+    def mirror_name(self) -> str | None:
+        return self.mirror.oracle if self.mirror else None
+
     def shares_origin(self, other: "OracleSettings") -> bool:
         """Only then may a caller's key that was meant for one go to the other."""
         return bool(self.url and other.url) and _origin(self.url) == _origin(other.url)
@@ -204,6 +209,10 @@ class QuestionSettings(Struct, frozen=True, kw_only=True):
             return wording.with_criteria(jsontext.parse(criteria or b"null"))
         except ValueError as error:
             raise ValueError(f"question {self.name}: {error}") if self.name else error from None
+
+    def scalars(self, oracle: OracleSettings) -> tuple[Scalar, ...]:
+        """Those that this oracle's answer to it can have."""
+        return When.SCALARS if self.when else oracle.protocol.scalars(self.wording)
 
     def gate_name(self, oracle: str) -> GateName:
         return GateName(self.decision, oracle, self.gates[oracle].id)

@@ -28,7 +28,7 @@ def cure(
 def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
     """For an oracle whose pin has gone, or will."""
     oracle = settings.oracles.get(name)
-    mirror, fallback = (oracle.mirror and oracle.mirror.oracle, oracle.fallback) if oracle else (None, None)
+    mirror, fallback = (oracle.mirror_name, oracle.fallback) if oracle else (None, None)
     commands = []
     for decision in settings.decisions.values():
         if name in decision.oracles:

@@ -11,7 +11,6 @@ from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSe
 from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Terms
-from sidecar.core.when import When
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.evidence.selection import selection_for
 from sidecar.evaluation.evidence.sources import Query
@@ -89,7 +88,7 @@ class Succession:
             )
         if self.is_new_pin and self.new.pin in (gate.models if gate and gate.measured else self.old.pinned_models):
             raise BadInput(f"{question} is on {self.new.pin} already")
-        offered = When.SCALARS if question.when else self.new.protocol.scalars(question.wording)
+        offered = question.scalars(self.new)
         scalar = scalar or (gate.scalar if gate else next(iter(offered), SCALARS[0]))
         if scalar not in offered:
             advice = f"choose another with --scalar: {', '.join(offered)}" if offered else "it gives no score at all"
