@@ -10,6 +10,7 @@ from jmespath.parser import ParsedResult
 from msgspec.structs import replace
 
 from sidecar.config import schema
+from sidecar.config.cascade import check_judged, placed
 from sidecar.config.context import Context
 from sidecar.config.files import read_gate_file
 from sidecar.config.questions import MOST_QUESTIONS, fingerprints_of, rules_of, wording_of
@@ -49,10 +50,13 @@ def build_decision(
     mirrors = [oracles[each.mirror.oracle] for each in asked if each.mirror and each.mirror.oracle in oracles]
     if not (questions := _questions(name, tables, gates, [*asked, *mirrors], context)) or not asked:
         return None
-    for question in questions.values():
+    questions = {id: placed(question, table.escalate, asked) for id, question in questions.items()}
+    for question in questions.values() if table.mode == "enforce" else ():
         for gated, gate in question.gates.items():
-            if table.mode == "enforce" and precondition:
-                _check_covered(key, ".".join(filter(None, (gated, question.name))), gate, precondition, context)
+            gate_key = ".".join(filter(None, (gated, question.name)))
+            check_judged(f"{key}.gates.{gate_key}", gate, oracles[gated], table, context)
+            if precondition:
+                _check_covered(key, gate_key, gate, precondition, context)
     total_ms = min(sum(oracle.deadline_ms for oracle in asked), _LONGEST_DEADLINE_MS)
     takes_several = all(isinstance(oracle.protocol, SeveralQuestions) for oracle in asked)
     return DecisionSettings(

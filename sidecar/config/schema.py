@@ -10,7 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct, field
 
 from sidecar.core.answer import Scalar
-from sidecar.core.gate import Mode, Operator
+from sidecar.core.gate import Escalate, Mode, Operator
+from sidecar.core.price import Price
 from sidecar.core.question import QuestionType
 from sidecar.protocols.base import Options
 
@@ -94,6 +95,7 @@ class OracleKeys(Options, frozen=True, kw_only=True):
     fallback: str | None = None
     mirror: Mirror | None = None
     retires: date | None = None
+    price: Price | None = None
 
 
 class Oracle(OracleKeys, frozen=True, kw_only=True):
@@ -122,6 +124,7 @@ class DecisionKeys(Struct, frozen=True, kw_only=True):
     oracles: tuple[str, ...]
     layer: str | None = None
     mode: Mode = "shadow"
+    escalate: Escalate = "failure"
     #: Of cases: those for which the mode `enforce` holds, and those whose applied overrides are marked for review.
     enforce_share: Share = 1
     review_share: Share = 0

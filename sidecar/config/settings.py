@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from sidecar.config import schema
 from sidecar.core import jsontext
 from sidecar.core.answer import Scalar
+from sidecar.core.case import Case, draw
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
@@ -145,6 +146,9 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
     def mirror_name(self) -> str | None:
         return self.mirror.oracle if self.mirror else None
 
+    def is_mirrored(self, case: Case) -> bool:
+        return self.mirror is not None and draw("mirror", self.name, case) < self.mirror.share
+
     def shares_origin(self, other: "OracleSettings") -> bool:
         """Only then may a caller's key that was meant for one go to the other."""
         return bool(self.url and other.url) and _origin(self.url) == _origin(other.url)
@@ -176,6 +180,12 @@ class QuestionSettings(Struct, frozen=True, kw_only=True):
     fingerprints: Mapping[str, str]
     gates: Mapping[str, Gate]
     gate_files: Mapping[str, Path]
+    #: Under `escalate = "unsure"`, by oracle: the earlier ones whose gates decide which cases reach it.
+    gated_before: Mapping[str, tuple[str, ...]] = {}
+    #: By oracle: why its gate does not fit its place in the cascade.
+    misplaced: Mapping[str, str] = {}
+    #: Those with no gate that answer whatever reaches them, since an earlier gate was measured on agreement with them.
+    references: frozenset[str] = frozenset()
 
     @property
     def id(self) -> str:
@@ -217,6 +227,14 @@ class QuestionSettings(Struct, frozen=True, kw_only=True):
     def gate_name(self, oracle: str) -> GateName:
         return GateName(self.decision, oracle, self.gates[oracle].id)
 
+    def gates_before(self, oracle: str) -> dict[str, str]:
+        """The `after` of a gate file that fits this oracle's place."""
+        return {each: self.gates[each].cascade_id for each in self.gated_before.get(oracle, ())}
+
+    def misfit(self, oracle: str, key: MeasurementKey) -> str | None:
+        """Why this oracle's gate does not fit a reply."""
+        return self.gates[oracle].misfit(key) or self.misplaced.get(oracle)
+
     def measurement_key(self, oracle: OracleSettings) -> MeasurementKey:
         """What asking this oracle would measure now. The own version comes with each request."""
         fingerprint = self.fingerprints[oracle.name]
@@ -230,7 +248,8 @@ class QuestionSettings(Struct, frozen=True, kw_only=True):
             return "a hand-written gate fits only the pin, and this oracle has none"
         expected = oracle.pin_floats or not set(gate.models).isdisjoint(oracle.pinned_models)
         model = gate.models[0] if expected else oracle.pin
-        return gate.misfit(self.measurement_key(oracle)._replace(model=model, own_version=gate.own_version))
+        key = self.measurement_key(oracle)._replace(model=model, own_version=gate.own_version)
+        return self.misfit(oracle.name, key)
 
     def change_of_host(self, oracle: OracleSettings) -> str | None:
         """A warning and no misfit, since the same model may well move."""
@@ -261,6 +280,11 @@ class DecisionSettings(schema.DecisionKeys, frozen=True, kw_only=True, dict=True
     def names_questions(self) -> bool:
         """It has `questions`, if only one."""
         return any(each.name for each in self.questions.values())
+
+    @cached_property
+    def has_references(self) -> bool:
+        """One of its gates was measured on agreement with another oracle."""
+        return any(gate.agree_with for each in self.questions.values() for gate in each.gates.values())
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

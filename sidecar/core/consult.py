@@ -12,7 +12,8 @@ from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
 
 Route = Literal["decide", "proxy"]
-Role = Literal["first", "fallback", "mirror"]
+#: A fallback follows a failure, and an escalation an answer that did not clear its gate.
+Role = Literal["first", "fallback", "escalation", "mirror"]
 #: Why a request went to a vendor. The last three reach no model, and have no record.
 CallKind = Literal["first", "retry", "resend", "hedge", "mirror", "probe", "listing", "keepalive", "token_count"]
 
@@ -60,6 +61,13 @@ class Settlement(msgspec.Struct, frozen=True):
     #: What the oracle said, applied or not, and which model said it.
     answer: OracleAnswer | None = None
     model: str | None = None
+    #: The question reached this oracle, and the answer cleared a gate that fits: whatever the mode and the own answer.
+    clears: bool = False
+    #: The case is in the sample on which the gate is judged: outside `enforce_share` for one that acts alone, and
+    #: within the mirror's share for one that was measured on agreement.
+    is_sampled: bool = False
+    #: If this oracle gave no view: the last one before it that did.
+    earlier: "Settlement | None" = None
 
     @property
     def source(self) -> Literal["oracle", "own"]:
@@ -91,6 +99,8 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
     retires_at: float | None = None
     elapsed_s: float = 0.0
     usage: Usage | None = None
+    #: Of all its calls, if the oracle has a price.
+    cost: float | None = None
     #: On the decide route, one for each question that it was asked.
     settlements: tuple[Settlement, ...] = ()
 

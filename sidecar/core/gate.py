@@ -49,6 +49,8 @@ def strata_of(costs: Costs, max_harm: float, options: Collection[str], *, has_ot
 
 Operator = Literal[">=", ">"]
 Mode = Literal["off", "shadow", "advise", "enforce"]
+#: When a cascade goes on to its next oracle: after a failure, or also when an answer does not clear its gate.
+Escalate = Literal["failure", "unsure"]
 
 
 def can_override(option_count: Any) -> Any:
@@ -56,10 +58,22 @@ def can_override(option_count: Any) -> Any:
     return option_count != 1
 
 
+class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The oracle whose answers stood in for outcomes when a gate was measured."""
+
+    oracle: str
+    #: None where the rows did not say, and then it is not checked.
+    model: str | None = None
+    fingerprint: str | None = None
+
+
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
     """What a gate is held to while it is in force. None of it decides when the gate fires."""
 
+    #: Or `--max-error`, or `--max-disagreement`.
     max_harm: float | None = None
+    #: Every own answer is taken to abstain, so that harm is any wrong answer on which it fires.
+    acts_alone: bool = False
     #: On how many of how many consults it fired when it was measured.
     rate: tuple[int, int] | None = None
     #: In a gate by answer, each stratum is held to its own limit.
@@ -98,6 +112,10 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     rows_hash: str | None = None
     #: Only under `questions`, where it tells apart two gates with one rule.
     question: str | None = None
+    #: Harm is then an answer that differs from this oracle's, as a share of all cases.
+    agree_with: Reference | None = None
+    #: It was measured only on the cases that these gates pass on: each one's oracle and `cascade_id`, in order.
+    after: tuple[tuple[str, str], ...] | None = None
     terms: Terms = Terms()
 
     @classmethod
@@ -133,6 +151,16 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if question not in self._ids:
             self._ids[question] = msgspec.structs.replace(self, question=question).id
         return self._ids[question]
+
+    @property
+    def cascade_id(self) -> str:
+        """How a later oracle's gate names it. Renaming the question does not change which cases it passes on."""
+        return self.id_under(None)
+
+    @property
+    def ignores_own_answer(self) -> bool:
+        """It was not measured against the own answer, so it is judged wherever it fires, on agreements too."""
+        return self.terms.acts_alone or self.agree_with is not None
 
     @cached_property
     def _ids(self) -> dict[str | None, str]:
@@ -176,7 +204,8 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def misfit(self, key: MeasurementKey) -> str | None:
         """What differs from what this gate was made for, or None when it fits. It may serve any decision."""
-        match _difference(self.measured_on, key, self.models, self.measured) if self.models else "model":
+        needs_own_version = self.measured and not self.ignores_own_answer
+        match _difference(self.measured_on, key, self.models, needs_own_version) if self.models else "model":
             case None:
                 return None
             case "oracle":
@@ -219,20 +248,20 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 @lru_cache(maxsize=256)
 def _difference(
-    measured_on: MeasurementKey, key: MeasurementKey, models: tuple[str, ...], measured: bool
+    measured_on: MeasurementKey, key: MeasurementKey, models: tuple[str, ...], needs_own_version: bool
 ) -> KeyPart | None:
     """Remembered, since each consult asks, and nearly all have the same key."""
     return measured_on.difference(
-        key, aliases=models, ignoring=("decision",) if measured else ("decision", "own_version")
+        key, aliases=models, ignoring=("decision",) if needs_own_version else ("decision", "own_version")
     )
 
 
-def settle(own_answer: object, answer: OracleAnswer, *, option_count: int, mode: Mode, gate: Gate | None) -> Reason:
-    """The reason for a decision that the oracle answered. `gate` is None unless one fits."""
+def settle(own_answer: object, answer: OracleAnswer, *, mode: Mode, clears: bool | None) -> Reason:
+    """The reason for a decision that the oracle answered. `clears` is None unless a gate fits."""
     if same_answer(own_answer, answer.value):
         return Reason.AGREED
     if mode != "enforce":
         return Reason.SHADOW
-    if gate is None or not can_override(option_count):
+    if clears is None:
         return Reason.UNMEASURED
-    return Reason.APPLIED if gate.fires(answer) else Reason.BELOW_THRESHOLD
+    return Reason.APPLIED if clears else Reason.BELOW_THRESHOLD

@@ -11,15 +11,17 @@ from msgspec import UNSET, UnsetType
 
 from sidecar.core.answer import Scalar
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import Gate, Operator, Stratum, Terms
+from sidecar.core.gate import Gate, Operator, Reference, Stratum, Terms
 from sidecar.core.outcome import Conflicts, GraderCondition, OutcomeRules
 
 #: For each field that a reader must not pass over.
 _FIRST_VERSION = {"by_answer": 2, "conflicts": 3, "where": 3}
+_FIRST_VERSION |= dict.fromkeys(("max_error", "agree_with", "max_disagreement", "after"), 4)
 _VERSIONS = range(1, max(_FIRST_VERSION.values()) + 1)
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Limit = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+_Accepted = Annotated[float, msgspec.Meta(gt=0, le=0.5)]
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
@@ -40,9 +42,9 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     operator: Operator
     #: Null means never, and is only for a gate by answer.
     threshold: _Share | None
-    #: "free_interval", or "max_harm" with the share that was accepted.
+    #: "free_interval", or the name of the field that has the share that was accepted.
     rule: _Text
-    max_harm: Annotated[float, msgspec.Meta(gt=0, le=0.5)] | None = None
+    max_harm: _Accepted | None = None
     counts: dict[str, int]
     grader: _Text
     date: _Text
@@ -65,7 +67,18 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     conflicts: Conflicts | UnsetType = UNSET
     where: tuple[GraderCondition, ...] | UnsetType = UNSET
 
+    #: In place of `max_harm`: the first if the oracle acts alone, and the next two if it answers for another.
+    max_error: _Accepted | UnsetType = UNSET
+    agree_with: Reference | UnsetType = UNSET
+    max_disagreement: _Accepted | UnsetType = UNSET
+    #: Under `escalate = "unsure"`: the ids of the gates that passed its cases on, by oracle and in order.
+    after: Annotated[dict[str, _Text], msgspec.Meta(min_length=1)] | UnsetType = UNSET
+
     def __post_init__(self) -> None:
+        if sum(map(bool, (self.max_harm, self.max_error, self.max_disagreement))) > 1:
+            raise ValueError("a gate has only one of `max_harm`, `max_error` and `max_disagreement`")
+        if bool(self.agree_with) != bool(self.max_disagreement):
+            raise ValueError("`agree_with` and `max_disagreement` go together")
         if self.by_answer or self.v == _FIRST_VERSION["by_answer"]:
             if missing := [name for name in ("by_answer", "costs", "limits", "limit") if getattr(self, name) is UNSET]:
                 raise ValueError(f"a gate by answer needs the field `{missing[0]}`")
@@ -117,8 +130,11 @@ class GateFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             endpoint=self.endpoint,
             host=self.host,
             rows_hash=self.rows_hash,
+            agree_with=self.agree_with or None,
+            after=tuple(self.after.items()) if self.after else None,
             terms=Terms(
-                max_harm=self.max_harm,
+                max_harm=self.max_harm or self.max_error or self.max_disagreement or None,
+                acts_alone=bool(self.max_error),
                 rate=self._rate,
                 strata=tuple(Stratum(name, limit) for name, limit in limits if limit),
                 costs=tuple((self.costs or {}).items()),

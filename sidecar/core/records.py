@@ -46,6 +46,10 @@ class GateRecord(Struct, kw_only=True):
     by_answer: dict[str, float | None] | UnsetType = UNSET
     measured: bool
     misfit: str | None = None
+    #: Only for a gate that acts alone, or that was measured on agreement with this oracle. See `Settlement`.
+    fires: bool | UnsetType = UNSET
+    sampled: bool | UnsetType = UNSET
+    agree_with: str | UnsetType = UNSET
 
 
 class QuestionRecord(Struct, kw_only=True):
@@ -90,6 +94,7 @@ class LegRecord(Struct, kw_only=True):
     retires_at: str | UnsetType = UNSET
     elapsed_ms: float = 0.0
     usage: UsageRecord | None = None
+    cost: float | UnsetType = UNSET
     gate: GateRecord | None = None
     questions: tuple[QuestionRecord, ...] = ()
 
@@ -293,6 +298,7 @@ def _leg(leg: Leg, names_questions: bool = False, input_hash: str = "") -> LegRe
         retires_at=timestamp(leg.retires_at) if leg.retires_at else UNSET,
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=_usage(leg.usage) if leg.usage else None,
+        cost=UNSET if leg.cost is None else float(f"{leg.cost:.12g}"),
         gate=_gate(leg.settlements[0]) if leg.settlements and not names_questions else None,
         questions=questions,
     )
@@ -306,7 +312,11 @@ def _usage(usage: Usage) -> UsageRecord:
 def _gate(settled: Settlement) -> GateRecord | None:
     if (gate := settled.gate) is None:
         return None
-    return GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.why_withdrawn or settled.misfit)
+    record = GateRecord(id=gate.id, **gate.rule, measured=gate.measured, misfit=settled.why_withdrawn or settled.misfit)
+    if gate.ignores_own_answer:
+        record.fires, record.sampled = settled.clears, settled.is_sampled
+        record.agree_with = gate.agree_with.oracle if gate.agree_with else UNSET
+    return record
 
 
 def _question(asked: Asked, result: OracleAnswer | Reason, input_hash: str) -> QuestionRecord:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from sidecar.config.settings import OracleSettings
-from sidecar.core.case import draw
 from sidecar.core.consult import Consult, Leg, new_id
 from sidecar.core.deadline import Deadline
 from sidecar.core.reasons import Reason
@@ -36,14 +35,29 @@ class Mirroring:
 
     async def run(self, *, is_overloaded: bool) -> None:
         """Each mirror's view is a record of its own, since the consult's has been written. So is one that is shed."""
-        await asyncio.gather(*(self._mirror(name, is_overloaded) for name in await self._mirrors()))
+        mirrors = await self._mirrors()
+        await asyncio.gather(*(self._mirror(self.oracles[name], put, is_overloaded) for name, put in mirrors.items()))
 
-    async def _mirrors(self) -> list[str]:
-        """Of each oracle that was asked, if the case is within its share. One that was asked anyway is left out."""
+    async def _mirrors(self) -> dict[str, ConsultRequest]:
+        """Of each oracle that was asked, if the case is within its share, with what is put to it."""
         asked, case = dict.fromkeys(leg.oracle for leg in self.consult.legs), await self.request.case()
-        mirrors = ((name, self.oracles[name].mirror) for name in asked)
-        drawn = (mirror.oracle for name, mirror in mirrors if mirror and draw("mirror", name, case) < mirror.share)
-        return [name for name in dict.fromkeys(drawn) if name not in asked and self._can_take(self.oracles[name])]
+        drawn = filter(None, (self.oracles[name].mirror_name for name in asked if self.oracles[name].is_mirrored(case)))
+        put = {name: self._left_for(name) if name in asked else self.request for name in drawn}
+        return {name: request for name, request in put.items() if request and self._can_take(self.oracles[name])}
+
+    def _left_for(self, mirror: str) -> ConsultRequest | None:
+        """One that was asked anyway gets only the questions that did not reach it, and whose gates it is to judge."""
+        request, legs = self.request, self.consult.legs
+        had = {each.id for leg in legs if leg.oracle == mirror for each in leg.asked}
+        sampled = (each for leg in legs for each in leg.settlements if each.is_sampled and each.question not in had)
+        left = [
+            each.question
+            for each in sampled
+            if each.gate and each.gate.agree_with and each.gate.agree_with.oracle == mirror
+        ]
+        if not (left and request.decision):
+            return None
+        return replace(request, questions={id: request.questions[id] for id in request.decision.with_needs(left)})
 
     def _can_take(self, mirror: OracleSettings) -> bool:
         return bool(self.request.decision) or mirror.protocol.name == self._called.protocol.name
@@ -52,35 +66,41 @@ class Mirroring:
     def _called(self) -> OracleSettings:
         return self.oracles[self.request.oracles[0]]
 
-    async def _mirror(self, name: str, is_overloaded: bool) -> None:
-        mirror = self.oracles[name]
+    async def _mirror(self, mirror: OracleSettings, request: ConsultRequest, is_overloaded: bool) -> None:
         with RequestMemory(self.budgets, until=(now := time.monotonic())) as memory:
             legs = (
-                self._shed(mirror, "the sidecar is short of CPU")
+                _shed(mirror, request, "the sidecar is short of CPU")
                 if is_overloaded
-                else await self._legs_of(mirror, memory, now)
+                else await self._legs_of(mirror, request, memory, now)
             )
             reason = next((leg.reason for leg in legs if leg.reason is Reason.ANSWERED), legs[0].reason)
             consult = self.consult
             await self.record(
                 replace(
-                    consult, id=new_id(time.time()), mirror_of=consult.id, oracle=name, reason=reason, legs=tuple(legs)
+                    consult,
+                    id=new_id(time.time()),
+                    mirror_of=consult.id,
+                    oracle=mirror.name,
+                    reason=reason,
+                    legs=tuple(legs),
                 )
             )
 
-    async def _legs_of(self, mirror: OracleSettings, memory: RequestMemory, now: float) -> list[Leg]:
-        request = self.request
+    async def _legs_of(
+        self, mirror: OracleSettings, request: ConsultRequest, memory: RequestMemory, now: float
+    ) -> list[Leg]:
         try:
             copies = request.size * max(len(request.questions), 1)
             await memory.body.add(request.size + request.parsed_size, to_come=copies)
         except BudgetFull:
-            return self._shed(mirror, "mirrored calls hold all the memory that they may")
+            return _shed(mirror, request, "mirrored calls hold all the memory that they may")
         credentials = request.arrival.credentials if mirror.shares_origin(self._called) else ()
         arrival = replace(request.arrival, credentials=credentials)
         return await self.ask(replace(request, arrival=arrival, deadline=Deadline(now, mirror.deadline_s)), mirror.name)
 
-    def _shed(self, mirror: OracleSettings, detail: str) -> list[Leg]:
-        leg = Leg(oracle=mirror.name, role="mirror", reason=Reason.SHED, detail=detail, requested_model=mirror.model)
-        if call := self.request.forwarded:
-            return [replace(leg, asked=call.asked)]
-        return [settling.failed(leg, list(self.request.questions.values()))]
+
+def _shed(mirror: OracleSettings, request: ConsultRequest, detail: str) -> list[Leg]:
+    leg = Leg(oracle=mirror.name, role="mirror", reason=Reason.SHED, detail=detail, requested_model=mirror.model)
+    if call := request.forwarded:
+        return [replace(leg, asked=call.asked)]
+    return [settling.failed(leg, list(request.questions.values()))]

@@ -87,23 +87,20 @@ class Pipeline:
 
         async def ask_and_record() -> Consulted:
             legs: list[Leg] = []
-            standing: dict[str, Settlement] = {}
             replies: list[Reply | None] = []
-            unsettled, waited_s = list(request.questions), 0.0
+            cascade, waited_s = settling.Cascade(request, mode, self.withdrawals, await self._mirrored(request)), 0.0
             for stage in _stages(request.oracles, mode):
-                ended = await _side_by_side([self._ask(request, mode, stage, name, unsettled) for name in stage.roles])
-                of_stage = [leg for its_legs, _ in ended for leg in its_legs]
-                for leg in of_stage:
-                    settling.keep_first_settled(standing, leg)
+                asking = [self._ask(request, mode, stage, name, cascade.unsettled) for name in stage.roles]
+                ended = await _side_by_side(asking)
+                of_stage = [leg for its_legs, _ in ended for leg in _settled(cascade, its_legs)]
                 legs += of_stage
                 replies.append(ended[-1][1])
                 waited_s += max([leg.elapsed_s for leg in of_stage])
-                unsettled = [id for id in unsettled if standing[id].reason in FAILURES]
-                if not (unsettled or (stage.has_fallback and self._falls_back(request, legs[-1]))):
+                if not (cascade.unsettled or (stage.has_fallback and self._falls_back(request, legs[-1]))):
                     break
             last_word, oracle_reply = self._last_word(request, legs, replies)
             consult = _concluded(
-                begun, legs, standing, last_word, self._status(request, last_word.reason, oracle_reply)
+                begun, legs, cascade.standing, last_word, self._status(request, last_word.reason, oracle_reply)
             )
             consult = await self._record(request, consult, waited_s)
             if self.mirror_budgets and may_be_mirrored(request, consult, self.settings.oracles):
@@ -117,6 +114,13 @@ class Pipeline:
     async def drain(self) -> None:
         while self.background:
             await asyncio.wait(self.background)
+
+    async def _mirrored(self, request: ConsultRequest) -> Sequence[str]:
+        """The oracles within whose mirror's share the case is, if a gate is judged by that."""
+        if not (request.decision and request.decision.has_references):
+            return ()
+        case = await request.case()
+        return [name for name in request.oracles if self.settings.oracles[name].is_mirrored(case)]
 
     def _falls_back(self, request: ConsultRequest, leg: Leg) -> bool:
         """On the drop-in route. With no time left, the fallback would be blamed for a call that it never got."""
@@ -141,7 +145,8 @@ class Pipeline:
     async def _mirror(self, request: ConsultRequest, consult: Consult, budgets: ByteBudgets) -> None:
         async def ask(put: ConsultRequest, name: str) -> list[Leg]:
             mode: Mode | None = "shadow" if put.decision else None
-            return (await self._ask(put, mode, _Stage({name: "mirror"}), name, list(put.questions)))[0]
+            legs, _ = await self._ask(put, mode, _Stage({name: "mirror"}), name, list(put.questions))
+            return _settled(settling.Cascade(put, mode, self.withdrawals), legs)
 
         async def record(view: Consult) -> None:
             for reader in self.readers:
@@ -191,7 +196,7 @@ class Pipeline:
     async def _ask(
         self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, unsettled: Sequence[str]
     ) -> tuple[list[Leg], Reply | None]:
-        """One oracle's legs, with their questions settled, and on the drop-in route its reply. Never raises."""
+        """One oracle's legs, and on the drop-in route its reply. Never raises."""
         try:
             if call := request.forwarded:
                 if stage.roles[name] != "first":
@@ -200,14 +205,12 @@ class Pipeline:
                 exchange = await self._call(request, mode, stage, name, call)
                 legs, reply = [exchange.leg], exchange.reply
             else:
-                legs, reply = await self._settle(request, mode, stage, name, unsettled), None
+                legs, reply = await self._put_questions(request, mode, stage, name, unsettled), None
         except Exception as error:
-            logger.exception("internal error while consulting oracle %s", name)
-            leg = Leg(oracle=name, reason=Reason.INTERNAL, detail=f"a bug in the sidecar ({type(error).__name__})")
-            legs, reply = [settling.failed(leg, [request.questions[id] for id in unsettled])], None
+            legs, reply = [settling.failed(_bug(name, error), [request.questions[id] for id in unsettled])], None
         return legs if stage.roles[name] == "first" else [replace(leg, role=stage.roles[name]) for leg in legs], reply
 
-    async def _settle(
+    async def _put_questions(
         self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, unsettled: Sequence[str]
     ) -> list[Leg]:
         assert request.decision and mode
@@ -227,7 +230,7 @@ class Pipeline:
             legs = list(map(settling.too_late, legs))
         for worked_out in questions[len(sent) :]:
             settling.add_worked_out(legs, worked_out)
-        return [settling.settled(leg, request, mode, self.withdrawals, unsettled) for leg in legs]
+        return legs
 
     def _call(
         self, request: ConsultRequest, mode: Mode | None, stage: _Stage, name: str, call: Call
@@ -292,6 +295,20 @@ class Pipeline:
         return consult
 
 
+def _settled(cascade: settling.Cascade, legs: Sequence[Leg]) -> list[Leg]:
+    """Never raises."""
+    try:
+        return cascade.settle(legs)
+    except Exception as error:
+        bug = _bug(legs[0].oracle, error)
+        return cascade.settle([replace(leg, reason=bug.reason, detail=bug.detail, answers=()) for leg in legs])
+
+
+def _bug(oracle: str, error: Exception) -> Leg:
+    logger.error("internal error while consulting oracle %s", oracle, exc_info=error)
+    return Leg(oracle=oracle, reason=Reason.INTERNAL, detail=f"a bug in the sidecar ({type(error).__name__})")
+
+
 async def _side_by_side(calls: Sequence[Awaitable[T]]) -> list[T]:
     """Gathering costs a task, which a lone call does not need."""
     return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
@@ -325,7 +342,8 @@ def _concluded(
     """`last_word` counts only where there is no question to settle."""
     settlements = tuple([standing[each.question] for each in begun.settlements])
     deciding: Settlement | Leg = settlements[0] if settlements else last_word
-    answered = next((each for each in settlements if each.reason in SETTLED), None) if begun.names_questions else None
+    viewed = (each.earlier or each for each in settlements) if begun.names_questions else ()
+    answered = next((each for each in viewed if each.reason in SETTLED), None)
     return replace(
         begun,
         reason=Reason.ANSWERED if answered else deciding.reason,

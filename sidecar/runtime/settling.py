@@ -5,13 +5,14 @@ from collections.abc import Container, Sequence
 import orjson
 from msgspec.structs import replace
 
+from sidecar.config.cascade import behind_a_gate_out_of_force
+from sidecar.config.settings import DecisionSettings
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.consult import Leg, Settlement
-from sidecar.core.gate import Mode, settle
+from sidecar.core.gate import Escalate, Gate, Mode, can_override, settle
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import FAILURES, Reason
-from sidecar.core.withdrawal import GateName
 from sidecar.runtime.offload import LARGE
 from sidecar.runtime.request import ConsultRequest, QuestionToSettle
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
@@ -68,55 +69,93 @@ def _worked_out(legs: Sequence[Leg], question: QuestionToSettle) -> tuple[int, O
     return place, answer, None
 
 
-def settled(
-    leg: Leg, request: ConsultRequest, mode: Mode, withdrawals: WithdrawalCache, unsettled: Container[str]
-) -> Leg:
-    """The leg, with what each question's gate made of its answer.
+class Cascade:
+    """Takes each oracle's legs in turn, and keeps what stands for each question."""
 
-    A question that is settled already was asked again only for one that is worked out from it, so it is in shadow here.
-    """
-    settlements = []
-    for asked, result in zip(leg.asked, leg.results, strict=True):
-        question = request.questions[asked.id]
-        settlements.append(
-            own_answer_stands(question, leg.oracle, result)
-            if isinstance(result, Reason)
-            else _settlement(question, result, leg, request, mode if asked.id in unsettled else "shadow", withdrawals)
+    def __init__(
+        self,
+        request: ConsultRequest,
+        mode: Mode | None,
+        withdrawals: WithdrawalCache,
+        mirrored: Container[str] = (),
+    ) -> None:
+        """`mirrored` has the oracles within whose mirror's share this case is."""
+        self._request, self._mode, self._withdrawals, self._mirrored = request, mode, withdrawals, mirrored
+        self.standing: dict[str, Settlement] = {}
+        #: The questions that go on to the next oracle.
+        self.unsettled = list(request.questions)
+        #: The oracles and questions whose gates did not fit their replies.
+        self._unfit: set[tuple[str, str]] = set()
+
+    def settle(self, legs: Sequence[Leg]) -> list[Leg]:
+        """One oracle's legs, with what each question's gate made of its answer."""
+        if (decision := self._request.decision) is None:
+            return list(legs)
+        is_escalation = any(self.standing[id].reason not in FAILURES for id in self.unsettled if id in self.standing)
+        settled = [self._settled(leg, decision, is_escalation) for leg in legs]
+        for each in (each for leg in settled for each in leg.settlements if each.question in self.unsettled):
+            if each.answer is None and (before := self.standing.get(each.question)):
+                each = replace(each, earlier=before if before.answer else before.earlier)
+            if each.misfit:
+                self._unfit.add((each.oracle, each.question))
+            self.standing[each.question] = each
+        self.unsettled = [id for id in self.unsettled if _goes_on(self.standing[id], decision.escalate)]
+        return settled
+
+    def _settled(self, leg: Leg, decision: DecisionSettings, is_escalation: bool) -> Leg:
+        settlements = [
+            self._settlement(self._request.questions[asked.id], result, leg, decision)
+            for asked, result in zip(leg.asked, leg.results, strict=True)
+        ]
+        reason = leg.reason if decision.names_questions else settlements[0].reason
+        return replace(
+            leg, reason=reason, role="escalation" if is_escalation else leg.role, settlements=tuple(settlements)
         )
-    reason = leg.reason if request.names_questions else settlements[0].reason
-    return replace(leg, reason=reason, settlements=tuple(settlements))
+
+    def _settlement(
+        self, question: QuestionToSettle, answer: OracleAnswer | Reason, leg: Leg, decision: DecisionSettings
+    ) -> Settlement:
+        """A question that is settled already is in shadow here: all were asked at once, or another needs its answer."""
+        settings, own, is_reached = question.settings, question.own_answer, question.id in self.unsettled
+        gate, misfit, why_withdrawn = settings.gates.get(leg.oracle), None, None
+        is_sampled = is_reached and gate is not None and self._is_sampled(gate, leg.oracle, decision)
+        if isinstance(answer, Reason):
+            return Settlement(question.id, leg.oracle, answer, own, own, gate, is_sampled=is_sampled)
+        clears = True if leg.oracle in settings.references else None
+        if gate:
+            fingerprint, own_version = settings.fingerprints[leg.oracle], self._request.arrival.own_version
+            asked = leg.oracle, decision.name, question.id, leg.model, fingerprint, own_version, leg.endpoint
+            misfit = settings.misfit(leg.oracle, MeasurementKey(*asked))
+            if gate.after and not misfit:
+                misfit = self._why_other_cases_reach(gate, question, decision)
+            why_withdrawn = self._withdrawals.why(settings.gate_name(leg.oracle), decision.former_id)
+            clears = None if misfit or why_withdrawn else gate.fires(answer)
+        clears = clears if can_override(len(question.wording.options)) else None
+        reason = settle(
+            # No option is that long, so unparsed it differs from them all just the same.
+            jsontext.parse(own) if len(own) <= LARGE else own,
+            answer,
+            mode=(is_reached and self._mode) or "shadow",
+            clears=clears,
+        )
+        emitted = orjson.dumps(answer.value) if reason is Reason.APPLIED else own
+        said = gate, misfit, why_withdrawn, answer, leg.model
+        return Settlement(question.id, leg.oracle, reason, own, emitted, *said, is_reached and bool(clears), is_sampled)
+
+    def _is_sampled(self, gate: Gate, oracle: str, decision: DecisionSettings) -> bool:
+        if gate.agree_with:
+            return self._mode == "enforce" and oracle in self._mirrored
+        return gate.terms.acts_alone and self._mode != decision.mode
+
+    def _why_other_cases_reach(self, gate: Gate, question: QuestionToSettle, decision: DecisionSettings) -> str | None:
+        """An earlier gate that is out of force passes every case on."""
+        for oracle, _ in gate.after or ():
+            if (oracle, question.id) in self._unfit:
+                return behind_a_gate_out_of_force(oracle, "does not fit")
+            if self._withdrawals.is_withdrawn(question.settings.gate_name(oracle), decision.former_id):
+                return behind_a_gate_out_of_force(oracle, "is withdrawn")
+        return None
 
 
-def _settlement(
-    question: QuestionToSettle,
-    answer: OracleAnswer,
-    leg: Leg,
-    request: ConsultRequest,
-    mode: Mode,
-    withdrawals: WithdrawalCache,
-) -> Settlement:
-    own, misfit, why_withdrawn = question.own_answer, None, None
-    if gate := question.settings.gates.get(leg.oracle):
-        decision, fingerprint = question.settings.decision, question.settings.fingerprints[leg.oracle]
-        own_version = request.arrival.own_version
-        key = MeasurementKey(leg.oracle, decision, question.id, leg.model, fingerprint, own_version, leg.endpoint)
-        assert request.decision
-        misfit = gate.misfit(key)
-        why_withdrawn = withdrawals.why(GateName(decision, leg.oracle, gate.id), request.decision.former_id)
-    reason = settle(
-        # No option is that long, so unparsed it differs from them all just the same.
-        jsontext.parse(own) if len(own) <= LARGE else own,
-        answer,
-        option_count=len(question.wording.options),
-        mode=mode,
-        gate=None if misfit or why_withdrawn else gate,
-    )
-    emitted = orjson.dumps(answer.value) if reason is Reason.APPLIED else own
-    return Settlement(question.id, leg.oracle, reason, own, emitted, gate, misfit, why_withdrawn, answer, leg.model)
-
-
-def keep_first_settled(standing: dict[str, Settlement], leg: Leg) -> None:
-    """By question: the first oracle that gives a view has the last word, and until then the last failure stands."""
-    for settlement in leg.settlements:
-        if settlement.question not in standing or standing[settlement.question].reason in FAILURES:
-            standing[settlement.question] = settlement
+def _goes_on(settlement: Settlement, escalate: Escalate) -> bool:
+    return not settlement.clears if escalate == "unsure" else settlement.reason in FAILURES

@@ -49,6 +49,9 @@ class WithdrawalCache:
         withdrawal = self.store.known.status(gate, former_id).withdrawal
         return str(withdrawal) if withdrawal else self.why_unknown
 
+    def is_withdrawn(self, gate: GateName, former_id: FormerId | None = None) -> bool:
+        return self.store.known.status(gate, former_id).withdrawal is not None
+
     @property
     def why_unknown(self) -> str | None:
         """Until each store has been read once, any gate may have been withdrawn."""

@@ -145,7 +145,7 @@ def _questions(service: Service, decision: DecisionSettings) -> dict[str, Any]:
 def _gate(service: Service, question: QuestionSettings, oracle: str) -> dict[str, Any]:
     gate, name, withdrawals = question.gates[oracle], question.gate_name(oracle), service.pipeline.withdrawals
     misfit, former_id = service.fit.misfits[name], service.pipeline.settings.former_id
-    is_withdrawn = bool(withdrawals.store.known.status(name, former_id).withdrawal)
+    is_withdrawn = withdrawals.is_withdrawn(name, former_id)
     return {
         "id": gate.id,
         "state": gate_state(is_withdrawn=is_withdrawn, misfit=misfit),

@@ -175,10 +175,11 @@ def _answer(settled: Settlement, **more: str) -> dict[str, object]:
         "reason": settled.reason,
         **more,
     }
-    if said := settled.answer:
+    viewed = settled.earlier or settled
+    if said := viewed.answer:
         suggestion = reply["suggestion"] = {
-            "oracle": settled.oracle,
-            "model": settled.model,
+            "oracle": viewed.oracle,
+            "model": viewed.model,
             "answer": said.value,
             "top_probability": said.top_probability,
             "margin": said.margin,

@@ -32,7 +32,7 @@ class _Counts(Collector):
 
     def __init__(self, name: str, help: str, labels: Sequence[str]) -> None:
         self._name, self._help, self._labels = name, help, labels
-        self.values: dict[tuple[str, ...], int] = {}
+        self.values: dict[tuple[str, ...], float] = {}
 
     def declare(self, *choices: Iterable[str]) -> None:
         """A series for each combination of these labels' values."""
@@ -63,6 +63,13 @@ class Metrics:
             "questions", "Under `questions`: how each ended.", "oracle", "decision", "question", "reason"
         )
         self._fallbacks = counter("fallbacks", "Times that a cascade went on to this oracle.", "oracle", "decision")
+        self._escalations = counter(
+            "escalations",
+            "Times that it went on because the last oracle was unsure, and not failing.",
+            "oracle",
+            "decision",
+        )
+        self._spend = counter("spend", "What its calls have cost, at the configured `price`.", "oracle")
         self._mirrors = counter("mirrors", "Consults mirrored to this oracle, by what came of it.", "oracle", "reason")
         self._tokens = counter("tokens", "Tokens, as the vendor reports them.", "oracle", "direction")
         self._hedges = counter("hedges", "Second calls that went out because the first was late.", "oracle")
@@ -89,6 +96,9 @@ class Metrics:
         oracles = settings.oracles
         self._hedges.declare(oracles)
         self._calls.declare(oracles, get_args(CallKind))
+        self._spend.declare(name for name, each in oracles.items() if each.price)
+        for name, decision in settings.decisions.items():
+            self._escalations.declare(decision.oracles[1:] if decision.escalate == "unsure" else (), [name])
         self._tokens.declare(oracles, ("input", "output"))
         self._probes.declare(oracles, Reason)
         self._mirrors.declare([each.mirror.oracle for each in oracles.values() if each.mirror], Reason)
@@ -113,8 +123,8 @@ class Metrics:
         for each in consult.settlements if consult.names_questions else ():
             self._questions.values[each.oracle, decision, each.question, each.reason] += 1
         if len(consult.legs) > 1 and consult.mode != "shadow":
-            for oracle in {leg.oracle for leg in consult.legs if leg.role == "fallback"}:
-                self._fallbacks.values[oracle, decision] += 1
+            for oracle, role in {(leg.oracle, leg.role) for leg in consult.legs if leg.role != "first"}:
+                (self._fallbacks if role == "fallback" else self._escalations).values[oracle, decision] += 1
         for leg in consult.legs:
             self._legs.values[leg.oracle, decision, leg.reason] += 1
             for answer in leg.answers:
@@ -145,6 +155,8 @@ class Metrics:
         self._last_internal_error.set(time.time())
 
     def _count_leg(self, leg: Leg) -> None:
+        if leg.cost:
+            self._spend.values[(leg.oracle,)] += leg.cost
         if leg.usage:
             self._tokens.values[leg.oracle, "input"] += leg.usage.input_tokens
             self._tokens.values[leg.oracle, "output"] += leg.usage.output_tokens

@@ -49,7 +49,8 @@ def write_log(directory, consults, gate=None, first=0):
             text = f"Ticket {number}: " + chance.randbytes(100).hex()
             fields = {"options": OPTIONS, "input": text, "key": f"T-{number}"}
             if gate:
-                reason = settle(own, OracleAnswer(said, score), option_count=len(OPTIONS), mode="enforce", gate=gate)
+                answer = OracleAnswer(said, score)
+                reason = settle(own, answer, mode="enforce", clears=gate.fires(answer))
                 fields |= {"gate": gate, "mode": "enforce", "reason": reason, "model": PIN}
             lines = consult_line(id := new_id(ts), ts, own, said, score, **fields)
             if number % 2:

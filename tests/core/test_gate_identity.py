@@ -5,7 +5,7 @@ import ast
 import msgspec
 import pytest
 
-from sidecar.core.gate import Gate
+from sidecar.core.gate import Gate, Reference
 from tests.support.harness import GATE, load
 from tests.support.shared import ROOT
 
@@ -23,6 +23,8 @@ DECIDING = {
     "own_version": "2",
     "endpoint": "/v2",
     "rows_hash": "sha256:2",
+    "agree_with": Reference("dear"),
+    "after": (("cheap", "0123456789abcdef"),),
 }
 #: What has a `threshold` and is no Gate: the configuration's table, the command line's rule, a report, a record.
 NO_GATES = {

@@ -27,9 +27,8 @@ scores = st.floats(0, 1) | st.sampled_from(GRID)
 def live(rows, operator, threshold):
     """What the serving route would emit."""
     gate = Gate(scalar="top_probability", operator=operator, threshold=threshold, reason="", measured=True, models=())
-    reasons = [
-        settle(own, OracleAnswer(said, p), option_count=3, mode="enforce", gate=gate) for own, said, _, p in rows
-    ]
+    answers = [(own, OracleAnswer(said, p)) for own, said, _, p in rows]
+    reasons = [settle(own, answer, mode="enforce", clears=gate.fires(answer)) for own, answer in answers]
     return [row[1] if reason == "applied" else row[0] for row, reason in zip(rows, reasons, strict=True)]
 
 

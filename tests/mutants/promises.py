@@ -55,8 +55,8 @@ MUTANTS = [
     Mutant(
         "a gate applies below its threshold",
         "core/gate.py",
-        "if gate.fires(answer)",
-        "if True",
+        "if clears else",
+        "if True else",
         ["serving/test_fail_open.py::test_failure_returns_own_answer_unchanged[below threshold]"],
     ),
     Mutant(

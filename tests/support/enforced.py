@@ -6,6 +6,7 @@ from itertools import count
 from sidecar.core.outcome import Outcome
 from sidecar.core.records import outcome_lines
 from sidecar.workflows.watch.watcher import Watcher
+from tests.support.gate_files import write_gate
 from tests.support.harness import QUESTION, load
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.oracle import PIN
@@ -23,11 +24,7 @@ class Enforced:
         self.configure()
 
     def configure(self, queue=None, log=None, **gate):
-        file = {"v": 1, "oracle": "jev", "decision": "queue", "question": "queue", "model": PIN, "fingerprint": None}
-        file |= {"own_version": None, "scalar": "top_probability", "operator": ">=", "threshold": 0.9}
-        file |= {"rule": "max_harm", "max_harm": 0.25, "counts": {"rows": 500, "fixed": 44, "broken": 4}}
-        file |= {"grader": "support-team", "date": "2026-01-01", "rows_hash": "sha256:0", "reason": "a test", **gate}
-        (self.directory / "gate.json").write_text(json.dumps(file))
+        write_gate(self.directory / "gate.json", **gate)
         question = {**QUESTION, "criteria": dict.fromkeys("bac", "")}
         self.changes = {
             "queue": {"question": question, "gates": {"jev": "gate.json"}, **(queue or {})},

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sidecar.core.consult import CallKind
+from sidecar.core.consult import CallKind, Usage
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.runtime.oracles import faults
@@ -42,6 +42,8 @@ class Attempts:
     clock: Callable[[], float]
     #: How many of each kind have gone out.
     calls: dict[CallKind, int] = field(default_factory=dict)
+    #: Of each that reported any, since a reply that was of no use is billed too.
+    usages: list[Usage] = field(default_factory=list)
     is_hedged: bool = False
     is_retried: bool = False
     #: The attempts whose reply has come, and is waiting for the sidecar.
@@ -58,6 +60,8 @@ class Attempts:
             self.calls["resend"] = self.calls.get("resend", 0) + 1
             attempt = await self.send(replace(call, on_new_connection=True), "resend")
         self._held_up.discard(kind)
+        if attempt.reading.usage:
+            self.usages.append(attempt.reading.usage)
         if kind != "hedge":
             self._standing = attempt
         return attempt

@@ -285,7 +285,7 @@ class Oracle:
 
     def _leg(self, call: Call, reading: Reading, reply: Reply | None, attempts: Attempts, elapsed_s: float) -> Leg:
         assumed = reading.model is None and call.is_question and reading.reason in (Reason.ANSWERED, Reason.REFUSED)
-        detail = reading.detail
+        detail, price = reading.detail, self.settings.price
         if reading.quote and (call.is_probe or not self.hides_inputs):
             detail = f"{detail}: {reading.quote}"
         return Leg(
@@ -305,6 +305,7 @@ class Oracle:
             retires_at=self.retires_at if self.settings.is_pin(call.model) else None,
             elapsed_s=elapsed_s,
             usage=reading.usage,
+            cost=price.of(sum(attempts.calls.values()), *attempts.usages) if price and call.is_question else None,
         )
 
 

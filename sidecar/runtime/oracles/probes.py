@@ -78,7 +78,10 @@ async def keep_probing(oracle: Oracle, record: Callable[[Leg], None]) -> None:
             except asyncio.CancelledError:
                 # The oracle may have got it, and may bill it.
                 detail = "a reload or a shutdown cut the probe short"
-                record(Leg(oracle=oracle.settings.name, reason=Reason.SHED, detail=detail, calls={"probe": 1}))
+                cost = price.of(1) if (price := oracle.settings.price) else None
+                record(
+                    Leg(oracle=oracle.settings.name, reason=Reason.SHED, detail=detail, calls={"probe": 1}, cost=cost)
+                )
                 raise
             record(exchange.leg)
             probed_at, pause_s, jitter = clock(), min(pause_s * 2, LONGEST_BILLED_PAUSE_S), _jitter()
