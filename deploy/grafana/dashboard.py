@@ -185,7 +185,7 @@ def traffic() -> list[Any]:
         ),
         graph(
             "Fallbacks",
-            "Cascades that went on to this oracle.",
+            "Cascades that went on to this oracle after a failure.",
             "reqps",
             (rate("fallbacks_total", PAIR, "oracle"), "{{oracle}}"),
             span=6,
@@ -233,21 +233,53 @@ def judgement() -> list[Any]:
             (share("consults_total", "applied", SETTLED, "decision") + " >= 0", "{{decision}} overridden"),
             (share("questions_total", "agreed", SETTLED, by_question) + " >= 0", f"{question} agreed"),
             (share("questions_total", "applied", SETTLED, by_question) + " >= 0", f"{question} overridden"),
-            span=8,
         ).max(1),
         graph(
             "Scores",
             "top_probability. A shift here is a reason to grade again.",
             "none",
             *((quantile(q, "score", PAIR, "oracle"), f"{{{{oracle}}}} p{q * 100:.0f}") for q in (0.1, 0.5, 0.9)),
-            span=8,
+        ).max(1),
+    ]
+
+
+def money() -> list[Any]:
+    of_decision = 'decision=~"$decision"'
+    escalated = rate("escalations_total", of_decision, "oracle, decision")
+    return [
+        tile(
+            "Spent",
+            "In the time shown, at each oracle's `price`. A backfill's calls are not counted here.",
+            f"sum by (oracle) (increase(oracle_sidecar_spend_total{{{ORACLE}}}[$__range]))",
+            "{{oracle}}",
+            (None, "blue"),
+        )
+        .no_value("no prices")
+        .height(8)
+        .span(6),
+        graph(
+            "Spend an hour",
+            "In the currency of `price`. Retries, hedges, mirrors and probes count.",
+            "short",
+            (f"3600 * {rate('spend_total', ORACLE, 'oracle')}", "{{oracle}}"),
+            span=6,
+        ),
+        graph(
+            "Escalated",
+            "The share of consults that went on to a later oracle because the last was unsure. Shadow ones ask all.",
+            "percentunit",
+            (
+                f"{escalated} / on (decision) group_left () {rate('consults_total', of_decision, 'decision')} >= 0",
+                "{{decision}} to {{oracle}}",
+            ),
+            span=6,
         ).max(1),
         graph(
             "Tokens a second",
             "As the vendor reports them.",
             "short",
             (rate("tokens_total", ORACLE, "oracle, direction"), "{{oracle}} {{direction}}"),
-            span=8,
+            span=6,
         ),
     ]
 
@@ -392,6 +424,7 @@ def build() -> str:
         "Traffic": traffic(),
         "Judgement": judgement(),
         "Gates in force": gates(),
+        "Money": money(),
         "The sidecar": the_sidecar(),
     }
     number = 0
