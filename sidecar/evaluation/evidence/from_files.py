@@ -64,9 +64,9 @@ def read_files(
         files.append(file)
     assert scalar
     # A comparison has no use for times but to order repeats, which is no reason to refuse a file.
-    times = np.concatenate([_times(file.rows, period, are_needed=needs_score) for file in files])
+    times = np.concatenate([row_times(file.rows, period, are_needed=needs_score) for file in files])
     table = _Concatenated(files, times, read_options, summary)
-    kept = _within(period, without_duplicates([file.rows for file in files], summary), times, summary)
+    kept = within_period(period, without_duplicates([file.rows for file in files], summary), times, summary)
     answered = [row for row in kept if table.answered[row]]
     failed = [row for row in kept if not table.answered[row]]
     summary.counts["failed"] += len(failed)
@@ -82,7 +82,14 @@ def read_files(
     return groups, scalar
 
 
-def _times(rows: Rows, period: Period, *, are_needed: bool) -> Ints:
+def vocabulary_of(answers: Sequence[Any], read_options: ReadOptions) -> Vocabulary:
+    """A file cannot list the options, so the oracle's first spelling of each answer stands for the others."""
+    rename = Vocabulary((), spelling=read_options.spelling).answer
+    spellings = {label_key(rename(each)): rename(each) for each in reversed(answers)}
+    return Vocabulary(spellings.values(), are_all_known=False, spelling=read_options.spelling)
+
+
+def row_times(rows: Rows, period: Period, *, are_needed: bool) -> Ints:
     try:
         times = cells.times(rows)
     except BadInput:
@@ -98,7 +105,7 @@ def _times(rows: Rows, period: Period, *, are_needed: bool) -> Ints:
     return times
 
 
-def _within(period: Period, rows: list[int], times: Ints, summary: ReadSummary) -> list[int]:
+def within_period(period: Period, rows: list[int], times: Ints, summary: ReadSummary) -> list[int]:
     if not any(period):
         return rows
     since, until = (at and round(at.timestamp() * 1e6) for at in period)
@@ -248,10 +255,7 @@ class _Concatenated:
         which = np.array([places.setdefault(key, len(places)) for key in zip(*identities, *columns[-3:], strict=True)])
         distinct = [[column[row] for column in columns] for row in np.unique(which, return_index=True)[1].tolist()]
 
-        # A file cannot list the options, so the oracle's first spelling of each answer stands for the others.
-        rename = Vocabulary((), spelling=self._options.spelling).answer
-        spellings = {label_key(rename(oracle)): rename(oracle) for _, oracle, *_ in reversed(distinct)}
-        seen = Vocabulary(spellings.values(), are_all_known=False, spelling=self._options.spelling)
+        seen = vocabulary_of([oracle for _, oracle, *_ in distinct], self._options)
         try:
             return [self._read(seen, *each) for each in distinct], which
         except (ValueError, TypeError) as error:

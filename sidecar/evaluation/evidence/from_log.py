@@ -23,7 +23,7 @@ from sidecar.evaluation.tables.read_summary import ReadSummary
 from sidecar.evaluation.tables.shape import Condition
 
 _GROUP = ", ".join(MeasurementKey._fields)
-_INPUT = "coalesce(try_cast('0x' || substring(input_hash, 8, 16) AS UBIGINT), 0)"
+INPUT_HASH = "coalesce(try_cast('0x' || substring(input_hash, 8, 16) AS UBIGINT), 0)"
 
 
 def _key_hash(text: str) -> str:
@@ -31,12 +31,14 @@ def _key_hash(text: str) -> str:
     return f"coalesce((md5_number({text}) & {2**64 - 1}::UHUGEINT)::UBIGINT, 0)"
 
 
+KEY_HASH = _key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")
+
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
 SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
        hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AND type = 'consult' AS applied,
-       {_key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")} AS keys,
-       {_INPUT} AS inputs,
+       {KEY_HASH} AS keys,
+       {INPUT_HASH} AS inputs,
        {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}
 FROM chosen_rows WHERE oracle_answer IS NOT NULL
 """
@@ -50,7 +52,7 @@ _ASKED = f"{_GROUP}, requested_model"
 _FAILURES = f"SELECT DISTINCT hash({_ASKED}), {_ASKED} FROM chosen_rows WHERE oracle_answer IS NULL"
 _NAMES = f"""
 SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
-       {_key_hash("key")} AS key, {_INPUT} AS input, {_key_hash("id")} AS id
+       {_key_hash("key")} AS key, {INPUT_HASH} AS input, {_key_hash("id")} AS id
 FROM chosen_rows ORDER BY row
 """
 _MIRRORS = """
@@ -108,12 +110,7 @@ def read_log(
     summary: ReadSummary,
 ) -> list[LoadedRows]:
     database = log.database
-    bounds = [f"epoch(ts) {sign} {at.timestamp()}" for sign, at in zip((">=", "<"), period, strict=True) if at]
-    bounds += [_selecting(log, condition, f"selected_{number}") for number, condition in enumerate(selection)]
-    bounds += [_asking(log, question)] if question else []
-    database.execute(f"CREATE VIEW chosen_rows AS SELECT * FROM joined WHERE {' AND '.join(bounds) or 'true'}")
-    if selection and not log.count("chosen_rows"):
-        raise BadInput(f"--where {' and '.join(map(str, selection))} leaves no row of the log")
+    bounds = choose_rows(log, period, question, selection)
     summary.counts.update(
         torn=log.torn, duplicate=log.duplicates, unmatched=log.unmatched_outcomes(), outcomes=log.count("outcomes")
     )
@@ -154,6 +151,17 @@ def read_log(
     ]
     database.execute(f"DROP {stored_as} answered")
     return loaded
+
+
+def choose_rows(log: JoinedLog, period: Period, question: str | None, selection: Sequence[Condition]) -> list[str]:
+    """Makes the view `chosen_rows`, and gives its conditions as SQL."""
+    bounds = [f"epoch(ts) {sign} {at.timestamp()}" for sign, at in zip((">=", "<"), period, strict=True) if at]
+    bounds += [_selecting(log, condition, f"selected_{number}") for number, condition in enumerate(selection)]
+    bounds += [_asking(log, question)] if question else []
+    log.database.execute(f"CREATE VIEW chosen_rows AS SELECT * FROM joined WHERE {' AND '.join(bounds) or 'true'}")
+    if selection and not log.count("chosen_rows"):
+        raise BadInput(f"--where {' and '.join(map(str, selection))} leaves no row of the log")
+    return bounds
 
 
 def mirrored_in(log: JoinedLog) -> list[Mirrored]:

@@ -77,6 +77,7 @@ def report_disputes(names: Iterable[str], read_options: ReadOptions) -> list[str
 def read_answers(distinct: Sequence[RawRow], which: Ints, read_options: ReadOptions) -> Answers:
     """`which` gives each row's place in `distinct`."""
     answered = {(type(each.oracle_answer), each.oracle_answer): each.oracle_answer for each in distinct}
+    answered.pop((type(None), None), None)
     seen = Vocabulary(answered.values(), are_all_known=False, spelling=read_options.spelling)
     offered: dict[str, Vocabulary] = {}
     labels, rows = _Labels(), []

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from sidecar.config.settings import LogSettings, OracleSettings, QuestionSettings
 from sidecar.core.answer import SCALARS
@@ -36,6 +37,8 @@ from sidecar.store.object_store import is_local
 from sidecar.store.plans import PlanStore
 from sidecar.store.segments import logs_below
 from sidecar.store.withdrawals import WithdrawalStore
+
+G = TypeVar("G", bound=Group)
 
 _RECORD = re.compile(rb'(^|\n)(\xef\xbb\xbf)?\{"v": ?\d+, ?"type": ?"(consult|outcome|probe)"')
 
@@ -160,9 +163,9 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             )
             groups = [build_group(rows, query.read_options) for rows in loaded]
             _count_coverage(groups, summary)
-            _name_the_model(groups, query.model, summary)
+            name_the_model(groups, query.model, summary)
             if query.is_for_a_gate:
-                _refuse_one_sided_scores(groups, scalar)
+                refuse_one_sided_scores(groups, scalar)
         for fixture in filter(is_fixture, dict.fromkeys(sources)):
             if any(period) or query.shape.where:
                 raise BadInput("a fixture is one group, and keeps no times, so it takes no --since, --until or --where")
@@ -170,7 +173,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             groups += [build_group(rows, query.read_options) for rows in loaded]
         if logs:
             paths = stack.enter_context(segments.gathered(logs))
-            _check_for_logs(query, scalar, bool(files), logs, paths)
+            check_for_logs(query, scalar, bool(files), logs, paths)
             log = stack.enter_context(joined_log(paths, query.read_options, detail=_detail(query)))
             summary.notes += log.notes
             loaded = read_log(log, period, query.question, selection, query.wanted, query.read_options, summary)
@@ -178,7 +181,9 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             # Its columns would be kept beside the groups' own for as long as the source is open.
             del loaded
             mirrored = [each for each in mirrored_in(log) if query.decision in (None, each.decision)]
-            groups += _choose(logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary)
+            groups += choose_groups(
+                logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary
+            )
         for group in groups:
             group.id = group.id._replace(
                 model=group.id.model or query.model, question=group.id.question or query.question
@@ -192,7 +197,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             wanted.append(Condition("decision", query.decision))
         if query.question:
             wanted.append(Condition("question", query.question))
-        groups = _choose(groups, wanted, summary)
+        groups = choose_groups(groups, wanted, summary)
         if any(group.has_own_answers for group in groups):
             if left_out := sum(len(group) for group in groups if not group.has_own_answers):
                 summary.counts["no_own_answer"] += left_out
@@ -203,7 +208,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             withdrawals = WithdrawalStore.read_from(
                 places, configured.why_withdrawals_required if configured else None
             ).known
-            groups = [_on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]
+            groups = [on_probation(group, withdrawals, query.with_withdrawn, summary) for group in groups]
         plans = [] if query.without_plan else PlanStore(places).read()
         groups = [with_plan(group, plan) if (plan := plan_for(group, plans)) else group for group in groups]
         for group in groups:
@@ -243,7 +248,7 @@ def _detail(query: Query) -> Detail:
     return FOR_LISTING if query.wanted.listing else WITH_TAGS if reads_tags else FOR_GRADING
 
 
-def _on_probation(group: Group, withdrawals: Withdrawals, keeps_all: bool, summary: ReadSummary) -> Group:
+def on_probation(group: G, withdrawals: Withdrawals, keeps_all: bool, summary: ReadSummary) -> G:
     """Good rows from before the harm would outweigh it, so a new gate is earned on later traffic alone."""
     group.probation = withdrawals.probation(group.id)
     if group.probation.since is None:
@@ -256,7 +261,7 @@ def _on_probation(group: Group, withdrawals: Withdrawals, keeps_all: bool, summa
     return group.take(later)
 
 
-def _name_the_model(groups: list[Group], model: str | None, summary: ReadSummary) -> None:
+def name_the_model(groups: Sequence[Group], model: str | None, summary: ReadSummary) -> None:
     """A file that names one model, perhaps by an alias, may be told which it really was."""
     named = {group.id.model for group in groups} - {None}
     if model and len(named) == 1 and model not in named:
@@ -265,7 +270,7 @@ def _name_the_model(groups: list[Group], model: str | None, summary: ReadSummary
             group.id = group.id._replace(model=model)
 
 
-def _refuse_one_sided_scores(groups: list[Group], scalar: str) -> None:
+def refuse_one_sided_scores(groups: Sequence[Group], scalar: str) -> None:
     for group in groups:
         if (favoured := group.class_scored_alone(scalar)) is not None:
             name = printable(text_of(group.label(favoured)), 40)
@@ -276,7 +281,7 @@ def _refuse_one_sided_scores(groups: list[Group], scalar: str) -> None:
             )
 
 
-def _check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: list[str], paths: list[Path]) -> None:
+def check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: list[str], paths: list[Path]) -> None:
     if not paths:
         raise BadInput(f"there is no log segment in {', '.join(logs)}")
     if scalar not in (None, *SCALARS):
@@ -291,7 +296,7 @@ def _check_for_logs(query: Query, scalar: str | None, with_files: bool, logs: li
         raise BadInput(f"--where {unknown[0]}: on a log it takes tags.NAME, {', '.join(known)}")
 
 
-def _choose(groups: list[Group], conditions: Sequence[Condition], summary: ReadSummary) -> list[Group]:
+def choose_groups(groups: list[G], conditions: Sequence[Condition], summary: ReadSummary) -> list[G]:
     questions = {group.id.question for group in groups}
 
     def holds(condition: Condition, id: MeasurementKey) -> bool:
