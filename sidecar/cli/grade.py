@@ -1,5 +1,4 @@
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 from json import dumps
 from pathlib import Path
@@ -21,7 +20,7 @@ from sidecar.cli.options import (
 from sidecar.cli.terminal import print_json, print_section, say
 from sidecar.config.lines import gate_key, path_from
 from sidecar.config.loader import DEFAULT_PATH
-from sidecar.config.settings import DecisionSettings
+from sidecar.config.settings import DecisionSettings, Settings
 from sidecar.core.encodings import pretty, toml_key
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Operator
@@ -94,6 +93,7 @@ def run(
     """
     common.require_extra("grade", "sidecar grade")
     from sidecar.evaluation.evidence.extras import Wanted
+    from sidecar.evaluation.evidence.reach import Cascades
     from sidecar.evaluation.evidence.selection import check_fit_for_a_gate
     from sidecar.evaluation.evidence.sources import Query, open_source
     from sidecar.evaluation.grading.rule import Rule
@@ -107,6 +107,8 @@ def run(
     query = Query(shape, scalar, model, decision, moment("--since", since), moment("--until", until), read_options)
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
     query = replace(query, question=question, wanted=Wanted(by, listing=rows_out is not None))
+    settings, unreadable = _settings(config)
+    query = replace(query, cascades=Cascades(settings) if settings else None)
     with open_source(log_sources(sources, config), query) as source:
         if write_gate and source.groups:
             _require_one_question("--write-gate", source)
@@ -120,7 +122,9 @@ def run(
         except BadInput as error:
             _require_one_question(f"{error}. That flag", source)
             raise
-        decisions = _configured_decisions(config, source)
+        decisions = settings.decisions if settings else {}
+        if unreadable and any(group.id.decision for group in source.groups):
+            source.summary.notes.append(f"The configuration cannot be read, so its gates were not graded: {unreadable}")
         graded = [
             (each, build_report(each, ruling, by, decisions.get(each.group.id.decision or "")))
             for each, ruling in ruled
@@ -182,12 +186,9 @@ def _gate_line(id: MeasurementKey, decision: DecisionSettings | None, file: Path
     return f"  {gate_key(id.oracle, id.question if is_named else None)} = {path}"
 
 
-def _configured_decisions(config: Path | None, source: "Source") -> Mapping[str, DecisionSettings]:
+def _settings(config: Path | None) -> tuple[Settings | None, BadInput | None]:
     """Grading needs no configuration, so one that cannot be read is only noted."""
-    if not (config or DEFAULT_PATH.exists()) or not any(group.id.decision for group in source.groups):
-        return {}
     try:
-        return loader_for(config).load().decisions
+        return loader_for(config).load() if config or DEFAULT_PATH.exists() else None, None
     except BadInput as error:
-        source.summary.notes.append(f"The configuration cannot be read, so its gates were not graded: {error}")
-        return {}
+        return None, error

@@ -157,6 +157,8 @@ class Consult(msgspec.Struct, frozen=True, kw_only=True):
     settlements: tuple[Settlement, ...] = ()
     #: Set by `sidecar backfill`: the row that was sent again.
     backfill_of: str | None = None
+    #: Set by `sidecar migrate`, if it sent only the rows that earlier gates pass on: it names those gates.
+    backfill_after: str | None = None
 
     # The drop-in route only: the HTTP status that the caller got, and a hash of any files sent with the input.
     status: int | None = None

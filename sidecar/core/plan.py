@@ -11,6 +11,8 @@ from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import OutcomeRules
 
 VERSION = 1
+#: For a plan with `after`, whose pool an older release would take for a sample of all cases.
+CASCADE_VERSION = 2
 
 _Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
 
@@ -41,6 +43,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     costs: dict[str, Annotated[float, msgspec.Meta(gt=0)]] = {}
     #: Only if they are not the default.
     outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET
+    #: The pool has only the cases that these gates pass on, as in a gate file.
+    after: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
     #: Consult ids, in the order in which they count. Later consults come after them, in blocks of their own.
     pool: tuple[str, ...]
     #: Only once it is read with its blocks: where each ends in the pool.

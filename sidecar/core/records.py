@@ -126,6 +126,7 @@ class ConsultRecord(Head, kw_only=True):
     tags: Raw | UnsetType = UNSET
     trace_id: str | None = None
     backfill_of: str | None = None
+    backfill_after: str | UnsetType = UNSET
     #: In a record of the type `mirror`.
     mirror_of: str | UnsetType = UNSET
     elapsed_ms: float = 0.0
@@ -255,6 +256,7 @@ def _summary(consult: Consult) -> ConsultRecord:
         tags=Raw(consult.tags) if consult.tags else UNSET,
         trace_id=consult.traceparent and consult.traceparent[3:35],
         backfill_of=consult.backfill_of,
+        backfill_after=consult.backfill_after or UNSET,
         mirror_of=consult.mirror_of or UNSET,
         elapsed_ms=round(consult.elapsed_s * 1000, 3),
         own_answer=_raw(settled.own_answer if settled else None),

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -35,6 +36,11 @@ def printable(text: str, limit: int = 200) -> str:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def money(amount: float) -> str:
+    """In the user's own currency, so with no sign. A small amount keeps three digits."""
+    return f"{amount:,.{2 if amount >= 1 or amount <= 0 else 2 - math.floor(math.log10(amount))}f}"
 
 
 def csv_of(headings: Sequence[str], rows: Iterable[Iterable[Any]], *, digits_as_text: bool = False) -> bytes:

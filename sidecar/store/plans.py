@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from sidecar.core import plan as plans
-from sidecar.core.encodings import decode_versioned, pretty
+from sidecar.core.encodings import decode_versioned, pretty, version_of
 from sidecar.core.errors import BadInput
 from sidecar.core.plan import Block, Plan
 from sidecar.store.object_store import AccessDenied, ObjectStore, open_stores
@@ -80,6 +80,8 @@ def _folder(plan: Plan) -> str:
 
 def _decode(store: ObjectStore, path: str, kind: type[T]) -> T:
     try:
-        return decode_versioned(store.read(path).decode(errors="replace"), kind, plans.VERSION, f"{FOLDER}/{path}")
+        text = store.read(path).decode(errors="replace")
+        version = plans.CASCADE_VERSION if version_of(text) == plans.CASCADE_VERSION else plans.VERSION
+        return decode_versioned(text, kind, version, f"{FOLDER}/{path}")
     except BadInput as error:
         raise BadInput(f"a review's plan cannot be read: {error}") from None

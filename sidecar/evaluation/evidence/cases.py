@@ -142,6 +142,8 @@ class Columns:
     #: Only those that were asked for.
     extras: Mapping[str, Values] = field(default_factory=dict)
     spending: Spending = field(default_factory=Spending)
+    #: The rows are only those that these gates pass on: each one's `cascade_id`, by oracle and in order.
+    after: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)

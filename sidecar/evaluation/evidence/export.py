@@ -24,7 +24,7 @@ SELECT id, ts, route, decision, mode, consult_reason, key, own_version, trace_id
        top_probability, margin, confidence, coalesce(truth, implied_truth) ->> '$' AS truth, correct, grader,
        endpoint, host, gate_id, tags, attempts, input_tokens, output_tokens,
        options, own_answer AS own_answer_json, oracle_answer AS oracle_answer_json, emitted AS emitted_json,
-       mirror_id
+       mirror_id, cost
 FROM wanted_rows LEFT JOIN mirrored USING (id) LEFT JOIN implied ON implied.raw_row = hash({RAW_ROW})
 ORDER BY ts, id, leg, mirror_id, question_number
 """

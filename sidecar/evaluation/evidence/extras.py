@@ -46,6 +46,9 @@ class Calls(NamedTuple):
     #: The rows whose reply said how many tokens it took, and their sum.
     metered: int
     tokens: int
+    #: The rows whose leg has a cost, and their sum.
+    priced: int = 0
+    cost: float = 0.0
 
 
 class Spending(NamedTuple):
@@ -53,6 +56,7 @@ class Spending(NamedTuple):
 
     calls: float | None = None
     tokens: float | None = None
+    cost: float | None = None
 
     @classmethod
     def of(cls, answered: Iterable[Calls], failed: Iterable[Calls]) -> Self:
@@ -61,6 +65,7 @@ class Spending(NamedTuple):
         return cls(
             (good.attempts + bad.attempts) / good.rows if good.attempts else None,
             good.tokens / good.metered + bad.tokens / good.rows if good.metered else None,
+            (good.cost + bad.cost) / good.priced if good.priced else None,
         )
 
 

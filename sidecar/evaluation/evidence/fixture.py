@@ -55,6 +55,8 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     oracle: str
     #: The oracles that come before it in the cascade.
     behind: tuple[str, ...] = ()
+    #: The rows are only those that these gates passed on, as in a gate file.
+    after: dict[str, str] | UnsetType = UNSET
     requested_model: str | None
     model: str
     fingerprint: str

@@ -38,6 +38,7 @@ def read_fixture(fixture: Fixture, wanted: Wanted, summary: ReadSummary) -> list
         oracle_names=frozenset(filter(None, [about.requested_model])),
         dates=about.consulted,
         is_excerpt=True,
+        after=about.after or {},
         is_reviewed=about.reviewed,
         extras=_extras(rows, wanted),
     )

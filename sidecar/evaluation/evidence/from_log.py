@@ -26,12 +26,12 @@ _GROUP = ", ".join(MeasurementKey._fields)
 INPUT_HASH = "coalesce(try_cast('0x' || substring(input_hash, 8, 16) AS UBIGINT), 0)"
 
 
-def _key_hash(text: str) -> str:
+def sql_key_hash(text: str) -> str:
     """The same as md5_number_upper, which goes by way of text and takes four times as long."""
     return f"coalesce((md5_number({text}) & {2**64 - 1}::UHUGEINT)::UBIGINT, 0)"
 
 
-KEY_HASH = _key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")
+KEY_HASH = sql_key_hash("coalesce(key, if(input_hash IS NULL, id, NULL))")
 
 # Texts cross to Python as their hashes, and each distinct one is looked up once.
 _ROWS = f"""
@@ -45,14 +45,15 @@ FROM chosen_rows WHERE oracle_answer IS NOT NULL
 _KINDS = f"""
 SELECT hash({_GROUP}, has_own_answer), hash({RAW_ROW}), hash(grader), grader, has_own_answer, reason, labelled,
        requested_model, model_assumed, host, count(*), coalesce(sum(attempts), 0), count(input_tokens),
-       coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), {_GROUP}, {RAW_ROW}
+       coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), count(cost), coalesce(sum(cost), 0),
+       {_GROUP}, {RAW_ROW}
 FROM chosen_rows GROUP BY ALL ORDER BY ALL
 """
 _ASKED = f"{_GROUP}, requested_model"
 _FAILURES = f"SELECT DISTINCT hash({_ASKED}), {_ASKED} FROM chosen_rows WHERE oracle_answer IS NULL"
 _NAMES = f"""
 SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
-       {_key_hash("key")} AS key, {INPUT_HASH} AS input, {_key_hash("id")} AS id
+       {sql_key_hash("key")} AS key, {INPUT_HASH} AS input, {sql_key_hash("id")} AS id
 FROM chosen_rows ORDER BY row
 """
 _MIRRORS = """
@@ -92,12 +93,14 @@ class _RowClass(NamedTuple):
     attempts: int
     metered: int
     tokens: int
+    priced: int
+    cost: float
     id: MeasurementKey
     texts: tuple[str | None, ...]
 
     @property
     def calls(self) -> Calls:
-        return Calls(self.rows, self.attempts, self.metered, self.tokens)
+        return Calls(self.rows, self.attempts, self.metered, self.tokens, self.priced, self.cost)
 
 
 def read_log(

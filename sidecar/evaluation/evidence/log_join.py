@@ -63,6 +63,7 @@ def _type(kind: inspect.Type, wanted: Collection[str]) -> str:
 
 _FIELDS = {
     *("v", "type", "id", "ts", "route", "reason", "oracle", "decision", "key", "own_version", "backfill_of"),
+    *("backfill_after", "mode", "cost"),
     *("mirror_of", "input", "input_hash", "own_answer", "emitted", "answer", "answers"),
     *("legs", "requested_model", "model", "model_assumed", "endpoint", "host"),
     *("attempts", "usage", "input_tokens", "output_tokens"),
@@ -93,7 +94,7 @@ WITH records AS (
 )
 SELECT v, type, coalesce(mirror_of, id) AS id, if(type = 'mirror', id, NULL) AS mirror_id, ts, route, decision, key,
        own_version, coalesce(q.input_hash, input_hash) AS input_hash, consult_id, grader, correct,
-       truth::VARCHAR AS truth, judged, backfill_of,
+       truth::VARCHAR AS truth, judged, backfill_of, backfill_after, mode,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,
        coalesce(leg.oracle, oracle) AS oracle, fallback_of,
@@ -105,7 +106,7 @@ SELECT v, type, coalesce(mirror_of, id) AS id, if(type = 'mirror', id, NULL) AS 
        q.oracle_answer::VARCHAR AS oracle_answer,
        q.top_probability, q.margin, q.confidence, q.options::VARCHAR AS options, leg.endpoint, leg.host,
        coalesce(emitted.answer, given.answer, about)::VARCHAR AS emitted,
-       leg.attempts, leg.usage.input_tokens, leg.usage.output_tokens, {more}
+       leg.attempts, leg.usage.input_tokens, leg.usage.output_tokens, leg.cost, {more}
 FROM settled
 """
 
@@ -123,9 +124,8 @@ FOR_GRADING = Detail(f"if(q.own_answer IS DISTINCT FROM q.oracle_answer, left(in
 WITH_TAGS = Detail(f"{FOR_GRADING.columns}, {_TAGS}", ("tags",))
 FOR_LISTING = Detail(f"left(input, {INPUT_START}) AS input, {_TAGS}", ("tags",))
 FOR_EXPORT = Detail(
-    f"input, {_TAGS}, mode, trace_id, leg.elapsed_ms, coalesce(q.gate.id, leg.gate.id) AS gate_id, "
-    "reason AS consult_reason",
-    ("tags", "mode", "trace_id", "elapsed_ms", "gate"),
+    f"input, {_TAGS}, trace_id, leg.elapsed_ms, coalesce(q.gate.id, leg.gate.id) AS gate_id, reason AS consult_reason",
+    ("tags", "trace_id", "elapsed_ms", "gate"),
 )
 
 # `row` numbers the flat file's rows, and stands for them from here on.

@@ -33,6 +33,13 @@ def check_own_answer(plan: Plan, given: tuple[str | None] | None) -> None:
 def with_plan(group: Group, plan: Plan) -> Group:
     """Consults that are not here, through expiry or a filter, are passed over. What is left is as random."""
     assert group.join_keys
+    if (plan.after or {}) != group.after:
+        note = (
+            "A review was planned behind other gates than these rows are, so its pool is no sample of them. "
+            "`sidecar review` draws a new order, in which its labels count again."
+        )
+        pool, blocks = np.empty(0, dtype=np.int64), np.full(len(group), NONE)
+        return replace(group, pool=pool, blocks=blocks, is_reviewed=True, notes=[*group.notes, note])
     ids, wanted = group.join_keys().answered["id"], np.fromiter(map(key_hash, plan.pool), np.uint64)
     order = np.argsort(ids, kind="stable")
     rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]

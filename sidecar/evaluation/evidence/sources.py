@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,9 +27,10 @@ from sidecar.evaluation.evidence.from_files import read_files
 from sidecar.evaluation.evidence.from_fixture import read_fixture
 from sidecar.evaluation.evidence.from_log import Mirrored, mirrored_in, read_log
 from sidecar.evaluation.evidence.loading import build_group
-from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, joined_log
+from sidecar.evaluation.evidence.log_join import FOR_GRADING, FOR_LISTING, WITH_TAGS, Detail, JoinedLog, joined_log
 from sidecar.evaluation.evidence.meaning import ReadOptions
 from sidecar.evaluation.evidence.pool import check_own_answer, plan_for, with_plan
+from sidecar.evaluation.evidence.reach import Cascades, Reach, grade_first, reach_in, reaching
 from sidecar.evaluation.evidence.selection import ORACLE_ANSWER, selection_in
 from sidecar.evaluation.tables.columns import Condition, Shape
 from sidecar.evaluation.tables.read_summary import ReadSummary
@@ -64,6 +66,8 @@ class Query:
     wanted: Wanted = NOTHING
     #: Picks a question among several, and names the one that rows leave unsaid.
     question: str | None = None
+    #: With these, a later oracle has only the rows that reach it.
+    cascades: Cascades | None = None
 
     def about(self, question: QuestionSettings) -> "Query":
         return replace(self, decision=question.decision, question=question.name)
@@ -83,10 +87,14 @@ class Source:
     #: The log's segments, if a log was read.
     segments: Sequence[Path]
     mirrored: Sequence[Mirrored] = ()
+    #: For an oracle of a log that is behind a gate, for as long as the source is open.
+    reach: Callable[[MeasurementKey], Reach | None] = lambda _: None
+    #: Why a later oracle's group is not here.
+    unreached: Sequence[str] = ()
 
     def only_group(self, needed_for: str, flag: str = "--where") -> Group:
         if not self.groups:
-            raise BadInput(f"{needed_for} found no row with an oracle answer")
+            raise BadInput(". ".join([f"{needed_for} found no row with an oracle answer", *self.unreached[-1:]]))
         if len(self.groups) > 1:
             listed = "".join(f"\n  {group.id} ({group.labelled_rows:,} rows with an outcome)" for group in self.groups)
             raise BadInput(f"{needed_for} needs exactly one group; pick one with {flag} NAME=VALUE:{listed}")
@@ -145,7 +153,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
     files = [Path(source) for source in dict.fromkeys(sources) if source not in logs and not is_fixture(source)]
     groups: list[Group] = []
     mirrored: list[Mirrored] = []
-    summary, scalar, paths = ReadSummary(), query.scalar, []
+    summary, scalar, paths, log = ReadSummary(), query.scalar, [], None
     period, selection = (query.since, query.until), selection_in(query.shape)
     if not files and query.wanted.column and not query.wanted.tag:
         raise BadInput(f"--by {query.wanted.by}: on a log or a fixture it takes tags.NAME, {', '.join(ANSWERS)}")
@@ -202,6 +210,8 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             if left_out := sum(len(group) for group in groups if not group.has_own_answers):
                 summary.counts["no_own_answer"] += left_out
             groups = [group for group in groups if group.has_own_answers]
+        reach = cache(partial(_reach, log, query.cascades))
+        groups, unreached = _in_their_places(groups, log, query.cascades, reach, summary)
         configured = query.configured_log
         places = [*logs_below(logs), *([str(configured.directory)] if configured else [])]
         if query.is_for_a_gate:
@@ -216,12 +226,47 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
         for plan in filter(None, (group.plan for group in groups)):
             check_own_answer(plan, query.read_options.own_answer)
         summary.counts["unlabelled"] += sum(len(group) - group.labelled_rows for group in groups)
-        yield Source(groups, scalar or SCALARS[0], summary, paths, mirrored)
+        yield Source(groups, scalar or SCALARS[0], summary, paths, mirrored, reach, unreached)
+
+
+def _reach(log: JoinedLog | None, cascades: Cascades | None, key: MeasurementKey) -> Reach | None:
+    if not (log and cascades and (place := cascades.place_of(key)) and place.after):
+        return None
+    return reach_in(log, place, key.own_version, cascades.settings)
+
+
+def _in_their_places(
+    groups: list[Group],
+    log: JoinedLog | None,
+    cascades: Cascades | None,
+    reach_of: Callable[[MeasurementKey], Reach | None],
+    summary: ReadSummary,
+) -> tuple[list[Group], list[str]]:
+    """Gives the groups that have a row left, and what to say of the others."""
+    if cascades is None:
+        return groups, []
+    placed, unreached = [], []
+    for whole in groups:
+        group, notes = whole, list[str]()
+        if not whole.candidates:
+            notes += [] if whole.after else cascades.cautions_for_a_file(whole.id)
+        elif log and (reach := reach_of(whole.id)):
+            group, notes = reaching(whole, log, reach)
+            summary.counts["filtered"] += len(whole) - len(group)
+        if (place := cascades.place_of(whole.id)) and place.ungated:
+            notes.append(grade_first(place, whole.id.oracle))
+        if len(group):
+            group.notes = [*notes, *group.notes]
+            placed.append(group)
+        else:
+            unreached += notes
+    summary.notes += unreached
+    return placed, unreached
 
 
 def _reviewed_for_another(group: Group, plans: Sequence[Plan]) -> list[str]:
     id = group.id
-    if group.mirrors_an_override is None or group.plan or not id.decision or not id.oracle:
+    if group.mirrors_an_override is None or group.plan or group.after or not id.decision or not id.oracle:
         return []
     reviewed = {
         key.oracle

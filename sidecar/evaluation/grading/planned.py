@@ -16,7 +16,7 @@ from msgspec import UNSET
 from sidecar.core.answer import Scalar
 from sidecar.core.gate import Gate
 from sidecar.core.outcome import DEFAULT_RULES
-from sidecar.core.plan import Plan
+from sidecar.core.plan import CASCADE_VERSION, VERSION, Plan
 from sidecar.evaluation.evidence.cases import Ints
 from sidecar.evaluation.grading import max_harm, statistics
 from sidecar.evaluation.grading.counting import Grading, count_effects
@@ -37,6 +37,7 @@ def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
     id, rule, rules = grading.group.id, grading.rule, grading.group.outcome_rules
     assert id.oracle and id.fingerprint and rule.max_harm
     return Plan(
+        v=CASCADE_VERSION if grading.group.after else VERSION,
         seed=seed,
         ts=datetime.now(UTC),
         oracle=id.oracle,
@@ -52,6 +53,7 @@ def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
         max_harm=rule.max_harm,
         costs=rule.costs,
         outcome_rules=UNSET if rules == DEFAULT_RULES else rules,
+        after=dict(grading.group.after) or UNSET,
         pool=(),
     )
 

@@ -39,9 +39,14 @@ def limits_of_selection(group: Group) -> Iterator[str]:
         yield f"To enforce a gate from them, the decision's precondition must include: {precondition}"
 
 
+def misfit_of(group: Group, gate: Gate) -> str | None:
+    is_elsewhere = gate.measured and dict(gate.after or ()) != group.after
+    return gate.misfit(group.id) or ("it was measured behind other gates than they are" if is_elsewhere else None)
+
+
 def about_the_gate(group: Group, gate: Gate) -> Iterator[str]:
     """Why these rows may not speak for the configured gate."""
-    if misfit := gate.misfit(group.id):
+    if misfit := misfit_of(group, gate):
         yield f"The configured gate does not apply to these rows: {misfit}."
     elif (rules := gate.terms.outcome_rules) != group.outcome_rules:
         flags = shlex.join(rules.flags) or "neither --conflicts nor --where grader="

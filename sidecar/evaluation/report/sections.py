@@ -8,7 +8,7 @@ from typing import Any
 from sidecar.core.effect import CANNOT_TELL
 from sidecar.core.gate import Stratum
 from sidecar.core.labels import text_of
-from sidecar.core.text import printable
+from sidecar.core.text import money, printable
 from sidecar.evaluation.grading.counting import Interval
 from sidecar.evaluation.grading.free_interval import show_interval
 from sidecar.evaluation.grading.segments import Basis, Segment
@@ -94,6 +94,8 @@ def opening(report: Report) -> list[str]:
             f"What if you accepted any gate that fixes more than it breaks (--max-harm {other.max_harm})? "
             + (result or f"Nothing would ship. {other.headline}")
         )
+    if report.cost_per_1000_answers is not None:
+        lines.append(f"At the logged prices, 1,000 answers cost {money(report.cost_per_1000_answers)}.")
     return lines
 
 
@@ -162,7 +164,8 @@ def _gate(report: Report, reason: str) -> Section:
     paragraphs.append(meaning + " An ordinary mistake is one that costs 1." * bool(report.costs))
     spent = {"calls": report.calls_per_net_fix, "tokens": report.tokens_per_net_fix}
     if known := [f"{count:,.{int(count < 100)}f} {unit}" for unit, count in spent.items() if count is not None]:
-        paragraphs.append(f"Each net fix takes about {' and '.join(known)}.")
+        cost = f", and costs {money(report.cost_per_net_fix)}" if report.cost_per_net_fix else ""
+        paragraphs.append(f"Each net fix takes about {' and '.join(known)}{cost}.")
     rows = [
         (
             show_threshold(report.operator, row.threshold)

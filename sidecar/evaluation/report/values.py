@@ -32,6 +32,7 @@ from sidecar.evaluation.report.cautions import (
     cautions,
     classes_made_worse,
     limits_of_selection,
+    misfit_of,
 )
 
 #: A class with fewer rows is not validated: even with no miss, its accuracy could be under 90%.
@@ -159,6 +160,11 @@ class Report(msgspec.Struct, kw_only=True):
     #: What the gate that ships takes for each row that it fixes beyond those that it breaks.
     calls_per_net_fix: float | None
     tokens_per_net_fix: float | None
+    #: At the prices that the log has, with the failures on the way to an answer.
+    cost_per_net_fix: float | None
+    cost_per_1000_answers: float | None
+    #: The rows are only those that these gates pass on: their ids, by oracle.
+    after: dict[str, str]
     #: The conditions that kept only part of the traffic, and what a decision's precondition must then include.
     where: list[str]
     precondition: str | None
@@ -211,6 +217,7 @@ class Report(msgspec.Struct, kw_only=True):
             date=datetime.now(UTC).date().isoformat(),
             rows_hash=self.rows_hash,
             precondition=self.precondition,
+            after=self.after or msgspec.UNSET,
             reason=self.gate.reason,
             conflicts=msgspec.UNSET if rules.conflicts == DEFAULT_RULES.conflicts else rules.conflicts,
             where=rules.where or msgspec.UNSET,
@@ -240,7 +247,7 @@ def build_report(
     separation = {name: statistics.separation(each[beneficial], each[harmful]) for name, each in group.scores.items()}
     made_worse = list(classes_made_worse(grading, ruling.shipped)) if ruling.shipped else []
     segmenting, found = _segmented(grading, ruling, by) if by and has_effects else (None, None)
-    calls, tokens = _per_net_fix(grading, ruling)
+    calls, tokens, cost = _per_net_fix(grading, ruling)
     return Report(
         verdict=ruling.verdict,
         headline="Nothing ships. " * (not ruling.shipped) + headlines.headline(grading, ruling),
@@ -263,6 +270,9 @@ def build_report(
         gain=gain._asdict() if gain else None,
         calls_per_net_fix=calls,
         tokens_per_net_fix=tokens,
+        cost_per_net_fix=cost,
+        cost_per_1000_answers=None if group.spending.cost is None else round(1000 * group.spending.cost, 9),
+        after=dict(group.after),
         where=list(map(str, group.selection)),
         precondition=precondition_for(group.selection),
         segmenting=segmenting,
@@ -270,7 +280,7 @@ def build_report(
         costs=rule.costs,
         more_rows=ruling.more_rows,
         alternative=_alternative(grading, ruling),
-        configured_gate=_configured(grading, gate) if gate and has_effects and not gate.misfit(group.id) else [],
+        configured_gate=_configured(grading, gate) if gate and has_effects and not misfit_of(group, gate) else [],
         thresholds=[
             _threshold_row(stratum, each) for stratum in strata for each in stratum.tested.values() if has_effects
         ],

@@ -22,6 +22,7 @@ from sidecar.core.plan import Plan
 from sidecar.core.records import ConsultRecord
 from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case
 from sidecar.evaluation.evidence.pool import next_block, with_block
+from sidecar.evaluation.evidence.reach import Cascades
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
 from sidecar.evaluation.grading import by_answer, planned
@@ -178,6 +179,7 @@ def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
         request.query.about(request.question),
         with_withdrawn=True,
         without_plan=is_guarding or request.starts_afresh,
+        cascades=None if is_guarding else request.query.cascades or Cascades(request.settings),
         read_options=replace(
             options,
             inherited=gate.terms.outcome_rules if gate else DEFAULT_RULES,
@@ -189,6 +191,8 @@ def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
 
 def _group(source: Source, request: ReviewRequest) -> Group:
     if not (groups := source.asked_now(request.question, request.oracle)):
+        if source.unreached:
+            raise BadInput(" ".join(source.unreached))
         found = "".join(f"\n  {group.id}" for group in source.groups)
         asked = f"{request.question} with its present question and model {request.oracle.model}"
         raise BadInput(f"the log has no answered consult of {asked}{'; it has:' * bool(found)}{found}")
