@@ -14,10 +14,12 @@ from sidecar.config.settings import Settings
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.outcome import Conflicts
 from sidecar.core.reasons import Reason
+from sidecar.core.text import money
 from sidecar.protocols.base import sends_model
 from sidecar.store import segments
 from sidecar.store.log import LiveLog
 from sidecar.workflows.batch import Pace
+from sidecar.workflows.estimates import batch_cost, batch_cost_sentence
 from sidecar.workflows.resending import narrowed
 
 
@@ -55,6 +57,7 @@ def run(
         conflicts: When a log's graders disagree: the latest stands, or the majority, or it is refused.
     """
     common.require_extra("grade", "sidecar backfill")
+    from sidecar.evaluation.evidence.sources import is_log
     from sidecar.workflows.backfill import Backfill, calls_for, for_batch, still_to_do
     from sidecar.workflows.inputs import read_inputs
 
@@ -86,7 +89,10 @@ def run(
     how = f", at most {rate:g} a second"
     if asked.names_questions:
         how = f" in {calls_for(to_do, asked, target):,} calls, at most {rate:g} rows a second"
-    say(*notes, f"Sending {len(to_do):,} rows to {target.name} ({target.model}){how}.{done_before}")
+    with segments.gathered(list(filter(is_log, rows)) if target.price else []) as logged:
+        cost = batch_cost(target, len(to_do), calls_for(to_do, asked, target), [*logged, *written], asked)
+    money_part = batch_cost_sentence(target, cost) * bool(to_do)
+    say(*notes, f"Sending {len(to_do):,} rows to {target.name} ({target.model}){how}.{money_part}{done_before}")
     with LiveLog(log) as store:
         backfill = Backfill(settings, asked, target, store.writer, pace, grader)
         run_with_progress(len(to_do), pace, lambda advance: backfill.run(to_do, advance))
@@ -94,6 +100,8 @@ def run(
         say(f"Wrote to {log.directory}:", *(f"  {id}: {_counted(each)}" for id, each in backfill.reasons.items()))
     else:
         say(f"Wrote to {log.directory}: {_counted(backfill.reasons[asked.name])}.")
+    if target.price and to_do:
+        say(f"It cost {money(backfill.spent)}.")
     if left := len(to_do) - backfill.done:
         say(f"Deferred: {left:,} rows are left ({backfill.last_failure or 'interrupted'}). Run it again to resume.")
     return Exit.DEFERRED if left else Exit.YES

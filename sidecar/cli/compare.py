@@ -1,4 +1,5 @@
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,7 @@ from sidecar.cli.options import NO_FILE_OPTIONS, NO_LABEL_OPTIONS, FileOptions, 
 from sidecar.cli.terminal import print_json, print_table, say
 from sidecar.config.files import read_gate_file
 from sidecar.config.loader import DEFAULT_PATH
+from sidecar.config.settings import DecisionSettings
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Gate
 from sidecar.core.labels import text_of
@@ -100,7 +102,8 @@ def run(
             if not is_one_of_several:
                 raise
             return _Compared(f"Cannot compare: {error}.", failures)
-        return _Compared(comparison_headline(comparison), failures, comparison, (of_a.id, of_b.id), (tried, own))
+        notes = _about_the_cascade(config, of_a.id, decision, (tried, own)) if comparison.gate else []
+        return _Compared(comparison_headline(comparison), failures, comparison, (of_a.id, of_b.id), (tried, own), notes)
 
     with ExitStack() as stack:
 
@@ -149,6 +152,7 @@ class _Compared(NamedTuple):
     comparison: "Comparison | None" = None
     sides: tuple[MeasurementKey, ...] = ()
     gates: tuple[Gate | None, Gate | None] = (None, None)
+    notes: Sequence[str] = ()
 
     @property
     def exit(self) -> Exit:
@@ -159,7 +163,8 @@ class _Compared(NamedTuple):
     @property
     def fields(self) -> dict[str, object]:
         figures = asdict(self.comparison) if self.comparison else {}
-        return {"headline": self.headline, **figures, "mirror_failures": self.mirror_failures}
+        notes = {"notes": self.notes} if self.notes else {}
+        return {"headline": self.headline, **figures, "mirror_failures": self.mirror_failures, **notes}
 
     def print(self) -> None:
         say(self.headline, style="bold")
@@ -170,6 +175,7 @@ class _Compared(NamedTuple):
             if comparison.difference:
                 _print_figures(comparison, *comparison.difference)
             _print_left_out(comparison)
+            say(*self.notes)
         if failures := self.mirror_failures:
             reasons = ", ".join(f"{printable(reason)} {count:,}" for reason, count in failures.items())
             say(f"The mirror gave no answer {sum(failures.values()):,} times: {reasons}.")
@@ -184,10 +190,27 @@ def _several_questions(*sides: "Source") -> list[str]:
     return sorted(set().union(*names)) if max(map(len, names)) > 1 else []
 
 
-def _configured_gate(config: Path | None, group: MeasurementKey, decision: str | None) -> Gate | None:
+def _configured(config: Path | None, group: MeasurementKey, decision: str | None) -> DecisionSettings | None:
     if (name := decision or group.decision) is None or (config is None and not DEFAULT_PATH.exists()):
         return None
-    if (found := loader_for(config).load().decisions.get(name)) is None:
+    return loader_for(config).load().decisions.get(name)
+
+
+def _about_the_cascade(
+    config: Path | None, group: MeasurementKey, decision: str | None, gates: Sequence[Gate | None]
+) -> list[str]:
+    escalates = any(gate and (gate.after or gate.agree_with) for gate in gates)
+    # With --gate, the configuration is not needed.
+    with suppress(BadInput):
+        escalates |= bool((found := _configured(config, group, decision)) and found.escalate == "unsure")
+    return [
+        "Each gate was tried alone on all paired cases, with the own answer where it does not fire. In the cascade "
+        "those go on to the next oracle, and a later oracle gets no others: `sidecar grade` counts only those."
+    ] * escalates
+
+
+def _configured_gate(config: Path | None, group: MeasurementKey, decision: str | None) -> Gate | None:
+    if (found := _configured(config, group, decision)) is None:
         return None
     question = found.questions.get(group.question or "") if len(found.questions) > 1 else found.question()
     return question.gates.get(group.oracle or found.oracles[0]) if question else None

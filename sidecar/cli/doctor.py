@@ -1,6 +1,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import orjson
@@ -12,6 +13,7 @@ from sidecar.config.findings import Finding, examine
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
 from sidecar.workflows.doctor import Checkup, examine_gates_in_force
+from sidecar.workflows.recent import examine_recent
 
 
 def run(
@@ -40,7 +42,9 @@ def run(
     settings = loader.load()
     print_table(("key", "origin", "value"), effective_values(loader, settings))
     say("")
-    findings = _show([*examine(settings), *examine_gates_in_force(settings)])
+    findings = _show(
+        [*examine(settings), *examine_gates_in_force(settings), *examine_recent(settings, datetime.now(UTC))]
+    )
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))

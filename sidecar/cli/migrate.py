@@ -16,9 +16,11 @@ from sidecar.config.loader import DEFAULT_PATH
 from sidecar.core.errors import Exit
 from sidecar.core.labels import text_of
 from sidecar.core.reasons import Reason
+from sidecar.core.text import money
 from sidecar.store.log import LiveLog
 from sidecar.store.writer import LogWriter
 from sidecar.workflows.batch import Pace
+from sidecar.workflows.estimates import batch_cost_sentence
 
 if TYPE_CHECKING:
     from sidecar.workflows.migrate.migration import Migration, Result
@@ -80,6 +82,7 @@ def run(
         "rows": len(migration.to_do),
         "calls": migration.calls,
         "tokens": migration.tokens,
+        "cost": migration.cost,
         "notes": migration.notes,
     }
     # With --json, standard output holds nothing else.
@@ -105,17 +108,22 @@ def run(
     lines = list(switching.lines_to_change(succession, files, path)) if files else []
     back = list(switching.way_back(succession, files, path)) if files else []
     unfit = [str(each) for each in switching.left_unfit(succession, files)] if files else []
+    moved, costs = list(switching.moved_cases(succession, files)), migration.costs_per_1000()
     if json:
+        summary |= {"cost_per_1000": costs, "notes": [*migration.notes, *moved]}
         gates = _as_json(migration, results, files, reviews)
         print_json(summary | {"gates": gates, "lines": lines, "way_back": back, "left_unfit": unfit})
     else:
         for result in results:
             id = result.inherited.question.id
             _say_result(result, succession, files.get(id), reviews.get(id))
+        if results and any(each is not None for each in costs.values()):
+            old, new = ("an unknown amount" if each is None else money(each) for each in costs.values())
+            say("", f"1,000 consults that are put to it cost {old} with the old model, and {new} with the new.")
         if files:
             say("", f"To switch, set these keys in {path}, in one edit:", style="bold")
             say(*(f"  {line}" for line in lines), unbroken=True)
-            say(*(f"With that pin, {each} stops overriding until it has a new gate too." for each in unfit))
+            say(*(f"With that pin, {each} stops overriding until it has a new gate too." for each in unfit), *moved)
             say("", "The way back:", style="bold")
             say(*(f"  {line}" for line in back), unbroken=True)
     return Exit.YES if dry_run else Exit.of_all(result.report.verdict.exit for result in results)
@@ -130,7 +138,9 @@ def _cost(migration: "Migration") -> str:
         tokens = f"That is about {migration.tokens:,} tokens, going by the log"
     done = f" It has answered {every - rows:,} others already." * (rows < every)
     return (
-        f"To ask {new.name} ({new.model}) about {rows:,} logged inputs takes {migration.calls:,} calls. {tokens}.{done}"
+        f"To ask {new.name} ({new.model}) about {rows:,} logged inputs takes {migration.calls:,} calls. {tokens}."
+        + batch_cost_sentence(new, migration.cost)
+        + done
     )
 
 
@@ -153,7 +163,10 @@ def _ask(migration: "Migration", writer: LogWriter, pace: Pace) -> str | None:
     if not to_do:
         return None
     backfill = Backfill(succession.settings, migration.asked, for_batch(succession.new, None, pace), writer, pace)
+    backfill.after = migration.after
     run_with_progress(len(to_do), pace, lambda advance: backfill.run(to_do, advance))
+    if succession.new.price:
+        _note(f"The calls cost {money(backfill.spent)}.")
     if not (left := len(to_do) - backfill.done):
         return None
     cause = f"{left:,} rows are left ({backfill.last_failure or 'interrupted'})"

@@ -8,6 +8,7 @@ from sidecar.core.encodings import pretty
 from sidecar.core.errors import BadInput, Exit
 from sidecar.evaluation.evidence import fixture
 from sidecar.workflows.check import targets
+from sidecar.workflows.check.contracts import passed_on
 from sidecar.workflows.check.run import current_lock
 
 
@@ -43,6 +44,7 @@ def run(
         force: Replace a fixture that is there, its targets included.
     """
     common.require_extra("grade", "sidecar record")
+    from sidecar.evaluation.evidence.reach import Cascades
     from sidecar.evaluation.evidence.sources import Query
     from sidecar.workflows.check.freeze import NotRecordable, freeze, with_mirror_promoted
 
@@ -53,14 +55,16 @@ def run(
     settings = loader_for(config).load()
     asked = settings.decision(decision)
     recorded, judge = asked.question(question), settings.oracle_of(asked, oracle)
+    cascades = Cascades(settings)
     if is_mirror := judge.name not in asked.oracles:
-        settings = with_mirror_promoted(settings, asked, judge.name)
+        settings = with_mirror_promoted(settings, recorded, judge)
     query = Query(
         FileOptions().shape(where),
         question=recorded.name,
         since=moment("--since", since),
         until=moment("--until", until),
         read_options=labels.read_options(),
+        cascades=cascades,
     )
     try:
         frozen, rows = freeze(
@@ -85,10 +89,15 @@ def run(
         say(f"Override precision {targets.measure('override_precision', rows)}. A review's rows give no accuracy.")
     else:
         say(f"Accuracy {targets.measure('accuracy', rows)}; gain over the own answer {targets.gain(rows)}.")
-    if asked.mode != "enforce" or judge.name not in recorded.gates:
+    if asked.mode != "enforce" or judge.name not in (*recorded.gates, *recorded.references):
         what = "question" if recorded.name else "decision"
         say(f"The {what} does not enforce a gate, so these targets describe the own answer alone.")
+    if about.after:
+        say(f"These are only the cases that {' and '.join(about.after)} passes on to {judge.name}.")
+    if unknown := passed_on(frozen, rows):
+        say(f"The targets leave out {unknown}.")
     if is_mirror:
-        say(f"{judge.name} is only a mirror so far. The fixture fits once it is the decision's first oracle.")
+        place = f"comes right after {about.behind[-1]}" if about.behind else "is the decision's first oracle"
+        say(f"{judge.name} is only a mirror so far. The fixture fits once it {place}.")
     say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
     return Exit.YES

@@ -96,8 +96,27 @@ def _decision(decision: DecisionSettings, settings: Settings) -> Iterator[Findin
                 for each in _cautions(question, decision, oracle)
             )
             yield from _gate(question, oracle)
-        if decision.mode == "enforce" and not any(name in question.gates for question in questions):
+        if decision.mode == "enforce" and not any(_can_apply(name, question) for question in questions):
             yield Finding("warning", f"{where}: there is no gate, so this oracle never overrides")
+    if decision.escalate == "unsure":
+        yield from (Finding("warning", each) for each in _idle_escalation(decision))
+
+
+def _can_apply(oracle: str, question: QuestionSettings) -> bool:
+    return oracle in question.gates or oracle in question.references
+
+
+def _idle_escalation(decision: DecisionSettings) -> Iterator[str]:
+    *earlier, last = decision.oracles
+    if not earlier:
+        yield f'decision {decision.name}: escalate = "unsure" does nothing, since there is no second oracle to ask'
+    # In shadow all are asked anyway, to earn the gates, and advice needs none from the last.
+    for question in decision.questions.values() if earlier and decision.mode in ("advise", "enforce") else ():
+        if ungated := [name for name in earlier if name not in question.gates]:
+            yield f"{question}: {ungated[0]} has no gate, so every case is escalated past it, and nothing is saved"
+        if decision.mode == "enforce" and not _can_apply(last, question):
+            cure = "earn it a gate, or earn the oracle before it one with --agree-with"
+            yield f"{question}: unsure cases go on to {last}, whose answer can never apply; {cure}"
 
 
 def _scale(question: QuestionSettings) -> Iterator[Finding]:

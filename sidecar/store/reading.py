@@ -194,6 +194,12 @@ def consults_and_mirrors(paths: Sequence[Path], decision: str) -> Iterator[Consu
     return (_typed(record) for record in chosen if record.type in ("consult", "mirror"))
 
 
+def consults_since(paths: Sequence[Path], since: datetime) -> Iterator[ConsultRecord]:
+    """On either route, with their mirrors."""
+    chosen = read(paths, Skipped(), only=Selection(since=since))
+    return (_typed(record) for record in chosen if record.type in ("consult", "mirror"))
+
+
 def consults_in(paths: Sequence[Path]) -> Iterator[ConsultRecord]:
     """In no order, and once for each copy."""
     for path in paths:

@@ -95,6 +95,9 @@ class Backfill:
     pace: Pace
     #: For rows that have a truth and name no grader.
     grader: str | None = None
+    #: For each record's `backfill_after`.
+    after: str | None = None
+    spent: float = 0.0
     #: By question.
     reasons: dict[str, Counter[Reason]] = field(default_factory=lambda: defaultdict(Counter))
     #: The rows that have no question left.
@@ -132,7 +135,9 @@ class Backfill:
             if reason not in FAILURES and (outcome := each.outcomes.get(id)):
                 grader, name = outcome.grader or self.grader or "", self.decision.questions[id].name
                 outcomes.append(replace(outcome, consult_id=consult.id, question=name, grader=grader))
+        consult = replace(consult, backfill_after=self.after)
         for leg in consult.legs:
+            self.spent += leg.cost or 0
             for settled in leg.settlements:
                 if settled.reason in FAILURES and settled.reason is not Reason.CIRCUIT_OPEN:
                     self.last_failure = f"{settled.reason}: {leg.detail or f'no answer to question {settled.question}'}"

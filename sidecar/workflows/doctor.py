@@ -29,6 +29,7 @@ from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.request import QuestionToSettle, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 from sidecar.workflows.cures import cure, new_pin_cure
+from sidecar.workflows.recent import unmetered
 
 #: With log probabilities a reply runs to many pages, nearly all of them after the model's text.
 _LONGEST_REQUEST, _LONGEST_REPLY = 8000, 1500
@@ -105,6 +106,8 @@ class Checkup:
         is_gone = (leg := await probe(oracle)).reason is Reason.PIN_RETIRED
         models = await read_listing(oracle) if is_gone or leg.was_served else []
         findings = list(_describe_probe(oracle, leg))
+        if (price := oracle.settings.price) and price.counts_tokens and leg.reason is Reason.ANSWERED and not leg.usage:
+            findings.append(unmetered(oracle.settings.name, "its reply to the probe"))
         if is_gone:
             name = oracle.settings.name
             next = new_pin_cure(self._settings, name, is_retired=True)

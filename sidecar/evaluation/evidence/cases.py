@@ -109,7 +109,7 @@ class Columns:
     has_own_answers: bool = True
     #: The oracle's answer was the one emitted.
     applied: Flags
-    #: For a mirror: the rows where the oracle that it mirrors gave an override.
+    #: For a mirror or a later oracle: the rows where the oracle that it mirrors or follows gave an override.
     mirrors_an_override: Flags | None = None
     #: NaN where the row has no such score or, in a `Group`, can never fire.
     scores: Mapping[str, Floats]

@@ -37,7 +37,9 @@ _KIND = "model, fingerprint, own_version, endpoint, requested_model, oracle_answ
 _KINDS = f"SELECT DISTINCT hash({_KIND}), {_KIND} {_ASKED} AND oracle = $oracle"
 # What the oracle said at the time comes first, and then a backfill's answer.
 _ANSWERS = f"""
-SELECT {_SOURCE} AS source, hash({_KIND}) AS kind, coalesce({{scalar}}, 'NaN') AS score {_ASKED} AND oracle = $oracle
+SELECT {_SOURCE} AS source, hash({_KIND}) AS kind, coalesce({{scalar}}, 'NaN') AS score,
+       coalesce(oracle_answer <> coalesce(own_answer, 'null'), false) AS overrides
+{_ASKED} AND oracle = $oracle
 ORDER BY backfill_of IS NOT NULL, oracle_answer IS NULL, ts, id
 """
 
@@ -112,6 +114,8 @@ class Reach(NamedTuple):
     may_reach: Flags
     reaches: Flags
     is_kept: Flags
+    #: One of those oracles gave an override, which a review of its own may have chosen to label.
+    overrides: Flags
 
     @property
     def ids(self) -> Hashes:
@@ -121,17 +125,13 @@ class Reach(NamedTuple):
 
 def reach_in(log: JoinedLog, place: Place, own_version: str | None, settings: Settings) -> Reach:
     sources = _columns(log, place, _SOURCES, oracle=place.holder, version=own_version)
-    kept, told = [], []
-    for oracle in place.after:
-        known, clears = _clearing(log, place, oracle, settings)
-        told.append(np.isin(sources["source"], known))
-        kept.append(np.isin(sources["source"], known[clears]))
-    is_kept = np.any(kept, axis=0)
-    return Reach(place, sources, np.any(told, axis=0) & ~is_kept, np.all(told, axis=0) & ~is_kept, is_kept)
+    by_oracle = [[np.isin(sources["source"], ids) for ids in _told(log, place, each, settings)] for each in place.after]
+    (is_told, is_kept, overrides), (are_all_told, *_) = np.any(by_oracle, axis=0), np.all(by_oracle, axis=0)
+    return Reach(place, sources, is_told & ~is_kept, are_all_told & ~is_kept, is_kept, overrides)
 
 
-def _clearing(log: JoinedLog, place: Place, oracle: str, settings: Settings) -> tuple[Hashes, Flags]:
-    """The consults on which this oracle's gate fits, and whether it keeps each. Elsewhere no later gate fits."""
+def _told(log: JoinedLog, place: Place, oracle: str, settings: Settings) -> tuple[Hashes, Hashes, Hashes]:
+    """The consults that its gate fits, as no later gate fits any other; those that it keeps; and its overrides."""
     question, gate = place.question, place.question.gates[oracle]
     rows = _columns(log, place, _ANSWERS.format(scalar=gate.scalar), oracle=oracle)
     fits, clears = np.zeros((2, len(rows["source"])), dtype=bool)
@@ -151,7 +151,7 @@ def _clearing(log: JoinedLog, place: Place, oracle: str, settings: Settings) -> 
         if its_gate:
             clears |= among & its_gate.is_cleared_by(rows["score"])
     known, first = np.unique(rows["source"][fits], return_index=True)
-    return known, clears[fits][first]
+    return known, known[clears[fits][first]], known[rows["overrides"][fits][first]]
 
 
 def reaching(group: Group, log: JoinedLog, reach: Reach) -> tuple[Group, list[str]]:
@@ -194,7 +194,8 @@ def reaching(group: Group, log: JoinedLog, reach: Reach) -> tuple[Group, list[st
             f"{partial:,} rows of {oracle} were left out, since at that time it was not asked about all the cases that "
             f"reach it now. Wait for new consults, or ask with {place.backfill(oracle)}."
         )
-    return replace(group.take(np.flatnonzero(counts)), after=place.after), notes
+    theirs = reach.overrides[of] if group.mirrors_an_override is None else group.mirrors_an_override
+    return replace(group, after=place.after, mirrors_an_override=theirs).take(np.flatnonzero(counts)), notes
 
 
 def grade_first(place: Place, oracle: str | None) -> str:

@@ -42,7 +42,8 @@ _COMPLAINTS = f"as happens when outcomes come with complaints. {_CURE}"
 _FIXED = {
     Cause.AGREEMENTS_MOSTLY_WRONG: f"most agreements that have an outcome are wrong, {_COMPLAINTS}",
     Cause.SELECTED_BY_ANOTHER_ORACLE: "which cases have an outcome depends on the overrides of the oracle that this "
-    "one mirrors, so its own mistakes could go unseen. Run `sidecar migrate`, or label a random sample",
+    "one mirrors or follows, so its own mistakes could go unseen. Run `sidecar migrate` for a mirror, or "
+    "`sidecar review` for a later oracle, or label a random sample",
     Cause.EXCERPT: "these rows alone would ship, but a fixture keeps neither times nor the consults that had no "
     "outcome, and either could stop that. Grade the log",
     Cause.NO_OUTCOME: "no row has an outcome yet",

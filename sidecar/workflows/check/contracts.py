@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sidecar.config.cascade import behind_a_gate_out_of_force
 from sidecar.config.settings import Settings
 from sidecar.core import jsontext
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
@@ -30,7 +31,7 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
     yield _precondition(fixture, settings, replayed)
     yield _parsed(fixture, settings, replayed)
 
-    agreed = sum(each.settlement.reason is Reason.AGREED for each in replayed)
+    agreed = sum((each.settlement.earlier or each.settlement).reason is Reason.AGREED for each in replayed)
     logged = f"one record was written and read back for each of {len(replayed)} consults, {agreed} agreements included"
     yield judged("logged", log_faults, logged)
 
@@ -44,13 +45,33 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
     yield gate_fits(fixture, settings)
 
 
+def passed_on(fixture: Fixture, replayed: Sequence[Replayed]) -> str | None:
+    """The rows that went on to a later oracle, which has no recorded answer."""
+    if not (rows := [each for each in replayed if each.settlement.earlier]):
+        return None
+    return (
+        f"what later oracles answer on the {len(rows):,} rows that {fixture.about.oracle} passes on as unsure. "
+        "Those count with the own answer"
+    )
+
+
 def gate_fits(fixture: Fixture, settings: Settings) -> CheckResult:
     about, oracle = fixture.about, settings.oracles[fixture.about.oracle]
-    if (gate := about.question_in(settings).gates.get(about.oracle)) is None:
+    question = about.question_in(settings)
+    if about.oracle in question.references:
+        why = "an earlier gate was measured on agreement with it"
+        return CheckResult("gate fits", "pass", f"there is no gate, and it answers whatever reaches it, since {why}")
+    if (gate := question.gates.get(about.oracle)) is None:
         return CheckResult("gate fits", "pass", "there is no gate, so the oracle never overrides")
     kind = "measured" if gate.measured else "hand-written"
     fits = f"{gate} ({kind}) fits {about.model} and this question"
-    misfit = gate.misfit(about.measured_on._replace(endpoint=oracle.endpoint()))
+    misfit = question.misfit(about.oracle, about.measured_on._replace(endpoint=oracle.endpoint()))
+    # A replay has no answers of the earlier oracles, so it would not show this.
+    for name, _ in () if misfit else gate.after or ():
+        if differs := (earlier := question.gates[name]).misfit(
+            earlier.measured_on._replace(own_version=about.own_version)
+        ):
+            misfit = behind_a_gate_out_of_force(name, f"does not fit: {differs}")
     return judged("gate fits", [misfit] if misfit else [], fits)
 
 
@@ -66,6 +87,8 @@ def _fails_open(name: str, rows: Sequence[Replayed], reason: Reason, note: str) 
 def _on_stand_in_gate(fixture: Fixture, settings: Settings) -> str:
     question = fixture.about.question_in(settings)
     gate = question.gates.get(fixture.about.oracle)
+    if fixture.about.oracle in question.references:
+        return ", under a stand-in gate, since in service it answers whatever reaches it"
     if gate is None or can_be_missed(gate, question.wording):
         return ""
     return f", under a stand-in gate, since every scored reply{' of some answer' * bool(gate.by_answer)} clears {gate}"

@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 
-from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings
+from sidecar.config.cascade import placed
+from sidecar.config.settings import OracleSettings, QuestionSettings, Settings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence import fixture
 from sidecar.evaluation.evidence.cases import Group
 from sidecar.evaluation.evidence.fixture import About, Fixture
+from sidecar.evaluation.evidence.reach import Cascades
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
 from sidecar.evaluation.grading import by_answer
 from sidecar.evaluation.grading.counting import Grading
@@ -30,9 +32,18 @@ class NotRecordable(Exception):
     """The log does not yet hold what a fixture needs."""
 
 
-def with_mirror_promoted(settings: Settings, decision: DecisionSettings, mirror: str) -> Settings:
+def with_mirror_promoted(settings: Settings, question: QuestionSettings, mirror: OracleSettings) -> Settings:
     """As they will be once the decision asks its mirror, which is what the mirror's fixture is for."""
-    promoted = msgspec.structs.replace(decision, oracles=(mirror,), mirrors=())
+    decision = settings.decisions[question.decision]
+    place = Cascades(settings).place_of(question.measurement_key(mirror))
+    oracles = [
+        *map(settings.oracles.__getitem__, decision.oracles[: decision.oracles.index(place.holder)] if place else ()),
+        mirror,
+    ]
+    questions = {id: placed(each, decision.escalate, oracles) for id, each in decision.questions.items()}
+    promoted = msgspec.structs.replace(
+        decision, oracles=tuple(each.name for each in oracles), mirrors=(), questions=questions
+    )
     return msgspec.structs.replace(settings, decisions={**settings.decisions, decision.name: promoted})
 
 
@@ -68,6 +79,7 @@ def freeze(
         question_name=question.name or msgspec.UNSET,
         oracle=oracle.name,
         behind=decision.oracles[: decision.oracles.index(oracle.name)],
+        after=dict(group.after) or msgspec.UNSET,
         requested_model=requested_model,
         model=group.id.model,
         fingerprint=question.fingerprints[oracle.name],
@@ -104,6 +116,7 @@ def _current_group(source: Source, question: QuestionSettings, oracle: OracleSet
     groups = [group for group in source.asked_now(question, oracle) if group.labelled_rows]
     if not groups:
         found = "".join(f"\n  {group.id} ({group.labelled_rows:,} with an outcome)" for group in source.groups)
+        found += "".join(f"\n{each}" for each in source.unreached)
         wanted = f"of {question} with its present question, address and model {oracle.model}"
         raise NotRecordable(f"Cannot record: the log has no graded consult {wanted}.{found}")
     return replace(source, groups=groups).only_group("sidecar record")

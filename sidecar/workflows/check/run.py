@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from sidecar.config.cascade import behind_a_gate_out_of_force
 from sidecar.config.files import read_text
 from sidecar.config.settings import Settings
 from sidecar.core.encodings import decode_versioned
@@ -67,6 +68,10 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         withdrawals = WithdrawalStore.read_from([str(settings.log.directory)]).known
         withdrawal = withdrawals.status(question.gate_name(about.oracle), settings.former_id).withdrawal
         misfit = question.foreseen_misfit(settings.oracles[about.oracle])
+        for name, _ in () if misfit else question.gates[about.oracle].after or ():
+            if withdrawals.status(question.gate_name(name), settings.former_id).withdrawal:
+                misfit = behind_a_gate_out_of_force(name, "is withdrawn")
+                results.append(CheckResult("earlier gates", "fail", misfit))
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit)
         if withdrawal:
             next = cure(state, settings, question.gate_name(about.oracle))
@@ -75,13 +80,19 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
     if redefined := list(_redefinitions(about, settings)):
         results.append(judged("question", redefined, "", _RECORD_AGAIN))
 
-    tier, not_checked = None, []
+    tier, not_checked = None, list[str]()
     if cause := about.mismatch(settings) or (None if fixture.rows else "the fixture has no rows"):
         results += _deferred(fixture, settings, cause)
     else:
         replayed = replay(fixture, settings)
         tier, assessed = assess(targets, replayed, required)
         results += [*contracts.contracts(fixture, settings, replayed), *assessed]
+        if (about.after or {}) != about.question_in(settings).gates_before(about.oracle):
+            cause = (
+                f"the gates before {about.oracle} have changed since these rows were recorded, so other cases reach it"
+            )
+            results.append(CheckResult("cases", "deferred", f"{cause}; run `sidecar record --force`"))
+        not_checked += filter(None, [contracts.passed_on(fixture, replayed)])
         protocol = settings.oracles[about.oracle].protocol.name
         if same_requests := requests.check_requests(about, settings, replayed):
             results.append(same_requests)

@@ -32,6 +32,7 @@ from sidecar.store import segments
 from sidecar.store.plans import PlanStore
 from sidecar.store.writer import LogWriter
 from sidecar.workflows.backfill import Work, calls_for, still_to_do
+from sidecar.workflows.estimates import batch_cost, cost_per_1000
 from sidecar.workflows.inputs import logged_inputs, outcomes_to_carry
 from sidecar.workflows.migrate.history import History
 from sidecar.workflows.migrate.planning import blocks_to_add, period_ends
@@ -51,11 +52,15 @@ class Past(NamedTuple):
     needs_plan: bool
     #: Who gave most of them.
     grader: str | None
+    #: Behind a gate: the hashes of the consults that reach it, and a name for the gates that pass them on.
+    reaching: frozenset[int] | None = None
+    after: str | None = None
 
     def covers(self, id: str, history: History) -> bool:
         at = history.time_of(id)
         return (
             history.own_versions.get(id, self.own_version) == self.own_version
+            and (self.reaching is None or key_hash(id) in self.reaching)
             and (self.withdrawn_at is None or at > self.withdrawn_at)
             and (not self.period_ends or at <= max(self.period_ends))
         )
@@ -97,9 +102,26 @@ class Migration:
             for each in self.inputs:
                 each.request(self.asked)
             self.to_do: list[Work] = still_to_do(self.inputs, paths, self.asked, succession.new, counts_live=True)
+            self.cost = batch_cost(succession.new, len(self.to_do), self.calls, paths, self.asked)
         self._sources = list(dict.fromkeys([str(directory), *self._sources])) if self.to_do else self._sources
         if any(past.withdrawn_at for past in self._pasts.values()):
             self.notes.append("An old gate was withdrawn, so its successor is earned on later consults alone.")
+        if any(past.after for past in self._pasts.values()):
+            self.notes.append(
+                f"Only the cases that the gates before {succession.old.name} pass on are asked and graded."
+            )
+
+    @property
+    def after(self) -> str | None:
+        """The gates that chose the inputs, unless some question takes them all."""
+        names = [past.after or "" for past in self._pasts.values()]
+        return ",".join(names) if all(names) else None
+
+    def costs_per_1000(self) -> dict[str, float | None]:
+        old, new, gate = self.succession.old, self.succession.new, self.inherited[0].gate
+        models = {"old": (old, gate.models[0] if gate and gate.models else old.model), "new": (new, new.model)}
+        with segments.gathered(self._sources if old.price or new.price else []) as paths:
+            return {side: cost_per_1000(*each, paths, self.asked) for side, each in models.items()}
 
     @property
     def calls(self) -> int:
@@ -143,6 +165,10 @@ class Migration:
             others = [g for g in source.groups if g.id.own_version == own_version and all(g is not n for n in new)]
             since = old.probation.since if old else None
             graders = Counter(g.graders[code] for g in others for code in g.grader[g.labelled].tolist())
+            asked = inherited.question.measurement_key(self.succession.new)._replace(own_version=own_version)
+            if (reach := source.reach(asked)) and not reach.reaches.any():
+                cause = f"the log has no case of {inherited.question} that {reach.place.gated} is known to pass on"
+                raise BadInput(". ".join([cause, *source.unreached[-1:]]))
             return Past(
                 own_version,
                 withdrawn_at=round(since.timestamp() * 1e6) if since else None,
@@ -150,6 +176,8 @@ class Migration:
                 period_ends=period_ends(old, history.times_of(old)) if old else (),
                 needs_plan=bool(old and old.plan) or any(map(labels_follow_the_oracle, others)),
                 grader=max(graders, key=graders.__getitem__, default=None),
+                reaching=frozenset(reach.ids.tolist()) if reach else None,
+                after=reach.place.name if reach else None,
             )
 
     def _old_group(self, source: Source, inherited: Inherited, own_version: str | None) -> Group | None:
@@ -166,7 +194,13 @@ class Migration:
         groups = [group for group in self._new_groups(source, inherited) if group.id.own_version == own_version]
         if not groups:
             raise BadInput(
-                " ".join([f"{self.succession.new.model} has answered no consult of {inherited.question}.", *self.notes])
+                " ".join(
+                    [
+                        f"{self.succession.new.model} has answered no consult of {inherited.question}.",
+                        *self.notes,
+                        *source.unreached,
+                    ]
+                )
                 + " A `mirror` gets it live cases, even where the log keeps no inputs."
             )
         if len(groups) > 1:

@@ -12,6 +12,7 @@ from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Terms
 from sidecar.evaluation.evidence.meaning import ReadOptions
+from sidecar.evaluation.evidence.reach import Cascades
 from sidecar.evaluation.evidence.selection import selection_for
 from sidecar.evaluation.evidence.sources import Query
 from sidecar.evaluation.grading.rule import Rule
@@ -26,6 +27,7 @@ class Inherited:
     question: QuestionSettings
     gate: Gate | None
     rule: Rule
+    cascades: Cascades
 
     @property
     def terms(self) -> Terms:
@@ -36,7 +38,7 @@ class Inherited:
         rules, segment = self.terms.outcome_rules, selection_for(self.terms.precondition) if in_segment else ()
         shape = Shape.parse([], [*rules.where, *map(str, segment)], [], None, None)
         options = ReadOptions(spelling=self.terms.spelling, conflicts=rules.conflicts if self.gate else None)
-        return Query(shape, read_options=options, with_withdrawn=True).about(self.question)
+        return Query(shape, read_options=options, with_withdrawn=True, cascades=self.cascades).about(self.question)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Succession:
             raise BadInput(f"{question} needs {scalar}, which oracle {self.new.name} does not give; {advice}")
         selection_for(terms.precondition)
         rule = Rule(scalar, gate.operator if gate else ">=", max_harm=min(limits), costs=dict(terms.costs))
-        return Inherited(question, gate, rule)
+        return Inherited(question, gate, rule, Cascades(self.settings, {self.new.name: self.old.name}))
 
 
 def _successor(settings: Settings, decision: DecisionSettings, old: OracleSettings, to: str) -> OracleSettings:

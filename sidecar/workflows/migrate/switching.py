@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
@@ -79,6 +80,22 @@ def left_unfit(succession: Succession, files: Mapping[str, Path]) -> list[Questi
     gated = (each for each in succession.settings.questions if succession.old.name in each.gates)
     moved = {(succession.decision.name, id) for id in files}
     return [each for each in gated if succession.is_new_pin and (each.decision, each.id) not in moved]
+
+
+def moved_cases(succession: Succession, files: Mapping[str, Path]) -> Iterator[str]:
+    """Under `escalate = "unsure"`, the new gate passes other cases on than the old one did."""
+    decision, old, new = succession.configured, succession.old.name, succession.new.name
+    if decision.escalate != "unsure" or old not in decision.oracles:
+        return
+    for question in map(decision.questions.__getitem__, files):
+        for later in (name for name in decision.oracles[decision.oracles.index(old) :] if name != new):
+            said = f"The new gate changes which cases of {question} reach {later}"
+            if (gate := question.gates.get(later)) and gate.measured:
+                grade = shlex.join(["sidecar", "grade", *question.flags, "--oracle", later])
+                drop = ", or take it and its gates out of the decision" * (later == old)
+                yield f"{said}, so its gate will not fit. After the switch, earn it again with `{grade}`{drop}."
+            else:
+                yield f"{said}."
 
 
 def _keys_of_the_old_pin(succession: Succession) -> dict[str, str]:

@@ -61,7 +61,11 @@ def with_failure(settings: Settings, reason: Reason) -> Settings:
         if reason is not Reason.BELOW_THRESHOLD:
             return decision
         questions = {
-            id: replace(question, gates={name: _fitting_gate(question, oracles[name]) for name in decision.oracles})
+            id: replace(
+                question,
+                gates={name: _fitting_gate(question, oracles[name]) for name in decision.oracles},
+                misplaced={},
+            )
             for id, question in decision.questions.items()
         }
         return with_unsure_rules(replace(decision, questions=questions), {}, narrowly=False)
@@ -110,7 +114,7 @@ def _fitting_gate(question: QuestionSettings, oracle: OracleSettings) -> Gate:
     gate = question.gates.get(oracle.name)
     if gate is None or not can_be_missed(gate, question.wording):
         gate = _ANY_GATE
-    anywhere = {"measured": False, "oracle": None, "fingerprint": None, "endpoint": None, "host": None}
+    anywhere = {"measured": False, "oracle": None, "fingerprint": None, "endpoint": None, "host": None, "after": None}
     return replace(gate, **anywhere, models=(oracle.model,), question=question.name)
 
 
