@@ -15,6 +15,7 @@ from sidecar.cli.options import (
     costs,
     moment,
     numbers,
+    one_limit,
     with_own_answer,
 )
 from sidecar.cli.terminal import print_json, print_section, say
@@ -42,6 +43,7 @@ def run(
     operator: Operator = ">=",
     threshold: float | None = None,
     max_harm: float | None = None,
+    max_error: float | None = None,
     thresholds: str | None = None,
     cost: list[str] | None = None,
     missing_at_random: bool = False,
@@ -62,7 +64,7 @@ def run(
     files: FileOptions = NO_FILE_OPTIONS,
     labels: LabelOptions = NO_LABEL_OPTIONS,
 ) -> Exit:
-    """Say whether the oracle should override the own answer, and at what threshold.
+    """Say whether the oracle should override the own answer, or act alone, and at what threshold.
 
     Args:
         sources: Logs, fixtures, or CSV, Excel, JSON, JSONL and Parquet files. Default: the configuration's log.dir.
@@ -73,7 +75,8 @@ def run(
         operator: Whether a score equal to the threshold fires.
         threshold: Ship at this threshold, if the rows support it.
         max_harm: Accept this share of broken answers among those fixed or broken: above 0, at most 0.5.
-        thresholds: With --max-harm, test these, as in 0.8,0.9,0.97. Choose them before you see any result.
+        max_error: In place of that, for an oracle that acts alone: accept this share of wrong answers, at most 0.5.
+        thresholds: With either, test these, as in 0.8,0.9,0.97. Choose them before you see any result.
         cost: ANSWER=N: wrongly giving that answer costs N, and any other mistake 1. May be repeated.
         missing_at_random: State that the rows with an outcome are a random sample, not chosen by score or result.
         own_answer: For rows that have no own answer: the application would always say this.
@@ -99,10 +102,15 @@ def run(
     from sidecar.evaluation.grading.rule import Rule
     from sidecar.evaluation.grading.verdict import grading_of, rule_on
     from sidecar.evaluation.report import sections
+    from sidecar.evaluation.report.acting_alone import HOW_TO_ENFORCE
     from sidecar.evaluation.report.values import build_report
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
-    read_options = with_own_answer(labels.read_options(probability_of), own_answer, abstains=own_abstains)
+    limit, acts_alone = one_limit(max_harm, max_error), max_error is not None
+    read_options = labels.read_options(probability_of)
+    read_options = with_own_answer(read_options, own_answer, abstains=own_abstains, acts_alone=acts_alone)
+    if acts_alone and by == "own_answer":
+        raise BadInput("--max-error takes every own answer to abstain, so it takes no --by own_answer")
     shape = files.shape([f"oracle={oracle}"] if oracle else None)
     query = Query(shape, scalar, model, decision, moment("--since", since), moment("--until", until), read_options)
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
@@ -113,9 +121,8 @@ def run(
         if write_gate and source.groups:
             _require_one_question("--write-gate", source)
             check_fit_for_a_gate(source.only_group("--write-gate"))
-        rule = Rule(
-            source.scalar, operator, threshold, max_harm, grader, numbers(thresholds), missing_at_random, costs(cost)
-        )
+        grid, costed = numbers(thresholds), costs(cost)
+        rule = Rule(source.scalar, operator, threshold, limit, grader, grid, missing_at_random, costed, acts_alone)
         try:
             gradings = [grading_of(group, rule, names_scalar=scalar is not None) for group in source.groups]
             ruled = [(grading, rule_on(grading)) for grading in gradings]
@@ -167,6 +174,8 @@ def run(
     if write_gate and shipping and shipping.decision and shipping.oracle:
         line = _gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
         say(f"To use it, put this under [decisions.{toml_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
+    if write_gate and shipping and shipping.max_error:
+        say(HOW_TO_ENFORCE, stderr=True)
     if write_gate and shipping and shipping.precondition:
         say(f"It is enforced only under a precondition that includes: {shipping.precondition}", stderr=True)
     if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):

@@ -86,7 +86,19 @@ def _pair(flag: str, form: str, text: str) -> tuple[str, str]:
     return left.strip(), right.strip()
 
 
-def with_own_answer(read_options: "ReadOptions", own_answer: str | None, *, abstains: bool) -> "ReadOptions":
+def one_limit(max_harm: float | None, max_error: float | None) -> float | None:
+    if max_harm is not None and max_error is not None:
+        raise BadInput("give --max-harm to override an own answer, or --max-error to act alone, not both")
+    return max_harm if max_error is None else max_error
+
+
+def with_own_answer(
+    read_options: "ReadOptions", own_answer: str | None, *, abstains: bool, acts_alone: bool = False
+) -> "ReadOptions":
+    if acts_alone:
+        if own_answer is not None:
+            raise BadInput("--max-error takes every own answer to abstain, so it takes no --own-answer")
+        return read_options.acting_alone()
     if own_answer is not None and abstains:
         raise BadInput("give --own-answer or --own-abstains, not both")
     return replace(read_options, own_answer=(own_answer,) if own_answer or abstains else None)

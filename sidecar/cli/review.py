@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sidecar.cli.options import (
     as_flags,
     costs,
     numbers,
+    one_limit,
     with_own_answer,
 )
 from sidecar.config.context import secret_in
@@ -33,6 +35,7 @@ def run(
     own_answer: str | None = None,
     own_abstains: bool = False,
     max_harm: float | None = None,
+    max_error: float | None = None,
     scalar: str | None = None,
     thresholds: str | None = None,
     cost: list[str] | None = None,
@@ -58,13 +61,14 @@ def run(
         own_answer: For drop-in consults that have no own answer: the application would always say this.
         own_abstains: For drop-in consults that have no own answer: the application would abstain.
         max_harm: The share of broken answers that you accept, among those fixed or broken. Default: the plan's.
+        max_error: In place of that, for an oracle that acts alone: the share of wrong answers that you accept.
         scalar: top_probability, margin or confidence. Default: the plan's, or the first that the oracle gives.
         thresholds: Test these, as in 0.8,0.9,0.97. They cannot change after the first label.
         cost: ANSWER=N: wrongly giving that answer costs N, and any other mistake 1. May be repeated.
         where: NAME=VALUE, to pick among several groups of consults, as in own_version=2; or grader=NAME or
             grader!=NAME, to choose whose outcomes count. Default: the plan's, or the gate's.
         new_plan: Draw a new order over all of today's consults. Labels count again when it reaches them.
-        plan: Work towards a new gate, even though one is in force and review_share marks its overrides.
+        plan: Work towards a new gate, even though one is in force and its guard needs labels.
         to: Review this successor, under the old gate's terms. `migrate` prints the command.
         listen: host:port for the page. Default: 127.0.0.1:8790. Port 0 takes a free one.
         token_env: The environment variable that holds a token, which the page asks for. Needed beyond loopback.
@@ -93,11 +97,15 @@ def run(
         raise BadInput("--instructions, --own-answer and --own-abstains are for drop-in consults, not for --decision")
     if to and decision is None:
         raise BadInput("--to goes with --decision")
-    read_options = with_own_answer(labels.read_options(), own_answer, abstains=own_abstains)
+    if to and max_error is not None:
+        raise BadInput("--to keeps the old gate's terms, so it takes no --max-error")
+    share, acts_alone = one_limit(max_harm, max_error), max_error is not None
+    read_options = with_own_answer(labels.read_options(), own_answer, abstains=own_abstains, acts_alone=acts_alone)
+    rule = Rule(max_harm=share, thresholds=numbers(thresholds), costs=costs(cost), acts_alone=acts_alone)
     terms: dict[str, Any] = dict(  # noqa: C408
         grader=grader,
         named_sources=sources,
-        rule=Rule(scalar or SCALARS[0], max_harm=max_harm, thresholds=numbers(thresholds), costs=costs(cost)),
+        rule=replace(rule, scalar=scalar or SCALARS[0]),
         names_scalar=scalar is not None,
         query=Query(FileOptions().shape(where), scalar, read_options=read_options),
         wants_plan=plan,

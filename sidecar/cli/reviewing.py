@@ -18,7 +18,7 @@ from sidecar.core.labels import text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import subject
 from sidecar.core.text import printable
-from sidecar.evaluation.report import headlines
+from sidecar.evaluation.report import acting_alone
 from sidecar.server import lifecycle, listener
 from sidecar.workflows.review import sheet
 from sidecar.workflows.review.drop_in import DropInRequest
@@ -57,7 +57,8 @@ class Commands:
         if opened.queue.marked is not None:
             return ["watch", *given, "--once"]
         picked = [f"--where={condition}" for condition in _telling_apart(grading.group.id, opened.others)]
-        terms = ["--max-harm", str(grading.rule.max_harm), *self.grading, *grading.group.outcome_rules.flags, *picked]
+        limit = [grading.rule.limit_flag, str(grading.rule.max_harm)]
+        terms = [*limit, *self.grading, *grading.group.outcome_rules.flags, *picked]
         if isinstance(self.request, DropInRequest):
             route = [f"--where={condition}" for condition in self.request.conditions]
             return ["grade", *given, f"--question={self.request.question_name}", *route, *terms]
@@ -138,10 +139,14 @@ def export(request: ReviewRequest | DropInRequest, commands: Commands, path: Pat
 
 def _say_what_is_reviewed(request: ReviewRequest | DropInRequest, opened: OpenedReview) -> None:
     queue, rule = opened.queue, opened.queue.grading.rule
-    which = f"under a plan, by {rule.scalar} and with --max-harm {rule.max_harm}: its pool has"
+    which = f"under a plan, by {rule.scalar} and with {rule.limit_flag} {rule.max_harm}: its pool has"
     if queue.marked is not None:
-        which = "under its gate: review_share marks"
-    counted = f"{len(queue.rows):,} overrides, of which {queue.labels:,} have a label"
+        which = f"under its gate: {'its guard judges' if rule.acts_alone else 'review_share marks'}"
+    elif rule.acts_alone and queue.progress.stage in ("labelling", "exhausted"):
+        say(acting_alone.fewest_labels(queue.grading), style="bold")
+    counted = (
+        f"{len(queue.rows):,} {'cases' if rule.acts_alone else 'overrides'}, of which {queue.labels:,} have a label"
+    )
     if isinstance(request, ReviewRequest):
         name = subject(request.decision.name, request.question.name)
         say(f"Reviewing {name} ({request.oracle.name}) {which} {counted}.")
@@ -155,7 +160,7 @@ def _say_progress(opened: OpenedReview, commands: Commands | None) -> None:
     queue = opened.queue
     # An unfinished review's headline names a command too.
     has_headline = queue.marked is None and (commands or queue.progress.stage not in ("labelling", "exhausted"))
-    verdict = headlines.headline(queue.grading, queue.ruling) if has_headline else queue.progress.message
+    verdict = queue.headline if has_headline else queue.progress.message
     say("", f"After {queue.labels:,} labels: {verdict}", style="bold")
     if commands is None:
         return

@@ -1,4 +1,4 @@
-"""A review's plan, format version 1: all that is fixed before the first label."""
+"""A review's plan: all that is fixed before the first label."""
 
 from datetime import datetime
 from typing import Annotated
@@ -11,8 +11,8 @@ from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import OutcomeRules
 
 VERSION = 1
-#: For a plan with `after`, whose pool an older release would take for a sample of all cases.
-CASCADE_VERSION = 2
+#: For a plan with `after` or `acts_alone`, whose pool an older release would take for a sample of all overrides.
+LATER_VERSION = 2
 
 _Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
 
@@ -40,6 +40,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     operator: Operator
     thresholds: Annotated[tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...], msgspec.Meta(min_length=1)]
     max_harm: Annotated[float, msgspec.Meta(gt=0, le=0.5)]
+    #: The limit is `--max-error`, and the pool has every case that has a score.
+    acts_alone: bool | msgspec.UnsetType = msgspec.UNSET
     costs: dict[str, Annotated[float, msgspec.Meta(gt=0)]] = {}
     #: Only if they are not the default.
     outcome_rules: OutcomeRules | msgspec.UnsetType = msgspec.UNSET

@@ -81,7 +81,7 @@ def _folder(plan: Plan) -> str:
 def _decode(store: ObjectStore, path: str, kind: type[T]) -> T:
     try:
         text = store.read(path).decode(errors="replace")
-        version = plans.CASCADE_VERSION if version_of(text) == plans.CASCADE_VERSION else plans.VERSION
+        version = plans.LATER_VERSION if version_of(text) == plans.LATER_VERSION else plans.VERSION
         return decode_versioned(text, kind, version, f"{FOLDER}/{path}")
     except BadInput as error:
         raise BadInput(f"a review's plan cannot be read: {error}") from None

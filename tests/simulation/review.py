@@ -54,18 +54,26 @@ def made_useless(log, limit, random):
     return replace(log, answers=replace(answers, effect=effect.astype(np.int8), truth=truth))
 
 
-def review(log, limit, random, most_labels, look_every):
-    """The queue at the first ship, or when the review ends or the labels run out."""
-    labelled, rule, known = np.zeros(len(log), dtype=bool), Rule("confidence", max_harm=limit), log.answers
+def looks(log, rule, random, look_every):
+    """The queue at each look, until the review has no more to ask."""
+    labelled, known = np.zeros(len(log), dtype=bool), log.answers
     pool = next_block(log, Grading(log, rule).overrides, np.empty(0, dtype=np.int64), f"{random.integers(2**60):x}")
     batch = []
     while True:
         hidden = {name: np.where(labelled, getattr(known, name), NONE) for name in ("effect", "truth")}
         queue = Queue(Grading(replace(log, answers=replace(known, **hidden), pool=pool), rule))
-        batch = batch or list(islice(queue.to_label(), BATCH))
-        if queue.ruling.shipped or not batch or labelled.sum() >= most_labels:
-            return queue
+        yield queue
+        if not (batch := batch or list(islice(queue.to_label(), BATCH))):
+            return
         labelled[batch[:look_every]], batch = True, batch[look_every:]
+
+
+def review(log, limit, random, most_labels, look_every):
+    """The queue at the first ship, or when the review ends or the labels run out."""
+    for queue in looks(log, Rule("confidence", max_harm=limit), random, look_every):
+        if queue.ruling.shipped or queue.labels >= most_labels:
+            break
+    return queue
 
 
 def first_ships(name, limit, runs, seed=0):

@@ -275,6 +275,8 @@ class _Concatenated:
         else:
             own = cells.json_in(own_json)
         oracle = vocabulary.answer(oracle) if oracle_json is None else cells.json_in(oracle_json)
+        # With no other answer in the file, `correct` can only be about the oracle's.
+        applied = applied or (self._options.acts_alone and not has_own_answer)
         emitted = (oracle if applied else own) if oracle_json is None else cells.json_in(emitted_json)
         blank = own_cell if own is None and isinstance(own_cell, str) else None
         return RawRow(own, oracle, options, truth, correct, emitted, blank)

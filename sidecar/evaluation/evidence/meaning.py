@@ -5,8 +5,8 @@ Rows repeat a few combinations of these, so the rules of `core` are applied to e
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,11 @@ class ReadOptions:
     own_answer: tuple[str | None] | None = None
     #: A class, and the column that holds its probability.
     probability_of: tuple[str, str] | None = None
+    #: Every own answer is taken to abstain.
+    acts_alone: bool = False
+
+    def acting_alone(self) -> Self:
+        return replace(self, own_answer=(None,), acts_alone=True)
 
     @property
     def outcome_rules(self) -> OutcomeRules:
@@ -76,6 +81,8 @@ def report_disputes(names: Iterable[str], read_options: ReadOptions) -> list[str
 
 def read_answers(distinct: Sequence[RawRow], which: Ints, read_options: ReadOptions) -> Answers:
     """`which` gives each row's place in `distinct`."""
+    if read_options.acts_alone:
+        distinct = [each._replace(own_answer=None, blank_own_answer=None) for each in distinct]
     answered = {(type(each.oracle_answer), each.oracle_answer): each.oracle_answer for each in distinct}
     answered.pop((type(None), None), None)
     seen = Vocabulary(answered.values(), are_all_known=False, spelling=read_options.spelling)

@@ -78,6 +78,15 @@ class Query:
         graders = tuple(str(each._replace(column="grader")) for each in self.shape.where if each.column in columns)
         return replace(self, read_options=replace(self.read_options, graders=graders, inherited=rules))
 
+    def under(self, plan: Plan) -> "Query":
+        options = self.read_options.acting_alone() if plan.acts_alone and self.is_for_a_gate else self.read_options
+        return replace(self, read_options=options).inheriting(plan.outcome_rules or DEFAULT_RULES)
+
+    @property
+    def reading(self) -> tuple[OutcomeRules, bool]:
+        """All that a plan can change."""
+        return self.read_options.outcome_rules, self.read_options.acts_alone
+
 
 @dataclass(frozen=True)
 class Source:
@@ -134,16 +143,17 @@ def require_logs(sources: Sequence[str]) -> None:
 
 @contextmanager
 def open_source(sources: Sequence[str], query: Query) -> Iterator[Source]:
-    """A plan has its own rules for outcomes, and is found only by its group. Where those differ, that is read again."""
+    """A plan has its own way to read rows, and is found only by its group. Where that differs, they are read again."""
     with ExitStack() as stack:
         asked = query.inheriting(query.read_options.inherited)
-        readings = {asked.read_options.outcome_rules: (first := stack.enter_context(_read(sources, asked)))}
+        readings = {asked.reading: (first := stack.enter_context(_read(sources, asked)))}
         source, groups = first, []
-        for place, group in enumerate(first.groups):
-            planned = query.inheriting(group.plan.outcome_rules or DEFAULT_RULES) if group.plan else asked
-            if (rules := planned.read_options.outcome_rules) not in readings:
-                source = readings[rules] = stack.enter_context(_read(sources, planned))
-            groups.append(readings[rules].groups[place])
+        for group in first.groups:
+            planned = query.under(group.plan) if group.plan else asked
+            if planned.reading not in readings:
+                source = readings[planned.reading] = stack.enter_context(_read(sources, planned))
+            again = readings[planned.reading]
+            groups.append(group if again is first else next(each for each in again.groups if each.id == group.id))
         yield replace(source, groups=groups)
 
 
@@ -170,7 +180,7 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
                 wanted=query.wanted,
             )
             groups = [build_group(rows, query.read_options) for rows in loaded]
-            _count_coverage(groups, summary)
+            _count_coverage(groups, summary, acts_alone=query.read_options.acts_alone)
             name_the_model(groups, query.model, summary)
             if query.is_for_a_gate:
                 refuse_one_sided_scores(groups, scalar)
@@ -280,17 +290,18 @@ def _reviewed_for_another(group: Group, plans: Sequence[Plan]) -> list[str]:
     ]
 
 
-def _count_coverage(groups: list[Group], summary: ReadSummary) -> None:
+def _count_coverage(groups: list[Group], summary: ReadSummary, *, acts_alone: bool) -> None:
     """A file gives no reason for a row, so its rows are told apart by their answers."""
     for group in groups:
         for name, among in (("agreed", ~group.answers.is_override), ("disagreed", group.answers.is_override)):
             labelled = int((among & group.labelled).sum())
-            summary.cover(name if group.has_own_answers else "answered", int(among.sum()), labelled)
+            summary.cover(name if group.has_own_answers and not acts_alone else "answered", int(among.sum()), labelled)
 
 
 def _detail(query: Query) -> Detail:
     reads_tags = query.wanted.tag or any(tag_in(condition.column) for condition in query.shape.where)
-    return FOR_LISTING if query.wanted.listing else WITH_TAGS if reads_tags else FOR_GRADING
+    quotes_agreements = query.wanted.listing or query.read_options.acts_alone
+    return FOR_LISTING if quotes_agreements else WITH_TAGS if reads_tags else FOR_GRADING
 
 
 def on_probation(group: G, withdrawals: Withdrawals, keeps_all: bool, summary: ReadSummary) -> G:

@@ -33,7 +33,7 @@ def split(grading: Grading) -> list[Grading]:
     if not rule.costs or grading.stratum:
         return [grading]
     if not rule.max_harm:
-        raise BadInput("--cost goes with --max-harm")
+        raise BadInput("--cost goes with --max-harm or --max-error")
     options = list(map(label, _options(group)))
     own = (None if code == NONE else label(group.label(code)) for code in np.unique(group.answers.own).tolist())
     strata = strata_of(rule.costs, rule.max_harm, options, has_other_own_answers=not set(own) <= set(options))

@@ -44,6 +44,7 @@ def rule_on_gate(grading: Grading, gate: Gate) -> list[tuple[Grading, Ruling]]:
                 thresholds=(threshold,),
                 missing_at_random=grading.rule.missing_at_random,
                 costs=dict.fromkeys(named, 1.0),
+                acts_alone=gate.terms.acts_alone,
             ),
             Stratum(answer, limits.get(answer, gate.harm_limit)) if named else None,
             len(thresholds),

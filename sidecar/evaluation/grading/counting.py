@@ -13,7 +13,7 @@ from sidecar.core.guard import EVEN
 from sidecar.core.question import label
 from sidecar.evaluation.evidence.cases import NONE, Answers, Flags, Floats, Group, Ints
 from sidecar.evaluation.grading import statistics
-from sidecar.evaluation.grading.rule import Rule, grid_for, past_noise
+from sidecar.evaluation.grading.rule import Rule, cases_for_grid, grid_by_share, grid_for, past_noise
 
 # The last place is for NONE.
 _AT_WORST = np.array([*(effect.at_worst for effect in Effect), NONE], dtype=np.int8)
@@ -105,8 +105,24 @@ class Grading:
     def tested(self) -> dict[float, Gate]:
         """By the threshold as it was named."""
         scores, rule = self._override_scores, self.rule
-        named = sorted(set(rule.thresholds)) or grid_for(scores, rule.threshold if rule.max_harm else None)
-        return {each: self.gate_at(past_noise(each, rule.operator, scores)) for each in named}
+        if rule.acts_alone:
+            cases = self.case_scores
+            named = sorted(set(rule.thresholds)) or grid_by_share(cases[: cases_for_grid(len(cases))])
+        else:
+            named = sorted(set(rule.thresholds)) or grid_for(scores, rule.threshold if rule.max_harm else None)
+        # A threshold that was taken from the scores has their noise already.
+        exact = [each for each in named if rule.acts_alone and each in self.scores]
+        return {t: self.gate_at(t if t in exact else past_noise(t, rule.operator, scores)) for t in named}
+
+    @cached_property
+    def case_scores(self) -> Floats:
+        """Oldest first, of each case's first row: which of its rows has a label must not move a threshold."""
+        return self.scores[self.group.is_first & ~np.isnan(self.scores)]
+
+    def coverage(self, gate: Gate) -> float:
+        """The share of cases on which it fires, with an outcome or without."""
+        is_first = self.group.is_first
+        return int(is_first[self.firing(gate)].sum()) / int(is_first.sum())
 
     @property
     def bar(self) -> int:

@@ -1,6 +1,7 @@
 """`--max-harm`: a threshold whose share of harm is shown to be under what the user accepts."""
 
 import math
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 import numpy as np
@@ -23,8 +24,7 @@ def rule_on(grading: Grading) -> Ruling:
     passing = wanted_among(grading, {named: gate for named, gate in grading.tested.items() if holds(grading, gate)})
     if not passing:
         return _not_passing(grading)
-    ranked = sorted(passing, key=lambda named: (grading.saving(grading.counted(passing[named])), named), reverse=True)
-    best, *others = map(passing.__getitem__, ranked)
+    best, *others = best_first(grading, passing, lambda gate: grading.saving(grading.counted(gate)))
 
     assumes = not holds(grading, best, unlabelled_harm=True)
     if assumes and (refusal := selection_bias.refusal(grading, best)):
@@ -35,12 +35,23 @@ def rule_on(grading: Grading) -> Ruling:
     return recent_harm(grading, best) or Ruling(Cause.UNDER_MAX_HARM, best, assumes_missing_at_random=assumes)
 
 
+def best_first(grading: Grading, passing: dict[float, Gate], worth: Callable[[Gate], float]) -> list[Gate]:
+    """Acting alone, that is the one which takes most cases."""
+    if grading.rule.acts_alone:
+        return [passing[named] for named in sorted(passing)]
+    return [passing[named] for named in sorted(passing, key=lambda named: (worth(passing[named]), named), reverse=True)]
+
+
 def wanted_among(grading: Grading, passing: dict[float, Gate]) -> dict[float, Gate]:
     if (wanted := grading.rule.threshold) is None or not passing:
         return passing
     if wanted not in passing:
-        raise BadInput(f"--threshold {wanted:g} does not pass; these do: {', '.join(f'{t:g}' for t in passing)}")
+        raise BadInput(f"--threshold {wanted:g} does not pass; these do: {listed(passing)}")
     return {wanted: passing[wanted]}
+
+
+def listed(thresholds: Iterable[float]) -> str:
+    return ", ".join(f"{each:.12g}" for each in thresholds)
 
 
 def would_ship(grading: Grading, gate: Gate) -> bool:
@@ -124,7 +135,8 @@ def _not_passing(grading: Grading) -> Ruling:
     if doubt and not is_waived:
         return doubt
     if is_too_harmful([(cases.fixed, cases.broken) for cases in counted.values()], share):
-        return Ruling(Cause.TOO_HARMFUL)
+        # Acting alone, outcomes that came only for mistakes would look just the same.
+        return doubt if doubt and grading.rule.acts_alone else Ruling(Cause.TOO_HARMFUL)
     return too_few
 
 

@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,10 +17,11 @@ from msgspec import UNSET
 from sidecar.core.answer import Scalar
 from sidecar.core.gate import Gate
 from sidecar.core.outcome import DEFAULT_RULES
-from sidecar.core.plan import CASCADE_VERSION, VERSION, Plan
+from sidecar.core.plan import LATER_VERSION, VERSION, Plan
 from sidecar.evaluation.evidence.cases import Ints
 from sidecar.evaluation.grading import max_harm, statistics
 from sidecar.evaluation.grading.counting import Grading, count_effects
+from sidecar.evaluation.grading.rule import grid_by_share
 from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
 
 _FREQUENT_SHARE, _LEAST_FREQUENT = 0.02, 10
@@ -37,7 +39,7 @@ def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
     id, rule, rules = grading.group.id, grading.rule, grading.group.outcome_rules
     assert id.oracle and id.fingerprint and rule.max_harm
     return Plan(
-        v=CASCADE_VERSION if grading.group.after else VERSION,
+        v=LATER_VERSION if grading.group.after or rule.acts_alone else VERSION,
         seed=seed,
         ts=datetime.now(UTC),
         oracle=id.oracle,
@@ -49,8 +51,9 @@ def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
         endpoint=id.endpoint,
         scalar=cast(Scalar, rule.scalar),
         operator=rule.operator,
-        thresholds=tuple(grading.tested),
+        thresholds=thresholds_to_plan(grading),
         max_harm=rule.max_harm,
+        acts_alone=rule.acts_alone or UNSET,
         costs=rule.costs,
         outcome_rules=UNSET if rules == DEFAULT_RULES else rules,
         after=dict(grading.group.after) or UNSET,
@@ -58,11 +61,17 @@ def new_plan(grading: Grading, seed: str, question: str | None) -> Plan:
     )
 
 
+def thresholds_to_plan(grading: Grading) -> tuple[float, ...]:
+    """A plan keeps them, so those by share can come from all the cases that there are."""
+    is_by_share = grading.rule.acts_alone and not grading.rule.thresholds
+    return tuple(grid_by_share(grading.case_scores) if is_by_share else grading.tested)
+
+
 def rule_on(grading: Grading) -> Ruling:
     passing = max_harm.wanted_among(grading, {n: gate for n, gate in grading.tested.items() if _holds(grading, gate)})
     if not passing:
         return _not_passing(grading)
-    best = passing[max(passing, key=lambda named: (_worth(grading, passing[named]), named))]
+    best = max_harm.best_first(grading, passing, partial(_worth, grading))[0]
     return max_harm.recent_harm(grading, best) or Ruling(Cause.UNDER_MAX_HARM, best)
 
 
@@ -86,7 +95,7 @@ def saving(grading: Grading, gate: Gate) -> float:
 
 def room_to_gain(grading: Grading, shipped: Gate | None) -> float:
     """What the lower thresholds would add to `saving`, if they were as good as the one that ships."""
-    if shipped is None or not (lower := _still_open(grading, shipped)):
+    if shipped is None or not (lower := still_open(grading, shipped)):
         return 0.0
     widest = max(len(grading.pooled(gate)) for gate in lower)
     return saving(grading, shipped) * (widest / len(grading.pooled(shipped)) - 1)
@@ -204,7 +213,7 @@ def _below(grading: Grading, shipped: Gate | None) -> list[Gate]:
     return gates[: gates.index(shipped)] if shipped else gates
 
 
-def _still_open(grading: Grading, shipped: Gate) -> list[Gate]:
+def still_open(grading: Grading, shipped: Gate) -> list[Gate]:
     def is_open(gate: Gate) -> bool:
         cases = grading.on_cases(gate)
         is_harmful = max_harm.is_shown_harmful(cases.fixed, cases.broken, grading.harm_limit)

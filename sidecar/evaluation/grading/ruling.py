@@ -52,6 +52,7 @@ class Cause(Enum):
     SELECTED_BY_SCORE = auto()
     SELECTED_BY_ANSWER = auto()
     SELECTED_BY_ANOTHER_ORACLE = auto()
+    SELECTED_BY_THE_GATE = auto()
     NOTHING_TO_COMPARE = auto()
     NEWEST_LOOK_HARMFUL = auto()
 
@@ -78,6 +79,7 @@ _VERDICTS = {
         (Cause.SELECTED, Cause.SELECTED_BY_ANOTHER_ORACLE, Cause.AGREEMENTS_MOSTLY_WRONG), Verdict.CENSORED
     ),
     **dict.fromkeys((Cause.SELECTED_BY_SCORE, Cause.SELECTED_BY_ANSWER, Cause.NOTHING_TO_COMPARE), Verdict.CENSORED),
+    Cause.SELECTED_BY_THE_GATE: Verdict.CENSORED,
     **dict.fromkeys((Cause.UNDER_COMMONEST_CLASS, Cause.TOO_HARMFUL, Cause.TURNED_HARMFUL), Verdict.DOES_NOT_HELP),
     Cause.ONE_SIDE_EMPTY: Verdict.ONE_SIDE_EMPTY,
     Cause.NO_GAP: Verdict.NO_GAP,

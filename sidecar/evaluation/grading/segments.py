@@ -53,7 +53,8 @@ def segments(grading: Grading, by: str, firing: Ints) -> list[Segment]:
     fired = (firing[among] for among in (effects != NONE, effects == Effect.BENEFICIAL, effects == Effect.HARMFUL))
     counts = (np.bincount(which[rows], minlength=len(distinct)).tolist() for rows in (labelled, ~labelled, *fired))
     found = (each for each in map(Segment, distinct, *counts) if each.rows or each.unlabelled)
-    return sorted(found, key=lambda s: (min(s.fixed - s.broken, 0), -s.broken, -s.rows, text_of(s.value)))
+    nets = not grading.rule.acts_alone
+    return sorted(found, key=lambda s: (min(s.fixed - s.broken, 0) * nets, -s.broken, -s.rows, text_of(s.value)))
 
 
 def _distinct(group: Group, by: str) -> tuple[list[Any], Ints]:

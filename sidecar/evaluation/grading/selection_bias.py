@@ -40,6 +40,9 @@ class AnswerSplit(NamedTuple):
 
 def refusal(grading: Grading, gate: Gate) -> Ruling | None:
     """Why the overrides that have an outcome cannot speak for those that have none, or cannot be seen to."""
+    # The log shows that these are no random sample, whatever is stated.
+    if grading.rule.acts_alone and _follows_the_gate(grading):
+        return Ruling(Cause.SELECTED_BY_THE_GATE, gate)
     if grading.rule.missing_at_random:
         return None
     if follows_another_oracle(grading):
@@ -86,6 +89,12 @@ def follows_another_oracle(grading: Grading) -> bool:
     """A mirror's outcomes come with the overrides of the oracle that it mirrors, so its own new mistakes have none."""
     theirs = grading.group.mirrors_an_override
     return theirs is not None and _differ(grading.labelled_share(theirs), grading.labelled_share(~theirs))
+
+
+def _follows_the_gate(grading: Grading) -> bool:
+    """Once a gate acts alone, people decide all that it passes on, and few of the cases that it takes."""
+    applied = grading.group.applied
+    return _differ(grading.labelled_share(applied), grading.labelled_share(~applied))
 
 
 def uneven_by_score(grading: Grading, gate: Gate) -> ScoreSplit | None:

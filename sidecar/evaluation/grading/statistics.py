@@ -69,6 +69,11 @@ def growth_needed(harmful: int, beneficial: int, share: float, bar: float) -> fl
     return _FACTORS[first] if first < len(_FACTORS) else None
 
 
+def fewest_to_pass(share: float, bar: float) -> int:
+    """How many beneficial cases pass if there is no harmful one."""
+    return bisect_left(range(2**40), True, key=lambda beneficial: passes(0, beneficial, share, bar))
+
+
 def bound_after_no_harm(overrides: int) -> float:
     """The one-sided 95% upper bound on a share after that many trials without an event."""
     return 1 - 0.05 ** (1 / overrides) if overrides else 1.0

@@ -18,7 +18,21 @@ from sidecar.evaluation.grading.ruling import Cause, Ruling
 def grading_of(group: Group, rule: Rule, *, names_scalar: bool = True) -> Grading:
     """With the costs spelled as the answers are, and under the group's plan if it has one."""
     rule = replace(rule, costs=by_answer.costs_by_label(group, rule.costs))
-    return Grading(group, rule.under(group.plan, names_scalar=names_scalar) if group.plan else rule)
+    grading = Grading(group, rule.under(group.plan, names_scalar=names_scalar) if group.plan else rule)
+    return _with_threshold_as_tested(grading) if grading.rule.acts_alone else grading
+
+
+def _with_threshold_as_tested(grading: Grading) -> Grading:
+    """A threshold by share is some case's score, and the report shows it rounded."""
+    if (wanted := grading.rule.threshold) is None:
+        return grading
+    nearest = min(grading.tested, key=lambda each: abs(each - wanted))
+    if abs(nearest - wanted) > 1e-6:
+        raise BadInput(
+            "with --max-error, --threshold must be one of the thresholds that are tested: "
+            f"{max_harm.listed(grading.tested)}; or name your own with --thresholds"
+        )
+    return replace(grading, rule=replace(grading.rule, threshold=nearest))
 
 
 def rule_on(grading: Grading) -> Ruling:

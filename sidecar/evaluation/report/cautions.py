@@ -17,7 +17,8 @@ from sidecar.evaluation.grading import by_answer, planned, statistics
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling
 from sidecar.evaluation.grading.selection_bias import uneven_shares
-from sidecar.evaluation.report.headlines import overrides_not_sampled, show_labels, show_shares, what_more_could_add
+from sidecar.evaluation.report import acting_alone, headlines
+from sidecar.evaluation.report.headlines import overrides_not_sampled, show_labels, show_shares
 
 _ALIAS = re.compile(r"(^|[^a-z])(latest|preview|stable|default|auto|beta)$|^\D*$", re.IGNORECASE)
 _NOTABLE_SHARE = 0.1
@@ -44,10 +45,13 @@ def misfit_of(group: Group, gate: Gate) -> str | None:
     return gate.misfit(group.id) or ("it was measured behind other gates than they are" if is_elsewhere else None)
 
 
-def about_the_gate(group: Group, gate: Gate) -> Iterator[str]:
+def about_the_gate(group: Group, gate: Gate, *, acts_alone: bool = False) -> Iterator[str]:
     """Why these rows may not speak for the configured gate."""
     if misfit := misfit_of(group, gate):
         yield f"The configured gate does not apply to these rows: {misfit}."
+    elif gate.terms.acts_alone != acts_alone:
+        flag = "--max-error" if gate.terms.acts_alone else "--max-harm"
+        yield f"The configured gate was measured with {flag}. To see how it fares, give that."
     elif (rules := gate.terms.outcome_rules) != group.outcome_rules:
         flags = shlex.join(rules.flags) or "neither --conflicts nor --where grader="
         yield f"The watcher chooses the configured gate's outcomes otherwise. To count as it does, give {flags}."
@@ -79,14 +83,17 @@ def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
             f"The truth {show_labels(list(unplaced))} is rarely or never among the answers; see --map-label and "
             "--outside-label."
         )
+    if grading.rule.acts_alone:
+        yield from acting_alone.cautions(grading)
     if group.is_reviewed:
         yield from _under_review(grading, ruling)
     if not (rows and group.has_own_answers):
         return
-    harmful = grading.effects == Effect.HARMFUL
+    harmful, acts_alone = grading.effects == Effect.HARMFUL, grading.rule.acts_alone
+    overrides, wrong = ("cases", "wrong") if acts_alone else ("overrides", "harmful")
     if (certain := labelled & (scores >= 1)).sum() >= _NOTABLE_SHARE * rows and not group.is_reviewed:
         yield (
-            f"{certain.sum() / rows:.0%} of rows score exactly 1.00, {(certain & harmful).sum():,} of them harmful. "
+            f"{certain.sum() / rows:.0%} of rows score exactly 1.00, {(certain & harmful).sum():,} of them {wrong}. "
             "No threshold tells these apart, and > 1.00 fires on nothing."
         )
     if repeats := int((labelled & ~group.is_new).sum()):
@@ -103,14 +110,15 @@ def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
         yield f"{unscored:,} rows have no {grading.rule.scalar}, or a single option, so they never fire."
     if undetermined := grading.counts["undetermined"]:
         at_worst = int(harmful.sum()) - grading.counts["harmful"]
+        worst = f"at their worst: {at_worst:,} as harmful and {undetermined - at_worst:,} as both wrong"
         yield (
-            f"{undetermined:,} overrides have an outcome but no truth, as when a grader cannot tell. They are taken "
-            f"at their worst: {at_worst:,} as harmful and {undetermined - at_worst:,} as both wrong."
+            f"{undetermined:,} {overrides} have an outcome but no truth, as when a grader cannot tell. They are taken "
+            f"{'as wrong' if acts_alone else worst}."
         )
     if group.is_reviewed:
         return
     if ruling.assumes_missing_at_random:
-        yield "It ships only if the overrides that have no outcome are like those that have one."
+        yield f"It ships only if the {overrides} that have no outcome are like those that have one."
     if shares := uneven_shares(grading):
         yield f"Outcomes may be selective: {show_shares(*shares)}."
     elif rows < len(group) / 2 and not grading.rule.missing_at_random:
@@ -118,19 +126,22 @@ def cautions(grading: Grading, ruling: Ruling) -> Iterator[str]:
 
 
 def _under_review(grading: Grading, ruling: Ruling) -> Iterator[str]:
-    yield "A review labels only overrides, so these rows give no accuracy."
+    acts_alone = grading.rule.acts_alone
+    if not acts_alone:
+        yield "A review labels only overrides, so these rows give no accuracy."
     plan, pool = grading.group.plan, grading.group.pool
     if plan is None or pool is None:
         return
     if ruling.shipped:
-        yield what_more_could_add(grading, ruling)
+        yield (acting_alone if acts_alone else headlines).what_more_could_add(grading, ruling)
     if absent := len(plan.pool) - len(pool):
         yield f"{absent:,} of the {len(plan.pool):,} consults in the review's pool are not among these rows."
     if behind := sum(map(planned.labels_behind_a_gap, by_answer.split(grading))):
         yield f"{behind:,} labels do not count yet, since cases before them have none. A blank or `?` is no label."
     later = overrides_not_sampled(grading, ruling) or len(next_block(grading.group, grading.overrides, pool, plan.seed))
     if later:
+        newer, figure = ("cases", "error") if acts_alone else ("overrides", "gain")
         yield (
-            f"{later:,} newer overrides had no chance of being counted, so the verdict and the gain do not speak for "
+            f"{later:,} newer {newer} had no chance of being counted, so the verdict and the {figure} do not speak for "
             "them. To judge all of today's traffic, run `sidecar review --new-plan`."
         )

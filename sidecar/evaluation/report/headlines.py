@@ -65,7 +65,7 @@ def headline(grading: Grading, ruling: Ruling) -> str:
         text = f"Ship at {cutoff(gate)}: fixes {fired.fixed}, breaks {fired.broken}"
         if gain := planned_gain(grading, ruling):
             points = f"{100 * gain.estimate:+.1f} points (at least {100 * gain.low:+.1f})"
-            strata = _shipped_strata(grading, ruling)
+            strata = shipped_strata(grading, ruling)
             saves = f", saving {_cost(100 * sum(planned.saving(*each) for each in strata))}" if ruling.strata else ""
             cases = "the cases of that time" if overrides_not_sampled(grading, ruling) else "all cases"
             return f"{text} of {fired.overrides} reviewed, which on {cases} is {points}{saves}."
@@ -103,7 +103,7 @@ def _cost(saved: float) -> str:
     return f"the cost of {saved:.1f} ordinary mistakes in every 100 cases"
 
 
-def _shipped_strata(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Gate]]:
+def shipped_strata(grading: Grading, ruling: Ruling) -> list[tuple[Grading, Gate]]:
     return [(stratum, each.shipped) for stratum, each in strata_ruled_on(grading, ruling) if each.shipped]
 
 
@@ -112,7 +112,7 @@ def shipped_counts(grading: Grading, ruling: Ruling) -> Fired:
     assert ruling.shipped
     if grading.group.pool is None:
         return grading.on_rows(ruling.shipped)
-    strata = [stratum.on_cases(gate) for stratum, gate in _shipped_strata(grading, ruling)]
+    strata = [stratum.on_cases(gate) for stratum, gate in shipped_strata(grading, ruling)]
     fixed, broken, counted, _ = map(sum, zip(*strata, strict=True))
     return Fired(fixed, broken, counted, len(grading.firing(ruling.shipped)) - counted)
 
@@ -120,13 +120,13 @@ def shipped_counts(grading: Grading, ruling: Ruling) -> Fired:
 def planned_gain(grading: Grading, ruling: Ruling) -> planned.Gain | None:
     if grading.group.pool is None or not ruling.shipped:
         return None
-    strata = [planned.gain(stratum, gate) for stratum, gate in _shipped_strata(grading, ruling)]
+    strata = [planned.gain(stratum, gate) for stratum, gate in shipped_strata(grading, ruling)]
     return planned.Gain(*map(sum, zip(*strata, strict=True)))
 
 
 def overrides_not_sampled(grading: Grading, ruling: Ruling) -> int:
     """Under a plan: those that came after all that the counts speak for."""
-    strata = _shipped_strata(grading, ruling)
+    strata = shipped_strata(grading, ruling)
     return sum(int((stratum.overrides >= stratum.rows_sampled(gate)).sum()) for stratum, gate in strata)
 
 

@@ -12,6 +12,7 @@ from sidecar.core.text import money, printable
 from sidecar.evaluation.grading.counting import Interval
 from sidecar.evaluation.grading.free_interval import show_interval
 from sidecar.evaluation.grading.segments import Basis, Segment
+from sidecar.evaluation.report.acting_alone import HOW_TO_ENFORCE
 from sidecar.evaluation.report.headlines import show_evidence, show_share, show_threshold
 from sidecar.evaluation.report.values import THIN_CLASS, Report, Segmenting, ThresholdRow
 from sidecar.evaluation.tables.read_summary import ReadSummary
@@ -25,6 +26,7 @@ SHIPS = "ships"
 NOTHING_TO_GRADE = "Nothing ships. Cannot grade: no row has an answer from the oracle."
 
 _COUNTS = ("cases", "fixed", "broken", "net", "harm share", "bound")
+_ERRORS = ("acts alone on", "cases judged", "wrong", "error", "bound")
 _NO_VALUE = {"own_answer": "(abstains)", "truth": "(not known)"}
 _COUNTED = {
     "rows": "rows read",
@@ -63,7 +65,7 @@ def overview(reports: Sequence[Report]) -> Section | None:
     title = f"A gate ships for {shipping} of" if shipping else "Nothing ships for any of"
     rows = [(report.verdict.value, printable(str(report.id), 300)) for report in reports]
     notes = ["Each gate has its own 5% chance of shipping with too much harm, so several together have more."]
-    notes *= any(report.max_harm for report in reports)
+    notes *= any(report.limit for report in reports)
     if _has_several_questions(reports):
         notes.append(
             "Gates on single questions do not certify an action that combines their answers. "
@@ -104,11 +106,11 @@ def leading_sections(report: Report) -> Iterator[Section]:
     if report.warnings:
         yield Section("Warnings", paragraphs=report.warnings, warns=True)
     if report.gate:
-        yield _gate(report, report.gate.reason)
+        yield (_gate_acting_alone if report.max_error else _gate)(report, report.gate.reason)
     if report.error_by_answer:
         yield _error_by_answer(report)
     if report.segmenting and report.segments:
-        yield _segments(report.segmenting, report.segments)
+        yield _segments(report.segmenting, report.segments, acts_alone=bool(report.max_error))
     if report.worst:
         yield _worst(report)
 
@@ -116,8 +118,9 @@ def leading_sections(report: Report) -> Iterator[Section]:
 def further_sections(report: Report) -> Iterator[Section]:
     if report.rows and report.counts:
         for answer, tested in groupby(report.thresholds, lambda row: row.answer):
-            yield _thresholds(report, answer, list(tested))
-        yield _effects(report)
+            yield (_error_against_share if report.max_error else _thresholds)(report, answer, list(tested))
+        if not report.max_error:
+            yield _effects(report)
     if report.rows and report.accuracy_intervals:
         yield _accuracy(report)
         yield _per_class(report)
@@ -125,7 +128,8 @@ def further_sections(report: Report) -> Iterator[Section]:
         ranked = sorted(report.separation.items(), key=lambda entry: -entry[1])
         listed = ", ".join(f"{scalar} {area:.3f}" for scalar, area in ranked)
         best = f" {ranked[0][0]} separates best." if len(ranked) > 1 else ""
-        meaning = "The chance that a beneficial row outscores a harmful one (0.5 is a coin)"
+        pair = "right answer outscores a wrong" if report.max_error else "beneficial row outscores a harmful"
+        meaning = f"The chance that a {pair} one (0.5 is a coin)"
         yield Section("Scalars", paragraphs=[f"{meaning}: {listed}.{best}"])
     dates = " to ".join(dict.fromkeys(report.dates)) if report.dates else "not recorded"
     measured = f"Model: {report.model or 'unknown'}. Dates: {dates}. Grader: {', '.join(report.graders) or 'unknown'}."
@@ -166,37 +170,43 @@ def _gate(report: Report, reason: str) -> Section:
     if known := [f"{count:,.{int(count < 100)}f} {unit}" for unit, count in spent.items() if count is not None]:
         cost = f", and costs {money(report.cost_per_net_fix)}" if report.cost_per_net_fix else ""
         paragraphs.append(f"Each net fix takes about {' and '.join(known)}{cost}.")
-    rows = [
-        (
-            show_threshold(report.operator, row.threshold)
-            + f" for {Stratum(row.answer, row.limit)}" * bool(report.costs),
-            *_counts(row),
-            show_share(row.limit),
-        )
-        for row in chosen
-    ]
+    rows = [(_named(report, row), *_counts(row), show_share(row.limit)) for row in chosen]
     return Section("What ships", ("gate", *_COUNTS, "limit"), rows, range(1, 8), paragraphs)
 
 
+def _gate_acting_alone(report: Report, reason: str) -> Section:
+    chosen = [row for row in report.thresholds if _ships(report, row)]
+    rows = [(_named(report, row), *_errors(row), show_share(row.limit)) for row in chosen]
+    return Section("What ships", ("gate", *_ERRORS, "limit"), rows, range(1, 7), [reason, HOW_TO_ENFORCE])
+
+
+def _named(report: Report, row: ThresholdRow) -> str:
+    stratum = f" for {Stratum(row.answer, row.limit)}" * bool(report.costs)
+    return show_threshold(report.operator, row.threshold) + stratum
+
+
 def _error_by_answer(report: Report) -> Section:
-    rows = [
-        (_label(row.answer), f"{row.cases:,}", f"{row.wrong:,}", f"{row.wrong / row.cases:.1%}")
-        for row in report.error_by_answer
-    ]
+    found = report.error_by_answer
+    if is_long := len(found) > _CLASSES_IN_TABLE:
+        found = sorted(found, key=lambda row: (-row.wrong, -row.cases))[:_CLASSES_ON_PAGE]
+    rows = [(_label(row.answer), f"{row.cases:,}", f"{row.wrong:,}", f"{row.wrong / row.cases:.1%}") for row in found]
     which = "that the gate applies" if report.gate else "at any score"
-    note = f"These are the overrides {which}, where they have an outcome."
+    note = f"These are the {'answers' if report.max_error else 'overrides'} {which}, where they have an outcome."
+    note += f" The table has the {_CLASSES_IN_TABLE} with most mistakes; --json lists them all." * is_long
     if not report.costs:
-        worst = max(report.error_by_answer, key=lambda row: row.wrong / row.cases)
+        worst = max(found[:_CLASSES_IN_TABLE], key=lambda row: row.wrong / row.cases)
+        answers = "all answers together, so a rare one" if len(found) > 2 else "both answers together, so the rarer"
         note += (
-            " One limit covers both answers together, so the rarer can be wrong far more often. To test each alone, "
+            f" One limit covers {answers} can be wrong far more often. To test each alone, "
             f"say what its mistake costs, as in --cost {_label(worst.answer)}=5."
         )
-    return Section("Error for each answer", ("answer", "cases", "wrong", "error"), rows, (1, 2, 3), [note])
+    headings, shown, folded = ("answer", "cases", "wrong", "error"), rows[:_CLASSES_IN_TABLE], rows[_CLASSES_IN_TABLE:]
+    return Section("Error for each answer", headings, shown, (1, 2, 3), [note], folded)
 
 
 def _ships(report: Report, row: ThresholdRow) -> bool:
     """The free interval's threshold is none of those that are tested."""
-    if not (report.gate and report.max_harm):
+    if not (report.gate and report.limit):
         return False
     return row.threshold == (report.gate.threshold if row.answer is None else (report.gate.by_answer or {})[row.answer])
 
@@ -214,20 +224,26 @@ def _counts(row: ThresholdRow) -> tuple[str, ...]:
     )
 
 
+def _errors(row: ThresholdRow) -> tuple[str, ...]:
+    error = "" if row.harm_share is None else f"{row.harm_share:.1%}"
+    return f"{row.coverage:.1%}", f"{row.cases:,}", f"{row.cases_broken:,}", error, f"{row.harm_bound:.1%}"
+
+
 def _worst(report: Report) -> Section:
     rows = [
         (
             f"{row.score:.3f}",
             printable(row.input, 80),
-            _label(row.own_answer, _NO_VALUE["own_answer"]),
+            *[_label(row.own_answer, _NO_VALUE["own_answer"])] * (not report.max_error),
             _label(row.oracle_answer),
             _label(row.truth, CANNOT_TELL if row.cannot_tell else _NO_VALUE["truth"]),
             row.id,
         )
         for row in report.worst
     ]
-    headings = ("score", "input", "own", "oracle", "truth", "id")
-    return Section("Highest-scoring harmful rows", headings, rows, (0,), is_wordy=True)
+    headings = ("score", "input", *["own"] * (not report.max_error), "oracle", "truth", "id")
+    kind = "wrong answers" if report.max_error else "harmful rows"
+    return Section(f"Highest-scoring {kind}", headings, rows, (0,), is_wordy=True)
 
 
 def _accuracy(report: Report) -> Section:
@@ -246,7 +262,7 @@ def _per_class(report: Report) -> Section:
             _label(c.label),
             f"{c.rows:,}",
             f"{c.oracle_right:,}",
-            f"{c.own_right:,}" if report.counts else "",
+            *[f"{c.own_right:,}" if report.counts else ""] * (not report.max_error),
             "yes" if c.validated else "no",
         )
         for c in report.classes[:_CLASSES_ON_PAGE]
@@ -256,8 +272,9 @@ def _per_class(report: Report) -> Section:
         paragraphs.append(f"{thin:,} of {total:,} classes have under {THIN_CLASS} rows and are not validated.")
     if total > _CLASSES_IN_TABLE:
         paragraphs.append(f"The table has the {_CLASSES_IN_TABLE} largest of {total:,}; --json lists them all.")
-    headings = ("class", "rows", "oracle right", "own right", "validated")
-    return Section("Rows by class", headings, rows[:_CLASSES_IN_TABLE], (1, 2, 3), paragraphs, rows[_CLASSES_IN_TABLE:])
+    headings = ("class", "rows", "oracle right", *["own right"] * (not report.max_error), "validated")
+    numbers = range(1, len(headings) - 1)
+    return Section("Rows by class", headings, rows[:_CLASSES_IN_TABLE], numbers, paragraphs, rows[_CLASSES_IN_TABLE:])
 
 
 def _effects(report: Report) -> Section:
@@ -309,16 +326,40 @@ def _thresholds(report: Report, answer: str | None, tested: list[ThresholdRow]) 
     return Section(title, headings, rows, range(1, len(headings)), [legend])
 
 
-def _segments(how: Segmenting, segments: list[Segment]) -> Section:
+def _error_against_share(report: Report, answer: str | None, tested: list[ThresholdRow]) -> Section:
+    rows = [
+        (
+            show_threshold(report.operator, row.threshold) + f" {SHIPS}" * _ships(report, row),
+            *_errors(row),
+            show_evidence(row.evidence),
+        )
+        for row in tested
+    ]
+    counting = "Each case counts once"
+    if report.plan:
+        counting = "Each row counts cases in the review's order, up to the first that has no label"
+    legend = (
+        f"{counting}, and the lowest threshold that passes ships. The bound on the error holds for all "
+        f"{len(report.thresholds)} thresholds together at 95%, however often you look. Evidence is for an error under "
+        f"{show_share(tested[0].limit)}; {report.bar} passes."
+    )
+    title = "Error against share" + f" for {Stratum(answer, tested[0].limit)}" * bool(report.costs)
+    return Section(title, ("gate", *_ERRORS, "evidence"), rows, range(1, 7), [legend])
+
+
+def _segments(how: Segmenting, segments: list[Segment], *, acts_alone: bool) -> Section:
     def row(name: str, among: list[Segment]) -> tuple[str, ...]:
         counts = [sum(getattr(each, count) for each in among) for count in ("rows", "overrides", "fixed", "broken")]
-        return (name, *(f"{count:,}" for count in counts), f"{counts[-2] - counts[-1]:+,}")
+        rows, fired, fixed, broken = counts
+        if acts_alone:
+            return name, f"{rows:,}", f"{fired:,}", f"{broken:,}", f"{broken / fired:.1%}" if fired else ""
+        return (name, *(f"{count:,}" for count in counts), f"{fixed - broken:+,}")
 
     rows = [row(_label(each.value, _NO_VALUE.get(how.by, "(none)")), [each]) for each in segments[:_SEGMENTS_IN_TABLE]]
     note = {
         Basis.SHIPPED_GATE: f"Counted under the gate that ships, {how.gate}.",
         Basis.GATE_IN_QUESTION: f"Counted under {how.gate}, which the verdict is about and which does not ship.",
-        Basis.EVERY_OVERRIDE: "No gate ships, so every override is counted.",
+        Basis.EVERY_OVERRIDE: f"No gate ships, so every {'answer' if acts_alone else 'override'} is counted.",
     }[how.under]
     if how.reviewed_only:
         note += " These are counts of reviewed rows only, which are not a random sample of all rows."
@@ -328,8 +369,9 @@ def _segments(how: Segmenting, segments: list[Segment]) -> Section:
         note += " --json lists them all."
     if [each.value for each in segments] == [None]:
         note += f" No row has a value for {how.by}."
-    headings = (printable(how.by, 60), "rows", "overrides", "fixed", "broken", "net")
-    return Section(f"Segments by {headings[0]}, the most harmed first", headings, rows, range(1, 6), [note])
+    counted = ("acted on", "wrong", "error") if acts_alone else ("overrides", "fixed", "broken", "net")
+    headings, first = (printable(how.by, 60), "rows", *counted), "most mistakes" if acts_alone else "the most harmed"
+    return Section(f"Segments by {headings[0]}, {first} first", headings, rows, range(1, len(headings)), [note])
 
 
 def _label(value: Any, none: str = "(none)") -> str:

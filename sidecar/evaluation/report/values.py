@@ -25,7 +25,7 @@ from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling, Verdict
 from sidecar.evaluation.grading.segments import Basis, Segment, firing_under, segments
 from sidecar.evaluation.grading.verdict import rule_on, strata_ruled_on
-from sidecar.evaluation.report import headlines
+from sidecar.evaluation.report import acting_alone, headlines
 from sidecar.evaluation.report.cautions import (
     about_the_gate,
     actions_not_certified,
@@ -64,6 +64,8 @@ class ThresholdRow(msgspec.Struct):
     #: With --cost: the answer whose overrides these are, or null for the rest, and the share that they are held to.
     answer: str | None
     limit: float
+    #: The share of all cases on which it fires.
+    coverage: float
 
 
 class HarmfulRow(msgspec.Struct):
@@ -97,6 +99,9 @@ class Shipped(msgspec.Struct):
     harm_bound: float | None
     assumes_missing_at_random: bool
     reason: str
+    #: Only with --max-error: the share of cases that it acts on, and the share of those that it gets wrong.
+    coverage: float | None
+    error: float | None
 
 
 class Alternative(msgspec.Struct):
@@ -146,6 +151,7 @@ class Report(msgspec.Struct, kw_only=True):
     scalar: str
     operator: Operator
     max_harm: float | None
+    max_error: float | None
     rows: int
     unlabelled: int
     rows_hash: str
@@ -181,7 +187,7 @@ class Report(msgspec.Struct, kw_only=True):
     bar: int
     separation: dict[str, float]
     classes: list[ClassRow]
-    #: Only for a question with `when`: under the gate that ships, or else of all overrides.
+    #: Only with --max-error, or for a question with `when`: under the gate that ships, or else of all overrides.
     error_by_answer: list[AnswerRow]
     worst: list[HarmfulRow]
     #: The classes that the gate clearly makes worse. They lead `warnings` too.
@@ -191,6 +197,10 @@ class Report(msgspec.Struct, kw_only=True):
     @property
     def id(self) -> MeasurementKey:
         return MeasurementKey(*(getattr(self, name) for name in MeasurementKey._fields))
+
+    @property
+    def limit(self) -> float | None:
+        return self.max_harm or self.max_error
 
     def gate_file(self, spelling: Spelling = AS_WRITTEN, rules: OutcomeRules = DEFAULT_RULES) -> GateFile:
         assert self.gate and self.model
@@ -207,8 +217,9 @@ class Report(msgspec.Struct, kw_only=True):
             scalar=self.scalar,
             operator=self.operator,
             threshold=self.gate.threshold,
-            rule="max_harm" if self.max_harm else "free_interval",
+            rule="max_error" if self.max_error else "max_harm" if self.max_harm else "free_interval",
             max_harm=self.max_harm,
+            max_error=self.max_error or msgspec.UNSET,
             counts={"rows": self.rows, **self.counts, "fixed": self.gate.fixed, "broken": self.gate.broken}
             | {"consults": self.rows + self.unlabelled, "fires": self.gate.overrides + self.gate.unlabelled},
             renamed_labels=dict(spelling.renamed) or None,
@@ -240,9 +251,10 @@ def build_report(
     }
     # A review labels overrides alone, and the high scores first, so these would all be wrong.
     is_sample = not group.is_reviewed
-    measured = {who: count for who, count in right.items() if is_sample and (has_effects or who != "own")}
-    interval, strata = grading.interval if has_effects and is_sample else None, by_answer.split(grading)
-    gain = headlines.planned_gain(grading, ruling)
+    words, has_own = acting_alone if rule.acts_alone else headlines, has_effects and not rule.acts_alone
+    measured = {who: count for who, count in right.items() if is_sample and (has_own or who != "own")}
+    interval, strata = grading.interval if has_own and is_sample else None, by_answer.split(grading)
+    gain = None if rule.acts_alone else headlines.planned_gain(grading, ruling)
     beneficial, harmful = (grading.effects == effect for effect in (Effect.BENEFICIAL, Effect.HARMFUL))
     separation = {name: statistics.separation(each[beneficial], each[harmful]) for name, each in group.scores.items()}
     made_worse = list(classes_made_worse(grading, ruling.shipped)) if ruling.shipped else []
@@ -250,14 +262,15 @@ def build_report(
     calls, tokens, cost = _per_net_fix(grading, ruling)
     return Report(
         verdict=ruling.verdict,
-        headline="Nothing ships. " * (not ruling.shipped) + headlines.headline(grading, ruling),
+        headline="Nothing ships. " * (not ruling.shipped) + words.headline(grading, ruling),
         **group.id._asdict(),
         host=group.host,
         graders=sorted(filter(None, grading.graders)),
         dates=group.dates,
         scalar=rule.scalar,
         operator=rule.operator,
-        max_harm=rule.max_harm,
+        max_harm=None if rule.acts_alone else rule.max_harm,
+        max_error=rule.max_harm if rule.acts_alone else None,
         rows=rows,
         unlabelled=len(group) - rows,
         rows_hash=group.digest(grading.scores),
@@ -287,13 +300,13 @@ def build_report(
         bar=strata[0].bar,
         separation={name: area for name, area in separation.items() if area is not None and has_effects and is_sample},
         classes=_class_rows(grading) if is_sample else [],
-        error_by_answer=_error_by_answer(grading, ruling) if is_action and has_effects else [],
+        error_by_answer=_error_by_answer(grading, ruling) if (is_action or rule.acts_alone) and has_effects else [],
         worst=_worst_rows(grading) if has_effects else [],
         made_worse=made_worse,
         warnings=[
             *made_worse,
             *cautions(grading, ruling),
-            *(about_the_gate(group, gate) if gate else ()),
+            *(about_the_gate(group, gate, acts_alone=rule.acts_alone) if gate else ()),
             *(actions_not_certified(question, decision) if question and decision and ruling.shipped else ()),
         ],
     )
@@ -302,13 +315,17 @@ def build_report(
 def _shipped(grading: Grading, ruling: Ruling) -> Shipped | None:
     if (gate := ruling.shipped) is None:
         return None
+    acts_alone = grading.rule.acts_alone
+    reason = (acting_alone if acts_alone else headlines).reason(grading, ruling)
     return Shipped(
         gate.rule["threshold"],
         gate.rule.get("by_answer"),
         *headlines.shipped_counts(grading, ruling),
         harm_bound=None if ruling.strata else headlines.harm_bound(grading, gate),
         assumes_missing_at_random=ruling.assumes_missing_at_random,
-        reason=" ".join([headlines.reason(grading, ruling), *limits_of_selection(grading.group)]),
+        reason=" ".join([reason, *limits_of_selection(grading.group)]),
+        coverage=acting_alone.coverage(grading, ruling) if acts_alone else None,
+        error=acting_alone.error(grading, ruling) if acts_alone else None,
     )
 
 
@@ -327,6 +344,7 @@ def _per_net_fix(grading: Grading, ruling: Ruling) -> list[float | None]:
         net_share = gain.estimate
     elif ruling.shipped:
         net_share = grading.on_rows(ruling.shipped).net / grading.group.labelled_rows
+    net_share *= not grading.rule.acts_alone
     return [None if each is None or net_share <= 0 else round(each / net_share, 6) for each in grading.group.spending]
 
 
@@ -342,10 +360,14 @@ def _alternative(grading: Grading, ruling: Ruling) -> Alternative | None:
 
 
 def _configured(grading: Grading, gate: Gate) -> list[Configured]:
+    if gate.terms.acts_alone != grading.rule.acts_alone:
+        return []
+    words = acting_alone if grading.rule.acts_alone else headlines
+
     def row(alone: Grading, ruling: Ruling) -> Configured:
         [(threshold, tested)] = alone.tested.items()
         fixed, broken, _, unlabelled = alone.on_cases(tested)
-        answer, text = alone.stratum.answer if alone.stratum else None, headlines.how_it_fares(alone, ruling)
+        answer, text = alone.stratum.answer if alone.stratum else None, words.how_it_fares(alone, ruling)
         return Configured(answer, threshold, alone.harm_limit, ruling.verdict, text, fixed, broken, unlabelled)
 
     return [row(*each) for each in configured.rule_on_gate(grading, gate)]
@@ -367,6 +389,7 @@ def _threshold_row(grading: Grading, gate: Gate) -> ThresholdRow:
         evidence=statistics.evidence(broken, fixed, grading.harm_limit),
         answer=grading.stratum.answer if grading.stratum else None,
         limit=grading.harm_limit,
+        coverage=grading.coverage(gate),
     )
 
 

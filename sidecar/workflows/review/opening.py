@@ -143,8 +143,9 @@ def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> Op
         stored = group.plan
         if is_guarding:
             assert isinstance(request, ReviewRequest)
-            group = _without_self_grading(group)
-            queue, soon = Queue(Grading(group, Rule()), _marked(source, group, request)), []
+            group, gate = _without_self_grading(group), request.question.gates[request.oracle.name]
+            grading = Grading(group, Rule(gate.scalar, acts_alone=gate.terms.acts_alone))
+            queue, soon = Queue(grading, _marked(source, grading, gate, request)), []
         else:
             queue, block = _under_plan(group, stored, request)
             waiting = (
@@ -175,6 +176,8 @@ def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> Op
 def _query(request: ReviewRequest, *, is_guarding: bool) -> Query:
     """Outcomes are chosen as the command line says, or else as the plan does, or else as the decision's gate does."""
     gate, options = request.question.gates.get(request.oracle.name), request.query.read_options
+    if is_guarding and gate:
+        options = options.acting_alone() if gate.terms.acts_alone else replace(options, acts_alone=False)
     return replace(
         request.query.about(request.question),
         with_withdrawn=True,
@@ -206,11 +209,8 @@ def _group(source: Source, request: ReviewRequest) -> Group:
 
 def _has_gate_to_guard(request: ReviewRequest) -> bool:
     decision, question, oracle = request.decision, request.question, request.oracle.name
-    if (
-        request.wants_plan
-        or request.starts_afresh
-        or not (decision.mode == "enforce" and decision.review_share and oracle in question.gates)
-    ):
+    gate = question.gates.get(oracle) if decision.mode == "enforce" else None
+    if request.wants_plan or request.starts_afresh or not (gate and (decision.review_share or gate.terms.acts_alone)):
         return False
     withdrawals = WithdrawalStore.read_from(
         logs_below(request.sources), request.settings.log.why_withdrawals_required
@@ -225,24 +225,26 @@ def _without_self_grading(group: Group) -> Group:
     return replace(group, answers=replace(group.answers, effect=effect))
 
 
-def _marked(source: Source, group: Group, request: ReviewRequest) -> Ints:
+def _marked(source: Source, grading: Grading, gate: Gate, request: ReviewRequest) -> Ints:
     """Newest first, since that is where harm would be."""
-    decision, question = request.decision, request.question
-    applied = np.flatnonzero(group.applied)
-    rows = dict(zip((example.id for example in group.examples(applied.tolist())), applied.tolist(), strict=True))
-    marked = [
-        rows[consult.id]
-        for consult in consults_with_ids(source.segments, rows.keys())
-        if draw("review", decision.name, consult.case(question.id)) < decision.review_share
-        and _was_applied(consult, question, question.gates[request.oracle.name])
-    ]
+    group = grading.group
+    fired = (grading.firing(gate) if gate.terms.acts_alone else np.flatnonzero(group.applied)).tolist()
+    rows = dict(zip((example.id for example in group.examples(fired)), fired, strict=True))
+    consults = consults_with_ids(source.segments, rows.keys())
+    marked = [rows[consult.id] for consult in consults if _is_marked(consult, gate, request)]
     return _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))[::-1]
 
 
-def _was_applied(consult: ConsultRecord, question: QuestionSettings, gate: Gate) -> bool:
+def _is_marked(consult: ConsultRecord, gate: Gate, request: ReviewRequest) -> bool:
+    """By `review_share` or, for a gate that acts alone, by being outside `enforce_share`."""
+    decision, question = request.decision, request.question
+    is_drawn = draw("review", decision.name, consult.case(question.id)) < decision.review_share
     asked = [each for leg in consult.legs for each in leg.questions if each.id == question.name]
     settled = asked if question.name else consult.legs
-    return any(each.gate and each.gate.id in (None, gate.id) and each.reason == "applied" for each in settled)
+    records = [(each.gate, each.reason) for each in settled if each.gate and each.gate.id in (None, gate.id)]
+    if gate.terms.acts_alone:
+        return any(its.fires and (its.sampled or (is_drawn and consult.mode == "enforce")) for its, _ in records)
+    return is_drawn and any(reason == "applied" for _, reason in records)
 
 
 def _judged_by_the_watcher(group: Group, rows: Ints) -> Ints:
@@ -273,7 +275,10 @@ def _revised(group: Group, plan: Plan, request: Request) -> Plan:
     }
     if not group.labelled[group.pool].any():
         scalar = _scalar(group, request) if request.names_scalar else plan.scalar
-        terms |= {"scalar": scalar, "thresholds": tuple(sorted(set(rule.thresholds))) or plan.thresholds}
+        thresholds = tuple(sorted(set(rule.thresholds))) or plan.thresholds
+        if plan.acts_alone and scalar != plan.scalar and not rule.thresholds:
+            thresholds = planned.thresholds_to_plan(Grading(group, Rule(scalar, acts_alone=True)))
+        terms |= {"scalar": scalar, "thresholds": thresholds}
     revised = msgspec.structs.replace(plan, **terms)
     return plan if revised == plan else msgspec.structs.replace(revised, ts=datetime.now(UTC))
 
@@ -287,7 +292,10 @@ def _scalar(group: Group, request: Request) -> Scalar:
 
 def _new_plan(group: Group, request: Request) -> Plan:
     if not request.rule.max_harm:
-        raise BadInput("a new review needs --max-harm: the share of broken answers that you accept, such as 0.25")
+        raise BadInput(
+            "a new review needs --max-harm: the share of broken answers that you accept, such as 0.25. "
+            "For an oracle that is to act alone, give --max-error, such as 0.05"
+        )
     scalar = _scalar(group, request)
     grading = grading_of(group, replace(request.rule, scalar=scalar))
     if not len(grading.overrides):

@@ -14,7 +14,7 @@ from sidecar.evaluation.grading import planned
 from sidecar.evaluation.grading.counting import Grading
 from sidecar.evaluation.grading.ruling import Ruling, Verdict
 from sidecar.evaluation.grading.verdict import rule_on, strata_ruled_on
-from sidecar.evaluation.report import headlines
+from sidecar.evaluation.report import acting_alone, headlines
 
 #: `labelling` and `ships` may have more cases to offer. The others are the end.
 Stage = Literal["labelling", "ships", "does_not_help", "exhausted", "in_doubt"]
@@ -31,7 +31,7 @@ class Progress(NamedTuple):
 @dataclass(frozen=True)
 class Queue:
     grading: Grading
-    #: Under a gate in force: the overrides that `review_share` marks, newest first. None under a plan.
+    #: Under a gate in force: the cases whose outcomes its guard needs, newest first. None under a plan.
     marked: Ints | None = None
 
     @cached_property
@@ -56,17 +56,25 @@ class Queue:
             return iter(())
         return planned.rows_to_label(strata_ruled_on(self.grading, self.ruling))
 
+    @property
+    def headline(self) -> str:
+        worded = acting_alone.headline if self.grading.rule.acts_alone else headlines.headline
+        return worded(self.grading, self.ruling)
+
     @cached_property
     def progress(self) -> Progress:
         has_more = next(self.to_label(), None) is not None
         if self.marked is not None:
             left = f"{len(self.marked) - self.labels:,} marked for review are left."
             return Progress("labelling", left) if has_more else Progress("exhausted", "All marked cases have a label.")
+        acts_alone = self.grading.rule.acts_alone
         if self.ruling.shipped:
-            more = headlines.what_more_could_add(self.grading, self.ruling) if has_more else headlines.NOTHING_TO_ADD
+            words = acting_alone if acts_alone else headlines
+            more = words.what_more_could_add(self.grading, self.ruling) if has_more else headlines.NOTHING_TO_ADD
             return Progress("ships", f"Enough: it ships. {more}", more != headlines.NOTHING_TO_ADD)
         if self.ruling.verdict.exit is Exit.NO:
-            return Progress("does_not_help", "Enough: it does not help.")
+            why = "it is wrong too often to act alone" if acts_alone else "it does not help"
+            return Progress("does_not_help", f"Enough: {why}.")
         is_all_labelled = self.labels == len(self.rows)
         if not has_more and (self.ruling.verdict.is_in_doubt or not is_all_labelled):
             return Progress("in_doubt", "More labels cannot settle this. `sidecar grade` says what is in doubt.")
