@@ -1,6 +1,5 @@
 import shlex
 from dataclasses import replace
-from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,19 +17,16 @@ from sidecar.cli.options import (
     one_limit,
     with_own_answer,
 )
-from sidecar.cli.terminal import print_json, print_section, say
-from sidecar.config.lines import gate_key, path_from
+from sidecar.cli.terminal import VERDICT_STYLES, print_json, print_section, say
+from sidecar.config.lines import gate_line
 from sidecar.config.loader import DEFAULT_PATH
-from sidecar.config.settings import DecisionSettings, Settings
+from sidecar.config.settings import Settings
 from sidecar.core.encodings import pretty, toml_key
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.gate import Operator
-from sidecar.core.measurement import MeasurementKey
 
 if TYPE_CHECKING:
     from sidecar.evaluation.evidence.sources import Source
-
-_STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
 
 
 def run(
@@ -44,6 +40,9 @@ def run(
     threshold: float | None = None,
     max_harm: float | None = None,
     max_error: float | None = None,
+    agree_with: str | None = None,
+    max_disagreement: float | None = None,
+    price: list[str] | None = None,
     thresholds: str | None = None,
     cost: list[str] | None = None,
     missing_at_random: bool = False,
@@ -64,7 +63,7 @@ def run(
     files: FileOptions = NO_FILE_OPTIONS,
     labels: LabelOptions = NO_LABEL_OPTIONS,
 ) -> Exit:
-    """Say whether the oracle should override the own answer, or act alone, and at what threshold.
+    """Say whether the oracle should override the own answer, act alone or answer for another, and at what threshold.
 
     Args:
         sources: Logs, fixtures, or CSV, Excel, JSON, JSONL and Parquet files. Default: the configuration's log.dir.
@@ -76,7 +75,10 @@ def run(
         threshold: Ship at this threshold, if the rows support it.
         max_harm: Accept this share of broken answers among those fixed or broken: above 0, at most 0.5.
         max_error: In place of that, for an oracle that acts alone: accept this share of wrong answers, at most 0.5.
-        thresholds: With either, test these, as in 0.8,0.9,0.97. Choose them before you see any result.
+        agree_with: A dear oracle for which --oracle is to answer. Its answers take the place of outcomes.
+        max_disagreement: With that: accept this share of all cases on which the two differ, at most 0.5.
+        price: With that: ORACLE=AMOUNT for one call, in place of its configured price. May be repeated.
+        thresholds: With --max-harm or --max-error, test these, as in 0.8,0.9,0.97. Choose them before any result.
         cost: ANSWER=N: wrongly giving that answer costs N, and any other mistake 1. May be repeated.
         missing_at_random: State that the rows with an outcome are a random sample, not chosen by score or result.
         own_answer: For rows that have no own answer: the application would always say this.
@@ -111,11 +113,23 @@ def run(
     read_options = with_own_answer(read_options, own_answer, abstains=own_abstains, acts_alone=acts_alone)
     if acts_alone and by == "own_answer":
         raise BadInput("--max-error takes every own answer to abstain, so it takes no --by own_answer")
-    shape = files.shape([f"oracle={oracle}"] if oracle else None)
+    shape = files.shape([f"oracle={oracle}"] if oracle and not agree_with else None)
     query = Query(shape, scalar, model, decision, moment("--since", since), moment("--until", until), read_options)
     query = replace(query, configured_log=configured_log(config), with_withdrawn=with_withdrawn, without_plan=no_plan)
     query = replace(query, question=question, wanted=Wanted(by, listing=rows_out is not None))
     settings, unreadable = _settings(config)
+    if agree_with is not None or max_disagreement is not None or price:
+        from sidecar.cli import agreeing
+
+        others: dict[str, object]
+        others = {"max_harm": max_harm, "max_error": max_error, "threshold": threshold, "thresholds": thresholds}
+        others |= {"operator": operator != ">=", "cost": cost, "own_answer": own_answer, "own_abstains": own_abstains}
+        others |= {"missing_at_random": missing_at_random, "grader": grader, "no_plan": no_plan, "by": by, "html": html}
+        others |= {"rows_out": rows_out, "conflicts": labels.conflicts, "outside_label": labels.outside_label}
+        if unreadable:
+            say(f"The configuration cannot be read, so its prices and mirror are not known: {unreadable}", stderr=True)
+        request = agreeing.Request(oracle, agree_with, max_disagreement, price or (), others)
+        return agreeing.grade(log_sources(sources, config), query, request, settings, config, write_gate, json=json)
     query = replace(query, cascades=Cascades(settings) if settings else None)
     with open_source(log_sources(sources, config), query) as source:
         if write_gate and source.groups:
@@ -160,19 +174,19 @@ def run(
             if heading := sections.heading(report, reports):
                 say(heading, "=" * len(heading), style="bold")
             headline, *rest = sections.opening(report)
-            say(headline, style=_STYLES[report.verdict.exit])
+            say(headline, style=VERDICT_STYLES[report.verdict.exit])
             say(*rest, "")
             for section in (*sections.leading_sections(report), *sections.further_sections(report)):
                 print_section(section)
         if not reports:
-            say(sections.NOTHING_TO_GRADE, "", style=_STYLES[Exit.DEFERRED])
+            say(sections.NOTHING_TO_GRADE, "", style=VERDICT_STYLES[Exit.DEFERRED])
         print_section(sections.summary_section(summary))
     if write_gate:
         say(
             f"Wrote {write_gate}." if shipping else f"Did not write {write_gate}: the verdict is not ship.", stderr=True
         )
     if write_gate and shipping and shipping.decision and shipping.oracle:
-        line = _gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
+        line = gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
         say(f"To use it, put this under [decisions.{toml_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
     if write_gate and shipping and shipping.max_error:
         say(HOW_TO_ENFORCE, stderr=True)
@@ -187,12 +201,6 @@ def _require_one_question(needed_for: str, source: "Source") -> None:
     names = sorted({group.id.question or "" for group in source.groups})
     if len(names) > 1 and len({group.id.decision for group in source.groups}) == 1:
         raise BadInput(f"{needed_for} is for one question, so name it with --question: {', '.join(names)}")
-
-
-def _gate_line(id: MeasurementKey, decision: DecisionSettings | None, file: Path, config: Path | None) -> str:
-    is_named = decision.names_questions if decision else id.question != id.decision
-    path = dumps(str(file), ensure_ascii=False) if file.is_absolute() else path_from(config or DEFAULT_PATH, file)
-    return f"  {gate_key(id.oracle, id.question if is_named else None)} = {path}"
 
 
 def _settings(config: Path | None) -> tuple[Settings | None, BadInput | None]:

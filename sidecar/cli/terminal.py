@@ -15,12 +15,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Column, Table
 
+from sidecar.core.errors import Exit
 from sidecar.core.text import printable
 
 if TYPE_CHECKING:
     from sidecar.evaluation.report.sections import Section
     from sidecar.workflows.batch import Pace
 
+VERDICT_STYLES = {Exit.YES: "bold green", Exit.NO: "bold red", Exit.DEFERRED: "bold yellow"}
 STATE_STYLES = {"withdrawn": "bold red", "unfit": "bold yellow", "blind": "bold yellow"}
 
 
