@@ -203,13 +203,19 @@ def _as_json(
                 "question": id,
                 "verdict": result and result.report.verdict,
                 "headline": result and result.report.headline,
-                "max_harm": each.rule.max_harm,
+                "max_harm": None if each.rule.acts_alone else each.rule.max_harm,
+                "max_error": each.rule.max_harm if each.rule.acts_alone else None,
                 "gate_file": str(files[id]) if id in files else None,
                 "change": result and result.change,
-                "old": {"gate": each.gate and each.gate.rule, "gain": result and result.old_gain},
+                "old": {
+                    "gate": each.gate and each.gate.rule,
+                    "gain": result and result.old_gain,
+                    "coverage": result and result.old_coverage,
+                },
                 "new": {
                     "gate": result and result.gate_file and result.gate_file.gate.rule,
                     "gain": result and result.new_gain,
+                    "coverage": result and result.new_coverage,
                 },
                 "review": reviews.get(id),
             }
@@ -223,6 +229,8 @@ def _say_result(result: "Result", succession: "Succession", file: Path | None, r
     def points(gain: float | None) -> str:
         return "not known" if gain is None else f"{100 * gain:+.1f} points"
 
+    shares = ("not known" if each is None else f"{each:.1%}" for each in (result.old_coverage, result.new_coverage))
+    gains = "Gain in accuracy", points(result.old_gain), points(result.new_gain)
     old_model = old.models[0] if old and old.models else succession.old.model
     say("", f"{result.inherited.question}: {report.verdict}", style="bold")
     # Its advice is for a plain review, which would ask about the old model.
@@ -232,8 +240,12 @@ def _say_result(result: "Result", succession: "Succession", file: Path | None, r
         [
             ("Model", f"{succession.old.name} ({old_model})", f"{report.oracle} ({report.model})"),
             ("Gate", old or "none", new or "none"),
-            ("Harm limit", result.inherited.terms.max_harm or "none", report.max_harm),
-            ("Gain in accuracy", points(result.old_gain), points(result.new_gain)),
+            (
+                f"{'Error' if report.max_error else 'Harm'} limit",
+                result.inherited.terms.max_harm or "none",
+                report.limit,
+            ),
+            ("Acts alone on", *shares) if report.max_error else gains,
         ],
     )
     if (change := result.change) and change.cases:

@@ -226,7 +226,13 @@ def _counts(row: ThresholdRow) -> tuple[str, ...]:
 
 def _errors(row: ThresholdRow) -> tuple[str, ...]:
     error = "" if row.harm_share is None else f"{row.harm_share:.1%}"
-    return f"{row.coverage:.1%}", f"{row.cases:,}", f"{row.cases_broken:,}", error, f"{row.harm_bound:.1%}"
+    return (
+        f"{row.coverage if row.coverage == 1 else min(row.coverage, 0.999):.1%}",
+        f"{row.cases:,}",
+        f"{row.cases_broken:,}",
+        error,
+        f"{row.harm_bound:.1%}",
+    )
 
 
 def _worst(report: Report) -> Section:

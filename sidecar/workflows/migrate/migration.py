@@ -22,7 +22,7 @@ from sidecar.evaluation.evidence.sources import Source, open_source, require_log
 from sidecar.evaluation.grading import by_answer, planned
 from sidecar.evaluation.grading.compare import Change, change
 from sidecar.evaluation.grading.counting import Grading
-from sidecar.evaluation.grading.rule import GRID, NEAR_ONE
+from sidecar.evaluation.grading.rule import GRID, NEAR_ONE, Rule
 from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
 from sidecar.evaluation.grading.selection_bias import labels_follow_the_oracle
 from sidecar.evaluation.grading.verdict import grading_of, rule_on
@@ -76,6 +76,9 @@ class Result:
     #: Cases fixed less cases broken, as a share of all cases. None where the labels do not tell.
     old_gain: float | None
     new_gain: float | None
+    #: In place of those, for gates that act alone: the share of cases that each takes.
+    old_coverage: float | None
+    new_coverage: float | None
     #: A review has cases to ask about, and their labels could earn a gate.
     lacks_labels: bool
 
@@ -213,6 +216,8 @@ class Migration:
         if plan is None and not past.needs_plan:
             return
         thresholds = past.plan.thresholds if past.plan and past.plan.thresholds not in (GRID, NEAR_ONE) else ()
+        # Thresholds by share are the old model's scores.
+        thresholds = () if inherited.rule.acts_alone else thresholds
         grading = grading_of(group, inherited.rule if plan else replace(inherited.rule, thresholds=thresholds))
         overrides = grading.overrides
         if past.withdrawn_at:
@@ -264,6 +269,8 @@ class Migration:
                 changed,
                 old_gain=_gain(old, inherited.gate, inherited) if old and not past.withdrawn_at else None,
                 new_gain=_gain(new, file.gate, inherited) if file else None,
+                old_coverage=_coverage(old, inherited.gate) if old else None,
+                new_coverage=report.gate.coverage if report.gate else None,
                 lacks_labels=(is_short and more_could_do(grading, ruling))
                 or (ruling.cause is Cause.NEWEST_LOOK_HARMFUL),
             )
@@ -274,7 +281,8 @@ class Migration:
         if not ruling.shipped:
             return grading, ruling
         order = np.argsort(times := self._history.times_of(group), kind="stable")
-        guarded = rule_on(dated := grading_of(replace(group.take(order), times=times[order]), inherited.rule))
+        same_grid = replace(inherited.rule, thresholds=tuple(grading.tested))
+        guarded = rule_on(dated := grading_of(replace(group.take(order), times=times[order]), same_grid))
         has_turned = guarded.cause in (Cause.TURNED_HARMFUL, Cause.NEWEST_LOOK_HARMFUL)
         return (dated, guarded) if has_turned else (grading, ruling)
 
@@ -287,14 +295,18 @@ class Migration:
 
 def _holds_at_worst(report: Report, hidden: int) -> bool:
     """With each hidden input taken for a broken answer."""
-    assert report.gate and report.max_harm
+    assert report.gate
     gate, limit = report.gate, min(row.limit for row in report.thresholds)
     scale = (gate.overrides + gate.unlabelled) / gate.overrides
     return not hidden or gate.broken * scale + hidden < limit * ((gate.broken + gate.fixed) * scale + hidden)
 
 
+def _coverage(group: Group, gate: Gate | None) -> float | None:
+    return Grading(group, Rule(gate.scalar)).coverage(gate) if gate and gate.terms.acts_alone else None
+
+
 def _gain(group: Group, gate: Gate | None, inherited: Inherited) -> float | None:
-    if gate is None or not group.labelled_rows:
+    if gate is None or gate.terms.acts_alone or not group.labelled_rows:
         return None
     grading = Grading(group, replace(inherited.rule, scalar=gate.scalar))
     if group.pool is None:

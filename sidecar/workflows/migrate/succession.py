@@ -38,6 +38,7 @@ class Inherited:
         rules, segment = self.terms.outcome_rules, selection_for(self.terms.precondition) if in_segment else ()
         shape = Shape.parse([], [*rules.where, *map(str, segment)], [], None, None)
         options = ReadOptions(spelling=self.terms.spelling, conflicts=rules.conflicts if self.gate else None)
+        options = options.acting_alone() if self.terms.acts_alone else options
         return Query(shape, read_options=options, with_withdrawn=True, cascades=self.cascades).about(self.question)
 
 
@@ -82,6 +83,13 @@ class Succession:
         gate = question.gates.get(self.old.name)
         terms = gate.terms if gate else Terms()
         Rule(max_harm=max_harm)
+        if gate and gate.agree_with:
+            raise BadInput(
+                f"the gate of {question} was measured on agreement with {gate.agree_with.oracle}, which needs no "
+                "labels to carry over; run the successor in shadow, and use `sidecar grade --agree-with`"
+            )
+        if terms.acts_alone and max_harm:
+            raise BadInput(f"the gate of {question} acts alone, and keeps its --max-error; leave --max-harm out")
         if not (limits := [each for each in (terms.max_harm, max_harm) if each]):
             has = "no gate" if not gate else "a free-interval gate" if gate.measured else "a hand-written gate"
             raise BadInput(
@@ -96,7 +104,8 @@ class Succession:
             advice = f"choose another with --scalar: {', '.join(offered)}" if offered else "it gives no score at all"
             raise BadInput(f"{question} needs {scalar}, which oracle {self.new.name} does not give; {advice}")
         selection_for(terms.precondition)
-        rule = Rule(scalar, gate.operator if gate else ">=", max_harm=min(limits), costs=dict(terms.costs))
+        operator = gate.operator if gate and not terms.acts_alone else ">="
+        rule = Rule(scalar, operator, max_harm=min(limits), costs=dict(terms.costs), acts_alone=terms.acts_alone)
         return Inherited(question, gate, rule, Cascades(self.settings, {self.new.name: self.old.name}))
 
 
