@@ -105,11 +105,16 @@ def _show(status: Status, *, has_configuration: bool) -> None:
     say("")
     say(f"Oracles since {when(status.since.timestamp())}", style="bold")
     if status.oracles:
-        headings = "oracle", "model", "consults", "failed", "calls", "median", "99% within"
-        print_table(headings, map(_row, status.oracles), numbers=range(2, len(headings)))
+        headings = "oracle", "model", "consults", "failed", "calls", "median", "99% within", "spent"
+        # Without prices, the last column is left out.
+        shown = len(headings) - all(oracle.spent is None for oracle in status.oracles)
+        print_table(headings[:shown], (_row(oracle)[:shown] for oracle in status.oracles), numbers=range(2, shown))
     else:
         say("None was consulted.")
     say(*(line for oracle in status.oracles for line in _notes(oracle)))
+    for step in status.escalations:
+        share = f"{step.escalated / step.consults:.1%} of {count_of(step.consults, 'consult')}"
+        say(f"{step.decision}: {share} escalated to {step.oracle}.")
 
     if has_configuration:
         say("")
@@ -127,7 +132,8 @@ def _show(status: Status, *, has_configuration: bool) -> None:
 def _row(oracle: OracleReport) -> list[str]:
     counts = oracle.consults, sum(oracle.failures.values()), oracle.calls
     times = ("-" if ms is None else f"{ms:,.0f} ms" for ms in (oracle.median_ms, oracle.p99_ms))
-    return [oracle.name, oracle.model or "-", *(f"{count:,}" for count in counts), *times]
+    spent = "-" if oracle.spent is None else f"{oracle.spent:,.{4 if oracle.spent < 1 else 2}f}"
+    return [oracle.name, oracle.model or "-", *(f"{count:,}" for count in counts), *times, spent]
 
 
 def _notes(oracle: OracleReport) -> list[str]:
@@ -150,13 +156,15 @@ def _in_plain_words(gate: GateReport) -> str:
     """Why it needs a person stands above, with the cure."""
     state = {
         "withdrawn": "withdrawn, because it did harm" if gate.is_stored else "harmful, and not yet withdrawn",
-        "unfit": "unfit, so it overrides nothing",
+        "unfit": f"unfit, so {gate.words.unfit if gate.rule else 'it overrides nothing'}",
         "blind": "blind, so nobody can tell whether it does harm",
-        "idle": "idle. It has overridden nothing yet",
+        "idle": gate.verdict if gate.rule else "idle. It has overridden nothing yet",
         "holding": "holding. Its guard has not fired",
     }[gate.state]
     line = f"{gate.subject} (oracle {gate.oracle}): {state}."
-    if gate.applied:
+    if gate.rule:
+        line += f" In all, {gate.counts}.{gate.caveats}" * bool(gate.applied or gate.cases)
+    elif gate.applied:
         line += f" In all it overrode {count_of(gate.applied, 'answer')}: {count_of(gate.fixed, 'case')} fixed,"
         line += f" {gate.broken:,} broken," + f" {gate.neither:,} neither," * bool(gate.neither)
         line += f" {gate.pending:,} not yet known.{gate.caveats}"

@@ -3,6 +3,8 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from msgspec import UNSET
+
 from sidecar.cli.common import loader_for, log_to_stderr, write_file
 from sidecar.cli.options import LabelOptions, moment
 from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
@@ -47,7 +49,7 @@ def run(
         every: Seconds between passes. Default: 1, or 10 with an archive.
         no_withdraw: Only report and alert.
         state: A directory for the index that makes later passes quick. Default: `watch` in the log's directory.
-        harmed: List the overrides that this decision's gates in force broke, newest first, and exit.
+        harmed: List the broken, wrong or disagreeing answers of this decision's gates in force, newest first, and exit.
         since: With --harmed: from this time, such as 2026-12-25T09:00 or 24h.
         csv: With --harmed: write the list to this file.
         reinstate: Put this decision's withdrawn gates back in force, restart their guards, and exit.
@@ -125,18 +127,24 @@ def _list_harmed(
         add_keys(harmed, watcher.sources)
     except BadInput as error:
         errors = [*errors, f"the keys could not be read: {error}"]
-    names_questions = watcher.settings.decision(decision).names_questions
-    columns = [name for name in Harmed.__struct_fields__ if names_questions or name != "question"]
-    rows = [[getattr(each, name) for name in columns] for each in harmed]
+    configured = watcher.settings.decision(decision)
+    gates = [gate for each in configured.questions.values() for gate in each.gates.values()]
+    optional = {"question": configured.names_questions, "applied": any(gate.terms.acts_alone for gate in gates)}
+    columns = [name for name in Harmed.__struct_fields__ if optional.get(name, True)]
+    # Only `applied` can be unset, and then it goes without saying.
+    rows = [[True if (cell := getattr(each, name)) is UNSET else cell for name in columns] for each in harmed]
+    are_overrides = not any(gate.ignores_own_answer for gate in gates)
     if csv:
         write_file(csv, csv_of(columns, rows), private=True)
     if json:
         print_json({"harmed": harmed})
     elif csv:
-        say(f"Wrote {count_of(len(rows), 'broken override')} to {csv}.")
+        say(f"Wrote {count_of(len(rows), 'broken override' if are_overrides else 'answer')} to {csv}.")
     elif rows:
         print_table(columns, [["" if cell is None else text_of(cell) for cell in row] for row in rows])
-    else:
+    elif are_overrides:
         say("No override is known to have broken an answer.")
+    else:
+        say(f"No answer is known to {'disagree' if all(gate.agree_with for gate in gates) else 'be wrong'}.")
     say(*(f"sidecar: {error}" for error in errors), stderr=True)
     return Exit.BAD_INPUT if errors else Exit.YES

@@ -20,6 +20,9 @@ VERSION = 1
 _NAME = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)/([0-9a-f]{16})-([1-9]\d{0,8})\.(withdrawn|reinstated)\.json")
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
+#: The limit that a gate is held to, as its file names it. It says what counts as harm.
+Rule = Literal["max_harm", "max_error", "max_disagreement"]
+
 
 class GateName(NamedTuple):
     """Hand-written gates with the same rule have the same id, so the id alone names none."""
@@ -65,11 +68,20 @@ class Harm(msgspec.Struct, frozen=True, kw_only=True):
     max_harm: float
     #: Which overrides it counted, if not all.
     among: str | None = None
+    #: Only if it is not `max_harm`.
+    rule: Rule | msgspec.UnsetType = msgspec.UNSET
 
     def __str__(self) -> str:
         among = f" among {self.among}" if self.among else ""
         unsure = f" (or may have, for {self.undetermined:,} with no clear truth)" * bool(self.undetermined)
-        return f"it broke {self.broken:,}{unsure} and fixed {self.fixed:,}{among} from {minute(self.began)}"
+        match self.rule:
+            case "max_error":
+                did = f"was wrong on {self.broken:,}{unsure.replace('have,', 'have been,')} and right on {self.fixed:,}"
+            case "max_disagreement":
+                did = f"disagreed on {self.broken:,} of {self.broken + self.fixed + self.pending:,} sampled cases"
+            case _:
+                did = f"broke {self.broken:,}{unsure} and fixed {self.fixed:,}"
+        return f"it {did}{among} from {minute(self.began)}"
 
 
 class Withdrawal(msgspec.Struct, frozen=True, kw_only=True):

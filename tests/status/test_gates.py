@@ -27,11 +27,19 @@ def fleet(tmp_path, monkeypatch):
         yield fleet
 
 
-def as_of_the_last_release(directory):
+_EARLIER = {
+    2: "DROP TABLE legs; DROP TABLE touched; ALTER TABLE overrides RENAME question TO unused; PRAGMA user_version = 0",
+    3: """CREATE TABLE costless (kind INT, micros INT, id INT, PRIMARY KEY (kind, micros, id)) WITHOUT ROWID;
+          INSERT INTO costless SELECT kind, micros, id FROM legs; DROP TABLE legs; ALTER TABLE costless RENAME TO legs;
+          PRAGMA user_version = 3""",
+}
+
+
+def as_of_the_last_release(directory, layout=2):
     (path,) = directory.rglob("*.sqlite")
     with closing(sqlite3.connect(path)) as database:
-        database.executescript("DROP TABLE legs; DROP TABLE touched; PRAGMA user_version = 0")
-    path.rename(path.with_name(path.name.replace(f"index-{LAYOUT}", "index-2")))
+        database.executescript(_EARLIER[layout])
+    return path.rename(path.with_name(path.name.replace(f"index-{LAYOUT}", f"index-{layout}")))
 
 
 def test_watched_gate_that_holds_is_fine(enforced, cli):
@@ -146,6 +154,17 @@ def test_index_of_the_last_release_loses_no_override_and_counts_every_consult(en
     (enforced.log / "deleted.jsonl").unlink()
     found = status()
     assert (found["oracles"][0]["consults"], found["gates"][0]["applied"]) == (2, 5)
+
+
+def test_index_without_costs_gets_them_from_the_log_and_is_left_as_it_was_for_its_own_release(enforced, status):
+    enforced.overrides("BBH", file="deleted.jsonl")
+    enforced.overrides("BB", cost=0.25)
+    enforced.report()
+    before = (earlier := as_of_the_last_release(enforced.log, 3)).read_bytes()
+    (enforced.log / "deleted.jsonl").unlink()
+    found = status()
+    assert (found["oracles"][0]["consults"], found["oracles"][0]["spent"], found["gates"][0]["applied"]) == (5, 0.5, 5)
+    assert earlier.read_bytes() == before
 
 
 def test_archive_is_read_again_after_an_upgrade_but_for_its_old_segments(fleet, status, cli):

@@ -1,9 +1,7 @@
 """What `status` and `doctor --live` say of mirrors, fallbacks and a pin that is going."""
 
 import asyncio
-import json
-import sqlite3
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from datetime import date, timedelta
 
 import pytest
@@ -42,15 +40,6 @@ async def test_mirror_s_calls_count_for_its_oracle_and_are_no_consults(served, o
     found = await asyncio.to_thread(status)
     assert figures(found, "consults", "mirrored", "calls") == [(4, 0, 4), (0, 4, 4)]
     assert found["attention"] == []
-
-
-async def test_index_stays_readable_to_a_release_that_knows_no_mirrors(served, oracle, status, tmp_path):
-    await served(with_successor(oracle.url, MIRROR))
-    await asyncio.to_thread(status)
-    (path,) = (path for path in tmp_path.rglob("index-*") if path.is_file())
-    with closing(sqlite3.connect(path)) as database:
-        kinds = database.execute("SELECT value FROM numbered WHERE kind = 'LegKind'").fetchall()
-    assert {json.loads(value)[0] for (value,) in kinds} == {"application"}
 
 
 async def test_failing_mirror_needs_attention_and_fails_no_consult(served, status):

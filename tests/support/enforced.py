@@ -6,13 +6,14 @@ from itertools import count
 from sidecar.core.outcome import Outcome
 from sidecar.core.records import outcome_lines
 from sidecar.workflows.watch.watcher import Watcher
-from tests.support.gate_files import write_gate
-from tests.support.harness import QUESTION, load
+from tests.support.gate_files import ACTS_ALONE, agrees_with, write_gate
+from tests.support.harness import DEAD_URL, QUESTION, load
 from tests.support.logs import NEW_YEAR_2026, consult_line
 from tests.support.oracle import PIN
 
 #: The application says a, and the oracle b.
 TRUTHS = {"B": "b", "H": "a", "W": "c", "-": None}
+DEAR = "dear-1"
 
 
 class Enforced:
@@ -23,12 +24,13 @@ class Enforced:
         self.log.mkdir()
         self.configure()
 
-    def configure(self, queue=None, log=None, **gate):
+    def configure(self, queue=None, log=None, top=None, **gate):
         write_gate(self.directory / "gate.json", **gate)
         question = {**QUESTION, "criteria": dict.fromkeys("bac", "")}
         self.changes = {
             "queue": {"question": question, "gates": {"jev": "gate.json"}, **(queue or {})},
             "log": log or {},
+            **(top or {}),
         }
         self.settings = load(self.directory, **self.changes)
         self.gate = self.settings.decisions["queue"].question().gates["jev"]
@@ -68,3 +70,43 @@ class Enforced:
 
     def stored(self, kind="withdrawn"):
         return sorted(self.log.rglob(f"*.{kind}.json"))
+
+
+class Automated(Enforced):
+    """Under a gate that acts alone, at an error of 5%. The oracle says b."""
+
+    def configure(self, queue=None, **more):
+        super().configure({"enforce_share": 0.9, "outcome_due_days": 0, **(queue or {})}, **ACTS_ALONE | more)
+
+    def consult(self, own=None, **more):
+        return super().consult(own, **{"fires": True, **more})
+
+    def left_to_people(self, effects, **more):
+        return self.overrides(effects, reason="shadow", mode="shadow", sampled=True, **more)
+
+
+class Cascaded(Enforced):
+    """Under a gate that was measured on agreement with `dear`, to within 2%."""
+
+    def configure(self, queue=None, **gate):
+        oracles = {"dear": {"url": DEAD_URL, "pin": DEAR}}
+        top = {"jev": {"mirror": {"oracle": "dear", "share": 0.1}}, "oracles": oracles}
+        queue = {"oracles": ["jev", "dear"], "escalate": "unsure", **(queue or {})}
+        super().configure(queue, top=top, **agrees_with("dear", DEAR) | gate)
+
+    def sampled(self, cases, **of_mirror):
+        """B agrees, H disagrees, E is escalated, F is a cheap failure; x has a failed mirror, and a dash has none."""
+        ids = []
+        for case in cases:
+            if case in "EF":
+                said, reason = ("b", "below_threshold") if case == "E" else (None, "timeout")
+                ids.append(self.consult(None, said, 0.5, reason=reason, sampled=True))
+            else:
+                ids.append(self.consult(None, fires=True, sampled=True))
+            if case in "BHx":
+                self.mirror(ids[-1], TRUTHS.get(case), **of_mirror)
+        return ids
+
+    def mirror(self, id, said, **more):
+        fields = {"oracle": "dear", "model": DEAR, "reason": None if said else "timeout", "options": "bac", **more}
+        self.append(consult_line(f"m{id}", self.now, None, said, 0.9, mode="enforce", mirror_of=id, **fields))

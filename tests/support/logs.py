@@ -29,7 +29,10 @@ def consult_line(
     asked = tuple(Asked(name, question, fingerprint, orjson.dumps(own)) for name in questions or [decision])
     answers = () if said is None else (_answer(said, score, options),) * len(asked)
     emitted, gate = orjson.dumps(said if reason == "applied" else own), more.pop("gate", None)
-    settlements = () if questions else (Settlement(decision, oracle, reason, orjson.dumps(own), emitted, gate),)
+    marks = {"clears": more.pop("fires", False), "is_sampled": more.pop("sampled", False)}
+    settlements = (
+        () if questions else (Settlement(decision, oracle, reason, orjson.dumps(own), emitted, gate, **marks),)
+    )
     leg = Leg(
         oracle=oracle,
         reason=reason,
@@ -40,6 +43,7 @@ def consult_line(
         calls={"first": more.pop("attempts", 1)},
         usage=more.pop("usage", None),
         endpoint=more.pop("endpoint", None),
+        cost=more.pop("cost", None),
         settlements=settlements,
     )
     fields = {

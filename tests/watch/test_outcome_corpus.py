@@ -249,7 +249,7 @@ def test_review_under_refuse_stops_at_a_new_dispute_until_it_is_mended(enforced,
         ({"v": 3, "conflicts": "loudest"}, "loudest"),
         ({"v": 3, "where": ["model=m"]}, "grader"),
         ({"v": 3, "max_error": 0.1}, "max_error"),
-        ({"v": 4}, "not of format version"),
+        ({"v": 5}, "not of format version"),
     ],
 )
 def test_gate_file_that_could_be_misread_is_refused(fields, fault, enforced):

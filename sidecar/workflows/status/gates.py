@@ -7,7 +7,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.question import subject
 from sidecar.core.reasons import Reason
 from sidecar.core.text import count_of
-from sidecar.workflows.cures import harmed_command
+from sidecar.workflows.cures import harm_listing
 from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.report import Attention
 from sidecar.workflows.status.traffic import LATELY_S
@@ -29,10 +29,11 @@ def about_gate(gate: GateReport, settings: Settings) -> Iterator[Attention]:
     elif gate.next:
         yield Attention(f"{name} {'was' if gate.withdrawal else 'is'} {gate.verdict}.", gate.next)
     elif harm := gate.harm_without_pending:
+        missing = "find out why mirrored calls get no answer" if gate.agree_with else "report the missing outcomes"
         yield Attention(
             f"{name} would have been withdrawn on the cases that have an outcome: {harm}."
-            f" It stands only because {count_of(gate.pending, 'case')} with no outcome count as fixed.",
-            f"look at what it broke with {harmed_command(settings, gate.name)}, and report the missing outcomes."
+            f" It stands only because {count_of(gate.pending, 'case')} with no outcome count in its favour.",
+            f"look at {harm_listing(settings, gate.name)}, and {missing}."
             ' If the harm is real, set the decision\'s mode = "shadow" meanwhile.',
         )
     if gate.outcomes_without_question:
@@ -47,15 +48,17 @@ def about_gate(gate: GateReport, settings: Settings) -> Iterator[Attention]:
             'set the decision\'s mode = "shadow", and find the replica: docs/runbook.md#oraclegatestillapplied.',
         )
     if gate.applied_by_other_gates:
+        last = count_of(gate.applied_by_other_gates, gate.words.fired)
         yield Attention(
-            f"{name} is not the one in use: another made the last {count_of(gate.applied_by_other_gates, 'override')}.",
+            f"{name} is not the one in use: another made the last {last}.",
             "give the sidecars, the watcher and this command the same configuration and gate file.",
         )
     if gate.out_of_band and gate.band and gate.override_rate is not None:
         expected = f"{gate.band[0]:.1%} to {gate.band[1]:.1%}"
+        verb, changed = ("fires on", "its scores") if gate.rule else ("overrides", "the application's own answers")
         yield Attention(
-            f"{name} overrides {gate.override_rate:.1%} of consults, where {expected} was expected.",
-            "look for a change in the inputs or the application's own answers with"
+            f"{name} {verb} {gate.override_rate:.1%} of consults, where {expected} was expected.",
+            f"look for a change in the inputs or {changed} with"
             f" `sidecar log {shlex.join(settings.question_of(gate.name).flags)} --reason applied --since 1d`.",
         )
 
@@ -74,6 +77,13 @@ def no_watcher(last_seen: float | None, now: float) -> Iterator[Attention]:
 def unknown_gates(consults: Legs, settings: Settings) -> Iterator[Attention]:
     """Those that the log shows in force, and the configuration does not."""
     known = {(*name[:2], settings.question_of(name).name) for name in settings.gates_in_force}
+    # An oracle that a gate was measured against needs none of its own.
+    known |= {
+        (each.decision, oracle, each.name)
+        for each in settings.questions
+        for oracle in each.references
+        if settings.decisions[each.decision].mode == "enforce"
+    }
     enforced = consults.where(mode="enforce").where(
         lambda leg: leg.reason == Reason.APPLIED if settings.oracles else leg.question is None
     )

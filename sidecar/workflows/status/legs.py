@@ -56,6 +56,11 @@ class Legs:
     def counts(self) -> Counter[LegKind]:
         return Counter(dict(self._each("SELECT count(*) FROM legs WHERE {}")))
 
+    @property
+    def cost(self) -> float | None:
+        """None unless any cost something."""
+        return sum(cost for _, cost in self._each("SELECT sum(cost) FROM legs WHERE {}")) or None
+
     def number_at_least(self, least: int) -> bool:
         """It counts no further."""
         return (

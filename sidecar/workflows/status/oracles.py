@@ -52,6 +52,7 @@ class OracleStatus:
         consults = Counter({leg: count for leg, count in counts.items() if leg.origin == "application"})
         mirrored = Counter({leg: count for leg, count in counts.items() if leg.origin == "mirror"})
         replies = self._of_pin.where(lambda leg: leg.model).present()
+        spent = self._all.between(self._since).cost or (0.0 if self._settings and self._settings.price else None)
         return OracleReport(
             name=self._name,
             consults=consults.total(),
@@ -64,6 +65,7 @@ class OracleStatus:
             p99_ms=_latency(consults or mirrored, 0.99),
             model=replies[-1].model if replies else None,
             retires_at=self._retires_at(),
+            spent=spent and float(f"{spent:.12g}"),
         )
 
     def attention(self) -> list[Attention]:

@@ -30,13 +30,23 @@ class OracleReport(msgspec.Struct, frozen=True, kw_only=True):
     #: That of the newest reply.
     model: str | None
     retires_at: datetime | None
-    #: Not known without prices.
-    spent: float | None = None
+    #: On all those calls, at the prices of their time. Not known without any.
+    spent: float | None
+
+
+class Escalation(msgspec.Struct, frozen=True):
+    """Of a decision's consults that asked its oracles in turn, how many went on to a later one."""
+
+    decision: str
+    oracle: str
+    consults: int
+    escalated: int
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
     attention: list[Attention]
     oracles: list[OracleReport]
+    escalations: list[Escalation]
     gates: list[GateReport]
     sources: list[str]
     since: datetime

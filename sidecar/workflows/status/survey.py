@@ -14,7 +14,7 @@ from sidecar.store.object_store import is_local, is_missing
 from sidecar.workflows.status import gates, traffic
 from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.oracles import OracleStatus
-from sidecar.workflows.status.report import Attention, OracleReport, Status
+from sidecar.workflows.status.report import Attention, Escalation, OracleReport, Status
 from sidecar.workflows.watch.index import LEGS_KEPT_S, Index
 from sidecar.workflows.watch.report import Pass
 from sidecar.workflows.watch.watcher import GUARDED_AT, Watcher
@@ -25,6 +25,7 @@ class _Seen:
     """What is read while the index is open."""
 
     oracles: list[OracleReport] = field(default_factory=list)
+    escalations: list[Escalation] = field(default_factory=list)
     attention: list[Attention] = field(default_factory=list)
     has_consults: bool = False
     guarded_at: float | None = None
@@ -57,6 +58,7 @@ def survey(watcher: Watcher, since: float) -> Status:
     return Status(
         attention=attention,
         oracles=seen.oracles,
+        escalations=seen.escalations,
         gates=done.gates,
         sources=watcher.sources,
         since=datetime.fromtimestamp(since, UTC),
@@ -76,6 +78,7 @@ def _look(watcher: Watcher, since: float) -> tuple[Pass, _Seen]:
         with_questions = legs.where(origin="application")
         consults = with_questions.where(question=None)
         seen.oracles = [oracle.report() for oracle in oracles]
+        seen.escalations = list(traffic.escalations(consults.between(since), settings))
         seen.has_consults = any(oracle.consults for oracle in seen.oracles)
         seen.guarded_at = index.note(GUARDED_AT)
         # A record reaches an archive only when its segment is sealed.

@@ -8,7 +8,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.reasons import Reason
 from sidecar.core.text import count_of
 from sidecar.workflows.status.legs import Legs, is_skipped
-from sidecar.workflows.status.report import Attention
+from sidecar.workflows.status.report import Attention, Escalation
 from sidecar.workflows.status.words import when
 from sidecar.workflows.watch.index import LegKind
 
@@ -54,6 +54,20 @@ def gone_silent(consults: Legs, settings: Settings, known_until: float) -> Itera
                 f"{who} used to be consulted, and has not been since {when(legs.newest or 0)}.",
                 "check that the application still calls the sidecar."
                 f" `sidecar log {shlex.join(flags)} --since 1d` shows any consults that were skipped.",
+            )
+
+
+def escalations(consults: Legs, settings: Settings) -> Iterator[Escalation]:
+    """In shadow all oracles are asked at once, and a consult that is shed on arrival names them all."""
+    in_turn = consults.where(lambda leg: leg.mode != "shadow" and not is_skipped(leg))
+    in_turn = in_turn.where(lambda leg: leg.calls or leg.reason != Reason.SHED)
+    for name, decision in settings.decisions.items():
+        if decision.escalate == "unsure":
+            first, *later = (in_turn.where(decision=name, oracle=each).counts().total() for each in decision.oracles)
+            yield from (
+                Escalation(name, oracle, first, n)
+                for oracle, n in zip(decision.oracles[1:], later, strict=True)
+                if first
             )
 
 

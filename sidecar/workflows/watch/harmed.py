@@ -27,6 +27,8 @@ class Harmed(msgspec.Struct, kw_only=True):
     #: Null where the outcome says only that the answer was wrong, or graders disagree.
     truth: Any
     effect: str
+    #: Only for a gate that acts alone. False if the case was left to people, so that there is nothing to repair.
+    applied: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
@@ -46,6 +48,7 @@ def harmed_by(index: Index, watched: Watched, since: float) -> Iterator[Harmed]:
                 oracle_answer=pair.oracle,
                 truth=joiner.truth(row),
                 effect=Effect(effect).name.lower(),
+                applied=pair.is_applied if watched.rule == "max_error" else msgspec.UNSET,
             )
 
 

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from sidecar.core.errors import BadInput
-from sidecar.core.gate import Gate
+from sidecar.core.gate import Gate, Reference
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.question import Option
 from sidecar.core.withdrawal import GateName
@@ -27,7 +27,8 @@ from sidecar.store import segments
 logger = logging.getLogger(__name__)
 
 #: In the file's name. Another layout is another file, so that releases never share one.
-LAYOUT = 3
+LAYOUT = 4
+_EARLIER_LAYOUTS = (3, 2)
 #: The oldest that the watcher is tested on, as in Debian 11 and Rocky Linux 9.
 OLDEST_SQLITE = (3, 34)
 #: For this long, an outcome waits for its consult, and a key for a `correct` about it.
@@ -37,13 +38,14 @@ LEGS_KEPT_S = 32 * 86400
 LATENCY_STEP = 1.1
 _OTHER_WATCHER_S = 600
 _ROWS_A_STATEMENT = 200
-#: Stored apart, since a release that knows no mirrors would take the index for damaged.
-_MIRRORS_LEG_KIND = "MirrorsLegKind"
+#: In place of a draw, for a case in its gate's sample. It is under any `review_share`.
+SAMPLED = -1
 
-#: `id` is the consult's, and `question` is empty unless its decision has `questions`.
+#: `id` is the consult's, and `question` is empty unless its decision has `questions`. A gate that ignores the own
+#: answer has a row wherever it fires. One measured on agreement has one for each sampled case that it passed on, too.
 _OVERRIDES = """CREATE TABLE IF NOT EXISTS overrides (
     row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, ts REAL,
-    gate INT, key BLOB, input BLOB, answers INT, draw REAL, question TEXT, UNIQUE (id, question)
+    gate INT, key BLOB, input BLOB, answers INT, draw REAL, question TEXT, UNIQUE (id, question, gate)
 )"""
 _OVERRIDES_BY_KEY = "CREATE INDEX IF NOT EXISTS overrides_by_key ON overrides (key) WHERE key NOT NULL"
 _SCHEMA = f"""
@@ -77,7 +79,7 @@ CREATE TABLE IF NOT EXISTS traffic (gate INT, ts REAL, fired INT, PRIMARY KEY (g
 -- `measured` is then the number of its measurement key.
 CREATE TABLE IF NOT EXISTS fits (gate INTEGER PRIMARY KEY, ts REAL, misfit TEXT, measured INT);
 -- For `sidecar status`. `micros` is the time, and `id` a checksum of the record's.
-CREATE TABLE IF NOT EXISTS legs (kind INT, micros INT, id INT, PRIMARY KEY (kind, micros, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS legs (kind INT, micros INT, id INT, cost REAL, PRIMARY KEY (kind, micros, id)) WITHOUT ROWID;
 
 -- Overrides that are new, or whose outcome may have changed, since `effects` was brought up to date.
 CREATE TABLE IF NOT EXISTS touched (row INTEGER PRIMARY KEY);
@@ -95,11 +97,11 @@ CREATE TEMP TABLE new_outcomes (consult_id TEXT, id TEXT, ts REAL, said INT);
 CREATE TEMP TABLE new_sightings (key BLOB, ts REAL, asked INT);
 CREATE TEMP TABLE new_keys (key BLOB);
 """
-#: Layout 2 held one override for each consult.
+#: Layout 2 held one override for each consult, and layout 3 one for each question.
 _REMAKE_OVERRIDES = (
     "ALTER TABLE overrides RENAME TO earlier_overrides",
     _OVERRIDES,
-    "INSERT INTO overrides SELECT row, id, ts, gate, key, input, answers, draw, '' FROM earlier_overrides",
+    "INSERT INTO overrides SELECT row, id, ts, gate, key, input, answers, draw, {question} FROM earlier_overrides",
     "DROP TABLE earlier_overrides",
     _OVERRIDES_BY_KEY,
 )
@@ -147,8 +149,7 @@ class Index:
 
     def number(self, value: tuple[Any, ...]) -> int:
         """Takes a named tuple."""
-        is_mirrors = isinstance(value, LegKind) and value.origin == "mirror"
-        name = _MIRRORS_LEG_KIND if is_mirrors else _stored_name(type(value)), msgspec.json.encode(value)
+        name = _stored_name(type(value)), msgspec.json.encode(value)
         if name not in self._numbers:
             self.execute("INSERT OR IGNORE INTO numbered (kind, value) VALUES (?, ?)", name)
             found = self.execute("SELECT number FROM numbered WHERE kind = ? AND value = ?", name)
@@ -160,8 +161,7 @@ class Index:
         return msgspec.json.decode(text, type=kind)
 
     def all_of(self, kind: Any) -> dict[int, Any]:
-        names = _stored_name(kind), _MIRRORS_LEG_KIND if kind is LegKind else None
-        found = self.execute("SELECT number, value FROM numbered WHERE kind IN (?, ?)", names)
+        found = self.execute("SELECT number, value FROM numbered WHERE kind = ?", [_stored_name(kind)])
         return {number: msgspec.json.decode(text, type=kind) for number, text in found}
 
     @property
@@ -198,7 +198,7 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
             database.executescript(f"PRAGMA cache_size = -{cache_mb * 1000}; BEGIN IMMEDIATE; {_SCHEMA}")
             if database.execute("PRAGMA user_version").fetchone()[0] != LAYOUT:
                 _forget_what_was_read(database)
-                _make_room_for_questions(Index(database))
+                _convert(Index(database))
                 database.execute(f"PRAGMA user_version = {LAYOUT}")
             yield Index(database)
             database.execute("COMMIT")
@@ -206,32 +206,41 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
         raise BadInput(f"cannot keep the watcher's index in {path}: {error}; give another place with --state") from None
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         logger.warning("the index %s is damaged (%s), so it is built from the log again", path, error)
-        path.unlink(missing_ok=True)
-        _earlier_layout(path).unlink(missing_ok=True)
+        for each in (path, *_earlier_layouts(path)):
+            each.unlink(missing_ok=True)
         raise Damaged from None
 
 
-def _earlier_layout(path: Path) -> Path:
-    return path.with_name(path.name.replace(f"index-{LAYOUT}-", "index-2-"))
+def _earlier_layouts(path: Path) -> list[Path]:
+    return [path.with_name(path.name.replace(f"index-{LAYOUT}-", f"index-{each}-")) for each in _EARLIER_LAYOUTS]
 
 
 def _copy_earlier_layout(path: Path, database: sqlite3.Connection) -> None:
     """It may know of overrides whose segments have since been deleted."""
-    if (earlier := _earlier_layout(path)).exists():
+    if earlier := next(filter(Path.exists, _earlier_layouts(path)), None):
         with closing(sqlite3.connect(earlier, timeout=_OTHER_WATCHER_S)) as source:
             source.backup(database)
 
 
-def _make_room_for_questions(index: Index) -> None:
+def _convert(index: Index) -> None:
+    """From an earlier layout."""
+
+    def has(table: str, column: str) -> bool:
+        return any(name == column for _, name, *_ in index.execute(f"PRAGMA table_info({table})").fetchall())
+
+    question = "question" if has("overrides", "question") else "''"
     for statement in _REMAKE_OVERRIDES:
-        index.execute(statement)
-    # Written with the field that they lacked, gates keep their numbers.
+        index.execute(statement.format(question=question))
+    if not has("legs", "cost"):
+        index.execute("ALTER TABLE legs ADD COLUMN cost REAL")
+    index.execute("UPDATE numbered SET kind = 'LegKind' WHERE kind = 'MirrorsLegKind'")
+    # Written with the fields that they lacked, gates keep their numbers.
     for number, gate in index.all_of(LoggedGate).items():
         index.execute("UPDATE numbered SET value = ? WHERE number = ?", [msgspec.json.encode(gate), number])
 
 
 def _forget_what_was_read(database: sqlite3.Connection) -> None:
-    """An earlier layout counted no legs. Archived segments too old to hold any may be in cold storage by now."""
+    """An earlier layout took less from each record. Archived segments too old for `legs` may be in cold storage."""
     database.execute("DELETE FROM notes WHERE name GLOB 'cursor of *' OR name GLOB 'whole listing of *'")
     for address, path in database.execute("SELECT address, path FROM downloaded").fetchall():
         began = segments.named_at(Path(path))
@@ -274,6 +283,8 @@ class LoggedGate(NamedTuple):
     id: str | Unnamed
     #: Only under `questions`, where `id` covers it too.
     question: str | None = None
+    #: So that no row counts that an earlier release made of such a gate's records.
+    ignores_own_answer: bool = False
 
     def shares_place_with(self, name: GateName, question: str | None) -> bool:
         """Whether one would replace the other in a configuration."""
@@ -281,7 +292,7 @@ class LoggedGate(NamedTuple):
 
     def is_of(self, name: GateName, gate: Gate) -> bool:
         if not isinstance(logged := self.id, Unnamed):
-            return (self.decision, self.oracle, logged) == name
+            return (self.decision, self.oracle, logged) == name and self.ignores_own_answer == gate.ignores_own_answer
         key = MeasurementKey(self.oracle, self.decision, None, logged.model, logged.fingerprint, logged.own_version)
         is_alike = logged[:4] == (*gate.rule.values(), gate.measured) and not gate.misfit(key)
         return self[:2] == name[:2] and is_alike and gate.question is None
@@ -290,10 +301,13 @@ class LoggedGate(NamedTuple):
 class AnswerPair(NamedTuple):
     #: As JSON.
     own: str
-    oracle: Option
+    #: None if the case was passed on.
+    oracle: Option | None
     options: tuple[Option, ...]
     #: Other names under which the oracle could turn up as a grader.
     models: tuple[str | None, str | None]
+    #: Otherwise the case is only in the gate's sample, and the application did not get this oracle's answer.
+    is_applied: bool = True
 
 
 class OutcomeValue(NamedTuple):
@@ -306,6 +320,8 @@ class OutcomeValue(NamedTuple):
     decision: str | None
     oracle: str | None
     question: str | None
+    #: Set if this is another oracle's answer, and no outcome: who gave it.
+    mirror: Reference | None = None
 
 
 class LegKind(NamedTuple):

@@ -15,11 +15,13 @@ import msgspec
 
 from sidecar.core import records
 from sidecar.core.case import draw
+from sidecar.core.gate import Reference
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import SETTLED, Reason
 from sidecar.core.records import ConsultRecord, Emitted, GateRecord, LegRecord, OutcomeRecord, QuestionRecord
 from sidecar.workflows.watch.index import (
     LATENCY_STEP,
+    SAMPLED,
     AnswerPair,
     Asking,
     Index,
@@ -46,7 +48,7 @@ _INSERTS = {
     "unread": "INSERT OR IGNORE INTO unread",
     "keys": "INSERT INTO new_keys",
     "sightings": "INSERT INTO new_sightings",
-    "legs": "INSERT OR IGNORE INTO legs",
+    "legs": "REPLACE INTO legs",
 }
 _MERGE = (
     "INSERT OR IGNORE INTO outcomes SELECT * FROM new_outcomes ORDER BY consult_id",
@@ -80,7 +82,7 @@ def _subset(record: type[msgspec.Struct], names: str, **types: Any) -> Any:
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _Question = _subset(QuestionRecord, "id fingerprint reason gate")
 _Emitted = _subset(Emitted, "", answers=msgspec.Raw)
-_LEG_FIELDS = "oracle reason requested_model model model_assumed endpoint retires_at attempts elapsed_ms"
+_LEG_FIELDS = "oracle reason requested_model model model_assumed endpoint retires_at attempts elapsed_ms cost"
 _Leg = _subset(LegRecord, _LEG_FIELDS, gate=GateRecord | None, questions=tuple[_Question, ...])  # type: ignore[valid-type]
 _HEAD_FIELDS = "v type id decision mode key own_version backfill_of"
 _Head = _subset(ConsultRecord, _HEAD_FIELDS, ts=_Time, emitted=_Emitted | None, legs=tuple[_Leg, ...])  # type: ignore[valid-type]
@@ -123,6 +125,9 @@ class Indexer:
                     self._add_consult(record, ts, line, min(ts, latest))
                 elif record.type == "outcome":
                     self._add_outcome(record if isinstance(record, _Outcome) else _outcome(line), ts)
+                elif record.type == "mirror" and record.mode == "enforce":
+                    mirror = _consult(line)
+                    self._add_mirrored(mirror, mirror.mirror_of or "", mirror.oracle, ts)
                 if ts >= self._legs_from and record.type in ("consult", "probe", "mirror"):
                     self._add_legs(record, ts, line)
                 if ts > newest:
@@ -164,16 +169,22 @@ class Indexer:
             for question in leg.questions:
                 # A decision's only question has its gate and its reason on the leg.
                 settled, name = (question, question.id) if names_questions else (leg, None)
-                if not (logged := settled.gate) or settled.reason not in _SETTLED:
+                if not (logged := settled.gate) or not (settled.reason in _SETTLED or logged.sampled):
                     continue
-                gate = self._gate(decision, leg.oracle, logged.id or _unnamed(leg, consult.own_version), name)
-                fit = credible_ts, logged.misfit or "", self._key_of(consult, leg, question) if logged.misfit else 0
-                self._fits[gate] = max(fit, self._fits.get(gate, fit))
-                if consult.mode == "enforce" and settled.reason in _GATED and not logged.misfit:
-                    self._traffic[gate].append((gate, ts, fired := settled.reason == "applied"))
-                    if fired:
-                        whole = whole or _consult(line)
-                        self._add_override(whole, whole.legs[consult.legs.index(leg)], name, ts, gate, key)
+                id, ignores_own = logged.id or _unnamed(leg, consult.own_version), logged.fires is not msgspec.UNSET
+                gate = self._gate(decision, leg.oracle, id, name, ignores_own)
+                if settled.reason in _SETTLED:
+                    fit = credible_ts, logged.misfit or "", self._key_of(consult, leg, question) if logged.misfit else 0
+                    self._fits[gate] = max(fit, self._fits.get(gate, fit))
+                if logged.misfit:
+                    continue
+                fires = logged.fires if ignores_own else settled.reason == "applied"
+                if is_gated := consult.mode == "enforce" and settled.reason in _GATED:
+                    self._traffic[gate].append((gate, ts, fires))
+                if (fires and is_gated) or (logged.sampled and (fires or logged.agree_with)):
+                    whole = whole or _consult(line)
+                    its_leg = whole.legs[consult.legs.index(leg)]
+                    self._add_override(whole, its_leg, name, ts, gate, key, logged, fires and is_gated)
 
     def _key_of(self, consult: Any, leg: Any, question: Any) -> int:
         asked = leg.oracle, consult.decision, question.id, leg.model, question.fingerprint
@@ -190,9 +201,9 @@ class Indexer:
             asked = origin, record.decision, record.mode, leg.oracle
             models = leg.requested_model, leg.model, leg.model_assumed, leg.retires_at or None
             latency = round(math.log(leg.elapsed_ms, LATENCY_STEP)) if leg.elapsed_ms > 1 else 0
-            rows.append((self._kind(*asked, leg.reason, *models, leg.attempts, latency), at, id))
+            rows.append((self._kind(*asked, leg.reason, *models, leg.attempts, latency), at, id, _cost([leg])))
             for each in leg.questions if names_questions and leg.reason == Reason.ANSWERED else ():
-                rows.append((self._kind(*asked, each.reason, None, None, False, None, 0, 0, each.id), at, id))
+                rows.append((self._kind(*asked, each.reason, None, None, False, None, 0, 0, each.id), at, id, None))
 
     def _add_sightings(self, consult: Any, key: bytes, ts: float, line: bytes) -> None:
         decision, rows = consult.decision, self._rows["sightings"]
@@ -204,16 +215,40 @@ class Indexer:
             rows.append((key, ts, self._asking(decision, _consult(line).oracle, decision, emits)))
 
     def _add_override(
-        self, consult: ConsultRecord, leg: LegRecord, name: str | None, ts: float, gate: int, key: bytes | None
+        self,
+        consult: ConsultRecord,
+        leg: LegRecord,
+        name: str | None,
+        ts: float,
+        gate: int,
+        key: bytes | None,
+        logged: GateRecord,
+        is_applied: bool,
     ) -> None:
         question = next(each for each in leg.questions if name in (None, each.id))
-        if question.oracle_answer is None:
+        is_passed_on = logged.fires is False
+        if not is_passed_on and question.oracle_answer is None:
             raise ValueError
         own, models = bytes(question.own_answer).decode(), (leg.model, leg.requested_model)
-        answers = self._index.number(AnswerPair(own, question.oracle_answer, question.options, models))
-        marked = draw("review", consult.decision or "", case := consult.case(question.id))
+        said, case = None if is_passed_on else question.oracle_answer, consult.case(question.id)
+        answers = self._index.number(AnswerPair(own, said, question.options, models, is_applied))
+        marked = SAMPLED if logged.sampled else draw("review", consult.decision or "", case)
         input = case.input_hash and hashed(case.input_hash)
         self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked, name or ""))
+        if logged.agree_with and logged.sampled and is_applied:
+            # It is not mirrored if the other oracle was asked it anyway, for a question that needs it.
+            self._add_mirrored(consult, consult.id, logged.agree_with, ts)
+
+    def _add_mirrored(self, record: ConsultRecord, consult_id: str, oracle: str, ts: float) -> None:
+        """This oracle's answers, in place of outcomes for a gate that was measured on agreement with it."""
+        for leg in record.legs:
+            for each in leg.questions if leg.oracle == oracle else ():
+                if each.oracle_answer is not None:
+                    said = msgspec.json.encode(each.oracle_answer).decode()
+                    value = self._value(
+                        "", said, None, None, None, each.id, Reference(oracle, leg.model, each.fingerprint)
+                    )
+                    self._rows["outcomes"].append((consult_id, f"{record.id} {each.id}", ts, value))
 
     def _add_outcome(self, outcome: Any, ts: float) -> None:
         truth = bytes(outcome.truth).decode()
@@ -249,9 +284,15 @@ def _one_for_each_oracle(legs: Sequence[Any]) -> Iterator[Any]:
         yield msgspec.structs.replace(
             next((each for each in calls if each.reason == Reason.ANSWERED), calls[0]),
             attempts=sum(each.attempts for each in calls),
+            cost=_cost(calls),
             elapsed_ms=max(each.elapsed_ms for each in calls),
             questions=tuple(question for each in calls for question in each.questions),
         )
+
+
+def _cost(legs: Sequence[Any]) -> float | None:
+    costs = [leg.cost for leg in legs if isinstance(leg.cost, float)]
+    return sum(costs) if costs else None
 
 
 def _unnamed(leg: Any, own_version: str | None) -> Unnamed:

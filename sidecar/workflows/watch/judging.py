@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from sidecar.core import jsontext
 from sidecar.core.effect import Effect, Truth, effect_of, truth_of, worst_of
-from sidecar.core.gate import Gate, Stratum
+from sidecar.core.gate import Gate, Reference, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import Candidate, OutcomeRules, batch_at, standing_outcome
 from sidecar.core.records import CLOCK_SKEW_S
-from sidecar.core.withdrawal import GateName
-from sidecar.workflows.watch.index import AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
+from sidecar.core.withdrawal import GateName, Rule
+from sidecar.workflows.watch.index import SAMPLED, AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
 
 _ROWS_AT_ONCE = 20_000
 #: As the index stores them.
@@ -50,12 +50,15 @@ class Guard(NamedTuple):
     max_harm: float
     #: Which overrides it counts, if not all.
     among: str | None
+    rule: Rule = "max_harm"
 
 
 class Guards(NamedTuple):
     """Those that one override counts towards: its stratum's, and then any for the marked overrides in that stratum."""
 
+    #: Empty outside the sample of a gate that was measured on agreement.
     each: tuple[Guard, ...]
+    is_applied: bool = True
 
 
 class Watched(NamedTuple):
@@ -74,8 +77,17 @@ class Watched(NamedTuple):
     outcome_rules: OutcomeRules
     #: Nor do these, by consult id.
     excluded: tuple[str, ...]
+    rule: Rule
+    agree_with: Reference | None
 
-    def is_question_of(self, outcome: OutcomeValue) -> bool:
+    def admits(self, value: OutcomeValue) -> bool:
+        """A gate that was measured on agreement is judged by that very model's answers, and no other gate by any."""
+        if (measured := self.agree_with) and (mirror := value.mirror):
+            is_same = mirror.oracle == measured.oracle and measured.model in (None, mirror.model)
+            return is_same and measured.fingerprint in (None, mirror.fingerprint) and self._is_question_of(value)
+        return not (measured or value.mirror) and self._is_question_of(value)
+
+    def _is_question_of(self, outcome: OutcomeValue) -> bool:
         """Under `questions`, an outcome has to name it."""
         return outcome.question == self.question if self.question else outcome.question in (None, self.name.decision)
 
@@ -115,10 +127,14 @@ def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) 
 
     @cache
     def guards(answers: int, is_marked: bool) -> int:
-        stratum = gate.stratum_of(joiner.answers(answers).oracle)
+        pair, rule = joiner.answers(answers), watched.rule
+        if watched.agree_with:
+            return index.number(Guards((Guard(watched.max_harm, None, rule),) * is_marked, pair.is_applied))
+        stratum = gate.stratum_of(pair.oracle)
         to_answer = f"overrides to {stratum}" if gate.by_answer else None
-        marked = Guard(stratum.limit, f"{to_answer or 'those'} marked for review")
-        return index.number(Guards((Guard(stratum.limit, to_answer), *[marked] * is_marked)))
+        sample = "set aside for people" if gate.terms.acts_alone else "marked for review"
+        marked = Guard(stratum.limit, f"{to_answer or 'those'} {sample}", rule)
+        return index.number(Guards((Guard(stratum.limit, to_answer, rule), *[marked] * is_marked), pair.is_applied))
 
     overrides, order = (
         ("overrides v", "v.row") if from_scratch else ("touched t CROSS JOIN overrides v USING (row)", "t.row")
@@ -132,7 +148,7 @@ def _changes(index: Index, watched: Watched, gate: Gate, *, from_scratch: bool) 
         by_id = [each[11:] for each in outcomes if each[11] is not None]
         effect = joiner.effect(answers, by_id, key if has_keyed else None, ts)
         if effect != before or not was_judged:
-            under = guards(answers, draw < watched.review_share)
+            under = guards(answers, draw == SAMPLED if watched.agree_with else draw < watched.review_share)
             yield row, number, ts, key, input, None if effect is None else int(effect), under
 
 
@@ -156,7 +172,7 @@ def ambiguous_outcomes(index: Index, watched: Watched) -> int:
     for (said,) in index.execute("SELECT DISTINCT said FROM keyed_outcomes").fetchall():
         value: OutcomeValue = index.value(OutcomeValue, said)
         is_admitted = value.decision in (None, watched.name.decision) and watched.outcome_rules.admits(value.grader)
-        if value.truth == "null" and is_admitted and watched.is_question_of(value):
+        if value.truth == "null" and is_admitted and watched.admits(value):
             askings = among(number for number, asking in index.all_of(Asking).items() if _may_grade(value, asking))
             count += index.execute(_AMBIGUOUS.format(askings=askings), [said, index.number(watched)]).fetchone()[0]
     return count
@@ -164,8 +180,8 @@ def ambiguous_outcomes(index: Index, watched: Watched) -> int:
 
 def outcomes_without_question(index: Index, watched: Watched, questions: Container[str]) -> int:
     """Those about overrides that are still pending, which name none of the decision's `questions`."""
-    values = index.all_of(OutcomeValue) if watched.question else {}
-    by_id = [number for number, value in values.items() if value.question not in questions]
+    values = index.all_of(OutcomeValue) if watched.question and not watched.agree_with else {}
+    by_id = [number for number, value in values.items() if not (value.question in questions or value.mirror)]
     by_key = [number for number in by_id if values[number].decision == watched.name.decision]
     joins = {"outcomes o ON o.consult_id = v.id": by_id, "keyed_outcomes o ON o.key = v.key": by_key}
     queries = [_UNDER_PENDING.format(joined=joined, values=among(said)) for joined, said in joins.items() if said]
@@ -236,7 +252,7 @@ class Joiner:
     def _keyed(self, key: bytes, consulted: float) -> Iterator[_Outcome]:
         for outcome in self._index.execute("SELECT ts, id, said FROM keyed_outcomes WHERE key = ?", [key]).fetchall():
             value: OutcomeValue = self._value(outcome[2])
-            if value.decision not in (None, self._gate.decision) or not self._watched.is_question_of(value):
+            if value.decision not in (None, self._gate.decision) or not self._watched.admits(value):
                 continue
             if value.truth != "null":
                 is_about_it = value.oracle in (None, self._gate.oracle) and not self._is_ambiguous(value, key)
@@ -267,26 +283,33 @@ class Joiner:
 
     def _standing_effect(self, answers: int, pattern: _Pattern) -> Effect | None:
         (truths, vocabulary), pair = self._standing_truths(answers, pattern), self.answers(answers)
-        effects = []
+        if pair.oracle is None:
+            # It was passed on to the oracle that it has to agree with.
+            return Effect.BENEFICIAL
+        effects, own = [], jsontext.parse_text(pair.own) if self._watched.rule == "max_harm" else None
         for truth in truths:
-            effect = effect_of(jsontext.parse_text(pair.own), pair.oracle, truth, vocabulary)
+            effect = effect_of(own, pair.oracle, truth, vocabulary)
             # A truth that is no option may be another name for the own answer.
             is_in_doubt = effect is Effect.BOTH_WRONG and not vocabulary.is_placed(truth.answer)
             effects.append(Effect.HARMFUL_OR_BOTH_WRONG if is_in_doubt else effect)
         return worst_of(effects) if effects else None
 
     def _standing_truths(self, answers: int, pattern: _Pattern) -> tuple[list[Truth], Vocabulary]:
-        (_, answer, options, models), rules = self.answers(answers), self._watched.outcome_rules
+        (own, answer, options, models, is_applied), rules = self.answers(answers), self._watched.outcome_rules
         vocabulary = Vocabulary(options, spelling=self._watched.spelling)
+        # A `correct` is about the answer that the application got. If that was none, it says nothing of the oracle's.
+        emitted = answer if is_applied else jsontext.parse_text(own)
         candidates = [
             Candidate(value.grader, jsontext.parse_text(value.truth), value.correct, by_id, (batch,))
             for number, by_id, batch in pattern
-            if self._watched.is_question_of(value := self._value(number))
+            if self._watched.admits(value := self._value(number)) and (emitted is not None or value.truth != "null")
         ]
+        if self._watched.agree_with:
+            return [Truth(each.truth) for each in candidates], vocabulary
         standing = standing_outcome(candidates, rules, vocabulary, (self._gate.oracle, *models))
         if standing is None or standing.is_self_graded:
             return [], vocabulary
         # A guard cannot stop at a dispute, and to leave the case out would let disputes hide harm.
         places = standing.disputed if standing.disputed and rules.conflicts == "refuse" else (standing.place,)
-        truths = (truth_of(candidates[each].truth, candidates[each].correct, answer, vocabulary) for each in places)
+        truths = (truth_of(candidates[each].truth, candidates[each].correct, emitted, vocabulary) for each in places)
         return list(filter(None, truths)), vocabulary

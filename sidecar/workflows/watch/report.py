@@ -2,7 +2,7 @@
 
 import shlex
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -12,9 +12,44 @@ from sidecar.core.outcome import OutcomeRules, ambiguity_note
 from sidecar.core.question import subject
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
-from sidecar.core.withdrawal import GateName, Harm, Withdrawal, minute
+from sidecar.core.withdrawal import GateName, Harm, Rule, Withdrawal, minute
 from sidecar.workflows.watch.blindness import BlindSpell
 from sidecar.workflows.watch.skew import ClockSkew
+
+
+class Words(NamedTuple):
+    """What one job calls things."""
+
+    #: Of a case that counts against the gate; and a verb for that.
+    bad: str
+    erred: str
+    #: The cases of which its limit is a share.
+    decided: str
+    #: What it gives when it fires.
+    fired: str
+    unfit: str
+    idle: str
+
+
+_WORDS: dict[Rule, Words] = {
+    "max_harm": Words(
+        "broken", "broke", "known to be fixed or broken", "override", "the own answers stand", "with no override yet"
+    ),
+    "max_error": Words(
+        "wrong", "was wrong on", "checked", "answer", "it acts on no case", "with no answer of its own yet"
+    ),
+    "max_disagreement": Words(
+        "disagreements", "disagreed on", "judged", "answer", "every case is passed on", "with no case taken yet"
+    ),
+}
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """The cases on which a gate fired, and that were set aside for people or for a mirror."""
+
+    fixed: int
+    broken: int
+    pending: int
 
 
 class GateReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +79,10 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     evidence: float
     bar: int = BAR
     max_harm: float
+    #: Only for a gate that ignores the own answer: which limit that is, and any oracle that it has to agree with.
+    rule: Rule | msgspec.UnsetType = msgspec.UNSET
+    agree_with: str | msgspec.UnsetType = msgspec.UNSET
+    sample: Sample | msgspec.UnsetType = msgspec.UNSET
     #: The fewest further broken overrides that would withdraw it.
     harm_to_withdrawal: int
     #: While outcomes are overdue: the time of the override from which harm would not have shown.
@@ -88,12 +127,39 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         return self.fixed + self.broken + self.pending + self.neither
 
     @property
+    def words(self) -> Words:
+        return _WORDS[self.rule or "max_harm"]
+
+    @property
+    def counts(self) -> str:
+        """What it has done, to follow "In all,"."""
+        if self.sample and self.agree_with:
+            said = f"it answered for {self.agree_with} {count_of(self.applied, 'time')}."
+            said += f" Of {count_of(self.cases, 'sampled case')}, {self.sample.fixed:,} agreed,"
+            escalated = self.fixed - self.sample.fixed
+            return f"{said} {self.broken:,} disagreed, {escalated:,} escalated, {self.pending:,} pending"
+        if self.sample:
+            right, wrong, pending = msgspec.structs.astuple(self.sample)
+            said = f"it acted alone {count_of(self.applied, 'time')}."
+            said += f" Of {count_of(right + wrong + pending, 'case')} set aside for people, it had {right:,} right"
+            said += f" and {wrong:,} wrong, with {pending:,} pending"
+            others = self.fixed - right, self.broken - wrong
+            said += f". Of the others, {others[0]:,} were reported right and {others[1]:,} wrong" * any(others)
+        else:
+            said = f"{self.applied:,} applied" + f" in {count_of(self.cases, 'case')}" * (self.cases < self.applied)
+            said += f": {self.fixed:,} fixed, {self.broken:,} broken, {self.pending:,} pending"
+        said += f", {self.neither:,} neither" * bool(self.neither)
+        return said + f" ({self.undetermined:,} undetermined, taken at their worst)" * bool(self.undetermined)
+
+    @property
     def caveats(self) -> str:
         """What the state leaves unsaid, as sentences to append."""
-        said, decided = "", self.fixed + self.broken
-        if not self.withdrawal and self.broken > self.max_harm * decided:
-            share = f"{self.broken / decided:.1%} of the {count_of(decided, 'case')} known to be fixed or broken"
-            said += f" It broke {share}, which is OVER ITS LIMIT of {self.max_harm * 100:g}%."
+        # Unless every case that it acted on has an outcome, those that have one may be complaints.
+        known = self.sample if self.sample and self.rule == "max_error" and self.pending else self
+        said, decided = "", known.fixed + known.broken
+        if not self.withdrawal and known.broken > self.max_harm * decided:
+            share = f"{known.broken / decided:.1%} of the {count_of(decided, 'case')} {self.words.decided}"
+            said += f" It {self.words.erred} {share}, which is OVER ITS LIMIT of {self.max_harm * 100:g}%."
         if self.state == "holding" and self.not_due:
             said += f" Holding speaks only of cases older than {self._days_due}:"
             said += f" {self.not_due:,} of the pending {'is' if self.not_due == 1 else 'are'} not yet due."
@@ -107,22 +173,21 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
         return f"{outcomes} whose `question` is missing or is none of this decision's"
 
     def __str__(self) -> str:
-        counts = f"{self.applied:,} applied" + f" in {count_of(self.cases, 'case')}" * (self.cases < self.applied)
-        counts += f": {self.fixed:,} fixed, {self.broken:,} broken, {self.pending:,} pending"
-        counts += f", {self.neither:,} neither" * bool(self.neither)
-        counts += f" ({self.undetermined:,} undetermined, taken at their worst)" * bool(self.undetermined)
+        words = self.words
         line = f"{self.subject} ({self.oracle}, gate {self.id}): {self.verdict}."
-        line += f" In all, {counts}." * bool(self.applied)
+        line += f" In all, {self.counts}." * bool(self.applied or self.cases)
         if self.outcome_rules:
             line += f" Outcomes are chosen by {shlex.join(self.outcome_rules.flags)}."
         if self.broken_overrides > self.broken:
-            line += f" With repeats, it broke {self.broken_overrides:,}."
+            line += f" With repeats, it {words.erred} {self.broken_overrides:,}."
         if self.applied_while_withdrawn:
             line += f" Some replica STILL APPLIED it {self.applied_while_withdrawn:,} times after its withdrawal."
         if self.applied_by_other_gates:
-            line += f" The last {self.applied_by_other_gates:,} overrides were by another gate, which is not watched."
+            line += (
+                f" The last {self.applied_by_other_gates:,} {words.fired}s were by another gate, which is not watched."
+            )
         if self.state in ("holding", "idle"):
-            line += f" {self.harm_to_withdrawal:,} more broken in a row would withdraw it."
+            line += f" {self.harm_to_withdrawal:,} more {words.bad} in a row would withdraw it."
         line += self.caveats
         if spell := self.last_blind_spell:
             before = self.past_blind_spells - 1
@@ -144,25 +209,34 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
                 return f"HARMFUL, and no withdrawal is known to be stored: {withdrawal.harm}"
             return f"WITHDRAWN at {minute(withdrawal.ts)}: {withdrawal.harm or 'its file cannot be read'}"
         if self.misfit:
-            return f"UNFIT, so the own answers stand: {self.misfit}"
+            return f"UNFIT, so {self.words.unfit}: {self.misfit}"
         if self.blindness:
             return f"BLIND, so harm would not show: {self._why_blind}"
-        return "idle, with no override yet" if self.state == "idle" else "holding"
+        return f"idle, {self.words.idle}" if self.state == "idle" else "holding"
 
     @property
     def _days_due(self) -> str:
+        if self.agree_with:
+            return count_of(round(self.outcome_due_days * 1440), "minute")
         return f"{self.outcome_due_days:g} day{'s' * (self.outcome_due_days != 1)}"
 
     @property
     def _why_blind(self) -> str:
-        days = self._days_due
+        days, erred = self._days_due, self.words.erred
+        outcome = (
+            f"answer from the model of {self.agree_with} that it was measured against" if self.agree_with else "outcome"
+        )
         if self.blindness == "repeats" and self.overdue_repeats:
-            hidden = f"{self.overdue_repeats:,} inputs have no outcome after {days}"
+            hidden = f"{self.overdue_repeats:,} inputs have no {outcome} after {days}"
             return f"{hidden}, but their keys make only {count_of(self.cases, 'case')}"
         return {
-            "overdue": f"{self.overdue:,} case{' has' if self.overdue == 1 else 's have'} no outcome after {days}",
-            "no_outcome_yet": "no override has an outcome yet",
-            "repeats": f"it broke {self.broken_overrides:,} answers, which count as {self.broken:,} by key or input",
+            "overdue": f"{self.overdue:,} case{' has' if self.overdue == 1 else 's have'} no {outcome} after {days}",
+            "no_outcome_yet": (
+                f"{self.agree_with or 'nobody'} has checked {'none' if self.agree_with else 'any'} of its answers yet"
+                if self.rule
+                else "no override has an outcome yet"
+            ),
+            "repeats": f"it {erred} {self.broken_overrides:,} answers, which count as {self.broken:,} by key or input",
             "unread": self.withdrawals_error or "part of the log is unread",
         }[self.blindness or "unread"]
 

@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
+from operator import itemgetter
 from typing import NamedTuple, Self
+
+from msgspec import UNSET
 
 from sidecar.core.case import are_new, representatives
 from sidecar.core.effect import Effect
@@ -60,10 +63,13 @@ class Tally(NamedTuple):
     marked_pending: int
     #: What would have taken a guard to the bar, had the pending cases not counted as fixed.
     harm_without_pending: Harm | None
+    #: For a gate that ignores the own answer: the cases that a check was arranged for, of those on which it fired.
+    sample: Counts
+    has_outcome: bool
 
     @property
     def blindness(self) -> Blindness | None:
-        has_no_outcome = self.counts.applied and not self.counts.with_outcome
+        has_no_outcome = self.counts.applied and not self.has_outcome
         if self.worst_case.overdue and (self.worst_case.blind_since or has_no_outcome):
             return "overdue"
         return (
@@ -88,14 +94,24 @@ class Tally(NamedTuple):
         return min(cusum.harm_to_alarm(guard.max_harm) for guard, cusum in guards.items())
 
 
-def tally(index: Index, watched: int, due_by: float) -> Tally:
+def tally(index: Index, watched: Watched, due_by: float) -> Tally:
     """The overrides up to `due_by` should have their outcomes by now."""
     query = f"SELECT key, input, effect, ts, guards FROM effects j WHERE watched = ? {_ORDER}"
-    overrides = index.execute(query, [watched]).fetchall()
+    overrides = index.execute(query, [index.number(watched)]).fetchall()
+    guards_of = cache(partial(index.value, Guards))
+    applied = sum(n for guards, n in Counter(map(itemgetter(4), overrides)).items() if guards_of(guards).is_applied)
+    if watched.agree_with:
+        overrides = [each for each in overrides if guards_of(each[4]).each]
     effects = [row[2] for row in overrides]
     cases = representatives([row[:2] for row in overrides], [each is not None for each in effects], newest=True)
-    counts = Counts.of(map(effects.__getitem__, cases), len(overrides), Counts.of(effects).broken)
-    guards_of = cache(partial(index.value, Guards))
+    counts = Counts.of(map(effects.__getitem__, cases), applied, Counts.of(effects).broken)
+    sample = Counts.of(
+        effects[at]
+        for at in (cases if watched.rule != "max_harm" else ())
+        if _is_checked(watched, guards_of(overrides[at][4]))
+    )
+    # An escalation does not show that mirrors answer, nor a complaint that anyone checks a gate that acts alone.
+    telling = {"max_harm": counts.with_outcome, "max_error": counts.fixed, "max_disagreement": 0}[watched.rule]
     guards, harm = _run_guards(index, overrides, cases)
     worst_case, pending = (
         run_worst_case(overrides, due_by, guards_of),
@@ -114,7 +130,13 @@ def tally(index: Index, watched: int, due_by: float) -> Tally:
         not_due=sum(each[3] > due_by for each in pending),
         marked_pending=sum(len(guards_of(each[4]).each) > 1 for each in pending),
         harm_without_pending=without_pending,
+        sample=sample,
+        has_outcome=bool(telling or sample.with_outcome),
     )
+
+
+def _is_checked(watched: Watched, guards: Guards) -> bool:
+    return guards.is_applied if watched.agree_with else len(guards.each) > 1
 
 
 def certain_harm(index: Index, watched: Watched, after: float) -> Harm | None:
@@ -161,13 +183,15 @@ def _harm(guard: Guard, run: list[tuple[int | None, float]]) -> Harm:
         undetermined=counts.broken - effects.count(Effect.HARMFUL),
         max_harm=guard.max_harm,
         among=guard.among,
+        rule=UNSET if guard.rule == "max_harm" else guard.rule,
     )
 
 
 def applied_since(index: Index, watched: int, ts: float) -> int:
     """A clock that is ahead does not make an override a later one."""
-    query = """SELECT count(*) FROM effects j JOIN overrides USING (row) LEFT JOIN postdated USING (id)
-               WHERE watched = ?1 AND j.ts > ?2 AND coalesce(stored, j.ts) > ?2"""
+    applied = among(number for number, guards in index.all_of(Guards).items() if guards.is_applied)
+    query = f"""SELECT count(*) FROM effects j JOIN overrides USING (row) LEFT JOIN postdated USING (id)
+                WHERE watched = ?1 AND j.ts > ?2 AND coalesce(stored, j.ts) > ?2 AND guards IN {applied}"""
     return int(index.execute(query, [watched, ts]).fetchone()[0])
 
 

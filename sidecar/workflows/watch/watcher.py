@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from sidecar.config.cascade import behind_a_gate_out_of_force
 from sidecar.config.settings import Settings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
@@ -25,7 +26,7 @@ from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdr
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import MARK_EVERY_S, WithdrawalStore
-from sidecar.workflows.cures import blindness_cure, cure
+from sidecar.workflows.cures import blindness_cure, cure, rule_of
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
 from sidecar.workflows.watch.harmed import Harmed, harmed_by
@@ -40,7 +41,7 @@ from sidecar.workflows.watch.judging import (
     logged_misfit,
     outcomes_without_question,
 )
-from sidecar.workflows.watch.report import GateReport, Pass
+from sidecar.workflows.watch.report import GateReport, Pass, Sample
 from sidecar.workflows.watch.skew import recent_skew, skew_allowance
 from sidecar.workflows.watch.sources import ArchiveReader, DirectoryReader, Progress
 from sidecar.workflows.watch.tally import applied_since, certain_harm, ids_since, tally
@@ -50,6 +51,8 @@ logger = logging.getLogger(__name__)
 #: Time enough for replicas to see a withdrawal, and for clocks to differ.
 _TO_NOTICE_S = 30 + CLOCK_SKEW_S
 _PROGRESS_EVERY_S = 10
+#: Time enough for a mirror to answer, and for its segment to be uploaded once that is sealed.
+_MIRROR_DUE_S = 600
 #: The index's notes of when a watcher last ran on it that withdraws, and one that withdraws or keeps running.
 GUARDED_AT, _FOLLOWED_AT = "guarded at", "followed at"
 #: SQLite's cache. A directory is read in one batch, and an archive in many small ones.
@@ -237,7 +240,10 @@ class Watcher:
         name, number = watched.name, index.number(watched)
         gate, (withdrawal, place, _) = self._gate(name), self._status(name)
         decision = self.settings.decisions[name.decision]
-        found = tally(index, number, due_by=self.clock() - decision.outcome_due_days * 86400)
+        due_days = decision.outcome_due_days
+        if gate.agree_with:
+            due_days = min(due_days, (self.settings.log.segment_age_s + _MIRROR_DUE_S) / 86400)
+        found = tally(index, watched, due_by=self.clock() - due_days * 86400)
         harm = _certain_harm(index, watched, progress) if any(each.unread_until for each in progress) else found.harm
         too_late = applied_since(index, number, withdrawal.ts.timestamp() + _TO_NOTICE_S) if withdrawal else 0
         if harm and not (withdrawal and withdrawal.harm):
@@ -259,17 +265,16 @@ class Watcher:
         if misfit and misfit.startswith(WITHDRAWALS_UNREAD):
             withdrawals_error = f"a sidecar could not read withdrawals{misfit.removeprefix(WITHDRAWALS_UNREAD)}"
             misfit, unfit_for = None, None
-        misfit = self.settings.question_of(name).foreseen_misfit(self.settings.oracles[name.oracle]) or misfit
+        foreseen = self.settings.question_of(name).foreseen_misfit(self.settings.oracles[name.oracle])
+        misfit = foreseen or self._behind_a_withdrawn_gate(name) or misfit
         is_partly_read = self._is_partly_read(index, progress)
         blindness = found.blindness or ("unread" if is_partly_read or withdrawals_error else None)
         state = gate_state(is_withdrawn=bool(withdrawal), misfit=misfit, blindness=blindness, applied=counts.applied)
         assert state
-        next_step = cure(state, self.settings, name, unfit_for)
+        next_step = cure(state, self.settings, name, unfit_for, misfit)
         if blindness and not next_step:
-            next_step = blindness_cure(
-                blindness, self.settings, name, found.marked_lacking if decision.review_share else 0
-            )
-        spells = found.worst_case.past_spells
+            next_step = blindness_cure(blindness, self.settings, name, found.marked_lacking)
+        spells, sample = found.worst_case.past_spells, found.sample
         return GateReport(
             **name._asdict(),
             question=watched.question,
@@ -279,13 +284,16 @@ class Watcher:
             next=next_step,
             overdue=found.worst_case.overdue,
             not_due=found.not_due,
-            outcome_due_days=decision.outcome_due_days,
+            outcome_due_days=due_days,
             blind_since=found.worst_case.blind_since,
             past_blind_spells=len(spells),
             last_blind_spell=spells[-1] if spells else None,
             **counts._asdict(),
             evidence=found.evidence,
             max_harm=gate.harm_limit,
+            rule=UNSET if watched.rule == "max_harm" else watched.rule,
+            agree_with=gate.agree_with.oracle if gate.agree_with else UNSET,
+            sample=Sample(sample.fixed, sample.broken, sample.pending) if gate.ignores_own_answer else UNSET,
             harm_to_withdrawal=found.harm_to_withdrawal(gate.harm_limit),
             override_rate=rate and rate.last,
             band=rate and (rate.low, rate.high),
@@ -302,6 +310,14 @@ class Watcher:
             ambiguous_outcomes=ambiguous_outcomes(index, watched) or UNSET,
             outcomes_without_question=outcomes_without_question(index, watched, decision.questions) or UNSET,
         )
+
+    def _behind_a_withdrawn_gate(self, name: GateName) -> str | None:
+        """The log says so only once a case has come. Takes a gate that fits its place."""
+        question = self.settings.question_of(name)
+        for oracle, _ in self._gate(name).after or ():
+            if self._status(question.gate_name(oracle)).withdrawal:
+                return behind_a_gate_out_of_force(oracle, "is withdrawn")
+        return None
 
     def _is_partly_read(self, index: Index, progress: list[Progress]) -> bool:
         return (
@@ -339,6 +355,8 @@ class Watcher:
             replaced.timestamp() if replaced else 0,
             gate.terms.outcome_rules,
             (reinstatement and reinstatement.excludes) or (),
+            rule_of(gate),
+            gate.agree_with,
         )
 
     def _read_withdrawals(self) -> list[str]:
