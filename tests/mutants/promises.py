@@ -197,6 +197,13 @@ MUTANTS = [
         ],
     ),
     Mutant(
+        "a later oracle is graded on cases that never reach it",
+        "evaluation/evidence/reach.py",
+        "are_all_told & ~is_kept",
+        "are_all_told",
+        ["cascade/test_later_oracle.py::test_only_the_cases_that_are_passed_on_count"],
+    ),
+    Mutant(
         "a file has its name before it is whole",
         "store/disk.py",
         "open(partial,",

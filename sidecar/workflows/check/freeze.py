@@ -109,7 +109,8 @@ def freeze(
 def _rule(group: Group, question: QuestionSettings, oracle: OracleSettings, missing_at_random: bool) -> Rule:
     """Doubts about the evidence are judged on the gate's own scalar, and by the rule that any real oracle can pass."""
     gate = question.gates.get(oracle.name)
-    return Rule(gate.scalar if gate else group.default_scalar, max_harm=0.5, missing_at_random=missing_at_random)
+    scalar, acts_alone = gate.scalar if gate else group.default_scalar, bool(group.plan and group.plan.acts_alone)
+    return Rule(scalar, max_harm=0.5, missing_at_random=missing_at_random, acts_alone=acts_alone)
 
 
 def _current_group(source: Source, question: QuestionSettings, oracle: OracleSettings) -> Group:
