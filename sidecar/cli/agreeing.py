@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from json import dumps
 from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.cli.common import write_file
 from sidecar.cli.terminal import VERDICT_STYLES, print_json, print_section, say
-from sidecar.config.lines import gate_line
+from sidecar.config.lines import gate_key, gate_line
 from sidecar.config.settings import Settings
 from sidecar.core.answer import SCALARS
 from sidecar.core.encodings import pretty, toml_key
@@ -116,20 +117,35 @@ def _checked(request: Request, settings: Settings | None) -> tuple[Oracles, floa
 def _to_enforce(report: AgreementReport, settings: Settings | None, config: Path | None, file: Path) -> Iterator[str]:
     """The cheap oracle goes first, since its gate was measured on all cases."""
     cheap, dear = report.oracle, report.agree_with.oracle
-    decision = settings.decisions.get(report.decision or "") if settings else None
-    rest = [name for name in decision.oracles if name not in (cheap, dear)] if decision else []
-    yield "To enforce it, set these keys in one edit:"
-    yield f"  [oracles.{toml_key(cheap)}]"
-    yield f"  mirror = {{ oracle = {dumps(dear, ensure_ascii=False)}, share = {report.mirror_share:g} }}"
-    yield f"  [decisions.{toml_key(report.decision or 'NAME')}]"
-    yield f"  oracles = {dumps([cheap, dear, *rest], ensure_ascii=False)}"
+    oracles, decisions = (settings.oracles, settings.decisions) if settings else ({}, {})
+    decision = decisions.get(report.decision or "")
+    question = decision.questions.get(report.question or "") if decision else None
+    gates = question.gates if question else {}
+    replaced = [name for name, gate in gates.items() if gate.agree_with and name != cheap]
+    rest = [name for name in decision.oracles if name not in (cheap, dear, *replaced)] if decision else []
+    quoted = partial(dumps, ensure_ascii=False)
+
+    def pin(name: str, model: str | None) -> list[str]:
+        is_other = (
+            model and name in oracles and not oracles[name].pin_floats and model not in oracles[name].pinned_models
+        )
+        return [f"  pin = {quoted(model)}"] if is_other else []
+
+    yield from (
+        "To enforce it, set these keys in one edit:",
+        f"  [oracles.{toml_key(cheap)}]",
+        *pin(cheap, report.model),
+    )
+    yield f"  mirror = {{ oracle = {quoted(dear)}, share = {report.mirror_share:g} }}"
+    is_mirrored_back = dear in oracles and oracles[dear].mirror_name == cheap
+    if of_the_dear := pin(dear, report.agree_with.model) + ["  # delete mirror"] * is_mirrored_back:
+        yield from (f"  [oracles.{toml_key(dear)}]", *of_the_dear)
+    yield from (f"  [decisions.{toml_key(report.decision or 'NAME')}]", f"  oracles = {quoted([cheap, dear, *rest])}")
     yield from ('  mode = "enforce"', '  escalate = "unsure"', gate_line(report.id, decision, file, config))
+    yield from (f"  # delete {gate_key(name, question.name if question else None)}" for name in replaced)
     if report.precondition:
         yield f"It is enforced only under a precondition that includes: {report.precondition}"
-    question = decision.questions.get(report.question or "") if decision else None
-    if question and dear in question.gates:
+    if dear in gates:
         yield f"{dear} has a gate of its own. Remove it, or grade {dear} again on the cases that {cheap} passes on."
     else:
         yield f"{dear} then answers whatever {cheap} does not, and the own answer stands only if neither does."
-    if settings and dear in settings.oracles and settings.oracles[dear].mirror_name == cheap:
-        yield f"Remove the mirror from {dear} to {cheap}."

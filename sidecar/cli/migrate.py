@@ -69,11 +69,13 @@ def run(
     """
     common.require_extra("grade", "sidecar migrate")
     from sidecar.workflows.migrate import switching
+    from sidecar.workflows.migrate.agreement import refuse_agreement
     from sidecar.workflows.migrate.migration import Migration
     from sidecar.workflows.migrate.succession import Succession
 
     log_to_stderr()
     succession, pace = Succession.of(loader_for(config), decision, to, oracle), Pace(rate, concurrency)
+    refuse_agreement(succession, question, as_flags(config=config))
     migration = Migration(succession, succession.inherited(question, max_harm, scalar), sources, whole_log=whole_log)
     summary: dict[str, Any] = {
         "decision": decision,
