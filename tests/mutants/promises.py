@@ -210,4 +210,22 @@ MUTANTS = [
         "open(partial := target,",
         ["store/test_disk.py::test_failed_sync_leaves_the_old_gate_and_nothing_else"],
     ),
+    Mutant(
+        "a cascade is earned on cases that the cheap answer chose",
+        "evaluation/evidence/pairs_from_log.py",
+        "(keeps_all AND oracle IN",
+        "(true AND oracle IN",
+        [
+            "grading/test_agree_with.py::TestWhichConsultsCount::test_none_under_a_gate_that_does_not_say_which_were_drawn[True]"
+        ],
+    ),
+    Mutant(
+        "a cheap oracle's gate takes in a tie that was not counted",
+        "evaluation/grading/agreement.py",
+        'past_noise(each, ">", self.scores)',
+        "first_over",
+        [
+            "grading/test_agree_with.py::TestFalseShips::test_written_gate_does_not_fire_on_a_tie_that_float_noise_split[0.7]"
+        ],
+    ),
 ]
