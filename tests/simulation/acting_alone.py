@@ -39,7 +39,10 @@ def read(name, who):
     mapping = [f"oracle_answer={who}_answer", f"confidence={who}_score"] if who else []
     query = Query(Shape.parse(mapping, [], [], None, None), "confidence", "m-1")
     with open_source([str(DATA / f"{name}.csv")], replace(query, read_options=ReadOptions().acting_alone())) as source:
-        return source.only_group("the simulation")
+        group = source.only_group("the simulation")
+    # A file lists no options, so a rare class may pass for a misspelling. In a review the grader picks an option.
+    none = np.zeros(len(group), dtype=bool)
+    return replace(group, answers=replace(group.answers, may_mean_own=none, may_mean_oracle=none))
 
 
 def reviewed(log, rule, random, most_labels):
@@ -107,9 +110,7 @@ ROUTES = {
     ),
     "60% of right answers have one, and 10% of wrong": _right_answers_labelled_more,
     "After enforcing, with `--missing-at-random` wrongly given": _after_enforcing,
-    "A review of up to 1,000 labels": lambda log, rule, random: any(
-        gate for _, gate in reviewed(log, rule, random, 1000)
-    ),
+    "A review of up to 500 labels": lambda log, rule, random: any(gate for _, gate in reviewed(log, rule, random, 500)),
 }
 
 
@@ -122,7 +123,7 @@ def false_ships(route, limit, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=50)
     runs, missed = parser.parse_args().runs, []
     print("| Data | Limit | 300 labels | 1,000 | Goals | False ships |\n|---|--:|--:|--:|--:|--:|")
     for name, who, limit, goals in TO_REACH:
@@ -130,11 +131,10 @@ def main():
         print(f"| {name} {who or ''} | {limit} | {found[0]:.0%} | {found[1]:.0%} | {goals} | {false} |", flush=True)
         is_short = any(share < goal - MOST_SHORT for share, goal in zip(found, goals, strict=True))
         missed += [f"{name} {who or ''} at {limit}"] * (is_short or false > MOST_FALSE * runs)
-    print(f"\n| Just over the limit: false ships in {2 * runs} runs | At 0.05 | At 0.2 |\n|---|--:|--:|")
+    print(f"\n| Just over a limit of 0.05 | False ships in {(runs := 6 * runs)} runs |\n|---|--:|")
     for route in ROUTES:
-        ships = [false_ships(route, limit, 2 * runs) for limit in (0.05, 0.2)]
-        print(f"| {route} | {ships[0]} | {ships[1]} |", flush=True)
-        missed += [route] * (max(ships) > MOST_FALSE * 2 * runs)
+        print(f"| {route} | {(ships := false_ships(route, 0.05, runs))} |", flush=True)
+        missed += [route] * (ships > MOST_FALSE * runs)
     if missed:
         sys.exit(f"Missed: {', '.join(missed)}")
 

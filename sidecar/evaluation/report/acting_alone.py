@@ -40,7 +40,8 @@ def error(grading: Grading, ruling: Ruling) -> float:
     strata = [
         (stratum.coverage(gate), stratum.on_cases(gate)) for stratum, gate in headlines.shipped_strata(grading, ruling)
     ]
-    return sum(share * cases.broken / cases.overrides for share, cases in strata) / sum(share for share, _ in strata)
+    whole = sum(share for share, _ in strata)
+    return sum(share / whole * cases.broken / cases.overrides for share, cases in strata)
 
 
 def headline(grading: Grading, ruling: Ruling) -> str:
@@ -144,7 +145,8 @@ def _why_not(grading: Grading, ruling: Ruling) -> tuple[str, str]:
         case Cause.SELECTED_BY_THE_GATE | Cause.ONLY_APPLIED:
             return "Censored", (
                 "the gate in force decided which cases have an outcome. `sidecar watch` judges that gate. For a new "
-                "one, run `sidecar review --new-plan`, or grade the time in shadow with --until"
+                f"one, run `sidecar review --new-plan --max-error {grading.rule.max_harm:g}`, or grade the time in "
+                "shadow with --until"
             )
         case cause if cause in _CHOSEN_BY:
             return "Censored", f"which cases have an outcome depends on {_CHOSEN_BY[cause]}. {_REVIEW}"
@@ -166,16 +168,19 @@ def _why_not(grading: Grading, ruling: Ruling) -> tuple[str, str]:
             f"about {ruling.more_rows:,} more {more} could show that {cutoff(gate)}, which acts alone on "
             f"{_show_coverage(grading.coverage(gate))} of cases, is wrong on under {limit}{note}"
         )
+    if ruling.cause is Cause.TOO_FEW_LABELS:
+        note = ". `sidecar review` offers the cases that are left"
     if ruling.cause is Cause.TOO_HARMFUL or not headlines.more_could_do(grading, ruling):
         # The error itself may yet be under the limit, unless the mirrored test has ruled that out.
         opening = "Not reachable" if ruling.cause is Cause.TOO_HARMFUL else "Not reachable on these rows"
         return opening, f"no threshold keeps the error under {limit}. {_what_is_reachable(grading, at_worst)}{note}"
     fewest = statistics.fewest_to_pass(grading.harm_limit, grading.bar)
-    then = {
-        Cause.TOO_FEW_LABELS: ". `sidecar review` offers the cases that are left",
-        Cause.POOL_LABELLED: ". Every case in the review's pool has a label, so run it again when the log has grown",
-    }.get(ruling.cause, note)
-    return "Not enough rows", f"to show an error under {limit} takes at least {fewest:,} cases with an outcome{then}"
+    if ruling.cause is Cause.POOL_LABELLED:
+        note = ". Every case in the review's pool has a label, so run it again when the log has grown"
+    return "Not enough rows", (
+        f"no threshold passes yet. Under {limit}, one must act on {fewest:,} cases that have an outcome, and on more "
+        f"if any is wrong{note}"
+    )
 
 
 def _what_is_reachable(grading: Grading, at_worst: bool) -> str:
@@ -189,7 +194,7 @@ def _what_is_reachable(grading: Grading, at_worst: bool) -> str:
     best = min((gate for gate in seen if seen[gate].overrides), key=bound, default=None)
     if best is None:
         return "None acts on a case that has an outcome"
-    text = f"At {cutoff(best)} it would act on {_show_coverage(grading.coverage(best))} of cases, and is "
+    text = f"At best, {cutoff(best)} acts on {_show_coverage(grading.coverage(best))} of cases, and is "
     text += _wrong_on(seen[best])
     lowest = (math.floor(1000 * bound(best)) + 1) / 1000
     return text + f", so the lowest limit that passes is --max-error {lowest:g}" * (

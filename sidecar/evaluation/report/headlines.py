@@ -270,7 +270,8 @@ def more_could_do(grading: Grading, ruling: Ruling) -> bool:
     """For a ruling that lacks rows: some threshold is on course, or too few cases are in to say that none is."""
     grading = ruling.about or grading
     cases = max(grading.on_cases(gate).overrides for gate in grading.tested.values())
-    return cases < _FEW_CASES or not _off_course(grading, ruling)
+    few = statistics.fewest_to_pass(grading.harm_limit, grading.bar) if grading.rule.acts_alone else _FEW_CASES
+    return cases < few or not _off_course(grading, ruling)
 
 
 def _off_course(grading: Grading, ruling: Ruling) -> str | None:
