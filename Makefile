@@ -10,7 +10,7 @@ TYPESCRIPT := clients/typescript
 IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 VENV_IF_UNUSABLE := $(shell $(BIN)/python $(IS_NEW_ENOUGH) || echo venv)
 
-.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-action simulate-agreement simulate-guard simulate-blindness simulate-review simulate-migration memory soak bench bench-grade bench-watch generate constraints
+.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-action simulate-alone simulate-agreement simulate-guard simulate-blindness simulate-review simulate-migration memory soak bench bench-grade bench-watch generate constraints
 
 demo: .venv/.demo
 	$(BIN)/sidecar demo
@@ -95,6 +95,9 @@ simulate-action: .venv/.dev
 
 simulate-agreement: .venv/.dev
 	$(BIN)/python -m tests.simulation.agreement $(ARGS)
+
+simulate-alone: .venv/.dev
+	$(BIN)/python -m tests.simulation.acting_alone $(ARGS)
 
 simulate-guard: .venv/.dev
 	$(BIN)/python -m tests.simulation.guard $(ARGS)

@@ -204,6 +204,20 @@ MUTANTS = [
         ["cascade/test_later_oracle.py::test_only_the_cases_that_are_passed_on_count"],
     ),
     Mutant(
+        "an oracle acts alone although it is wrong wherever the application is",
+        "evaluation/evidence/meaning.py",
+        "each._replace(own_answer=None, blank_own_answer=None)",
+        "each",
+        ["grading/test_acting_alone.py::test_own_answers_are_taken_to_abstain_so_that_a_wrong_agreement_is_an_error"],
+    ),
+    Mutant(
+        "outcomes that a gate in force chose earn it a successor",
+        "evaluation/grading/selection_bias.py",
+        "grading.rule.acts_alone and _follows_the_gate(grading)",
+        "False",
+        ["grading/test_acting_alone.py::test_outcomes_that_a_gate_in_force_chose_are_never_taken_for_a_random_sample"],
+    ),
+    Mutant(
         "a file has its name before it is whole",
         "store/disk.py",
         "open(partial,",
