@@ -19,7 +19,7 @@ OF_OVERRIDING = re.compile(r"\b(overrid\w*|fix\w*|br[oe]a?k\w*|points?|harm\w*|b
 
 
 def cases(count=500, wrong=lambda number, score: score < 0.4 and number % (3 if score < 0.3 else 10) == 0):
-    """Each is the oracle's answer, its score and the truth. By default a third under 0.3 are wrong, and a tenth at 0.3."""
+    """The answer, its score and the truth. By default a third under 0.3 are wrong, and a tenth at 0.3."""
     for number in range(count):
         said, score = "ab"[number // 10 % 2], number % 10 / 10
         yield said, score, "ab"[(said == "b") ^ wrong(number // 10, score)]
