@@ -57,8 +57,7 @@ def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
     for decision in settings.decisions.values():
         if pairs := _measured_on_agreement(decision, name):
             agreeing += [
-                _grade(settings, each, "model=NEW_MODEL") if each.oracle == name else _grade(settings, each)
-                for each in pairs
+                _grade(settings, each, f"{'reference_' * (each.oracle != name)}model=NEW_MODEL") for each in pairs
             ]
         elif name in decision.oracles:
             after = decision.oracles[decision.oracles.index(name) + 1 :]
@@ -129,9 +128,10 @@ def blindness_cure(blindness: Blindness, settings: Settings, name: GateName, mar
         if blindness == "no_outcome_yet":
             return f"wait until a case that it takes is mirrored, or raise the share of oracles.{name.oracle}.mirror."
         log = shlex.join(["--type", "mirror", "--oracle", gate.agree_with.oracle, "--since", "1d", "--json"])
+        again = _grade(settings, name, "reference_model=NEW_MODEL")
         return (
             f"see with `sidecar log {log}` why the mirror fails, and mend that."
-            f" If another model answers there, pin the old one, or measure a new gate with {_grade(settings, name)}."
+            f" If another model answers there, pin the old one, or measure a new gate with {again}."
         )
     if blindness == "no_outcome_yet":
         return "wait until outcomes are due, and make sure that they are being reported."
@@ -168,6 +168,11 @@ def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None
         parts["own_version"] = logged.own_version
     if logged or not oracle.pin_floats:
         parts["model"] = logged.model if logged else oracle.pinned_models[-1]
+    if gate.agree_with and (dear := settings.oracles.get(gate.agree_with.oracle)):
+        if not dear.pin_floats and gate.agree_with.model not in (None, *dear.pinned_models):
+            parts["reference_model"] = dear.pinned_models[-1]
+        if gate.agree_with.fingerprint not in (None, fingerprint := question.fingerprints.get(dear.name)):
+            parts["reference_fingerprint"] = fingerprint
     if gate.fingerprint not in (None, now.fingerprint):
         parts["fingerprint"] = now.fingerprint
     if gate.endpoint not in (None, now.endpoint):

@@ -9,13 +9,16 @@ from pathlib import Path
 
 from sidecar.core.effect import Effect
 from sidecar.core.guard import is_alarming, levels, step
-from tests.support.enforced import Enforced
+from sidecar.workflows.recent import judged_until_withdrawn
+from tests.support.enforced import Automated, Cascaded, Enforced
 from tests.support.logs import NEW_YEAR_2026
 
 MAX_HARM = 0.25
 #: By true share of harm: the exact mean count of overrides until the guard fires.
 EXACT = {1: 14, 0.75: 22, 0.5: 60, 0.4: 174, 0.3: 5100, 0.25: 121_000}
 TOLERANCE = 0.15
+#: For a gate that acts alone, and one that was measured on agreement.
+LIMITS = {"max_error": (0.1, 0.05), "max_disagreement": (0.05, 0.02)}
 #: Longer delays are too long to write as logs, and go through the guard alone.
 _LONGEST_LOG = 200
 
@@ -39,6 +42,21 @@ def delay_of_the_guard(share, draw):
 def mean_delay(share, runs, seed=0):
     draw, delay = random.Random(seed), delay_of_the_watcher if EXACT[share] <= _LONGEST_LOG else delay_of_the_guard
     return statistics.mean(delay(share, draw) for _ in range(runs))
+
+
+def delay_at_twice(rule, limit, draw):
+    """In judged cases. Of all that a gate could have taken, as many again go unjudged."""
+    with tempfile.TemporaryDirectory() as scratch:
+        enforced = (Automated if rule == "max_error" else Cascaded)(Path(scratch))
+        enforced.configure(**{rule: limit})
+        judge, good = (enforced.left_to_people, "B") if rule == "max_error" else (enforced.sampled, "BE")
+        watcher, times = enforced.watcher(), []
+        while not (withdrawal := watcher.run_pass().gates[0].withdrawal):
+            for _ in range(round(8 / limit)):
+                enforced.consult(None, fires=True)
+                times.append(enforced.now + 1)
+                judge("H" if draw.random() < 2 * limit else draw.choice(good))
+    return times.index(withdrawal.harm.reached_bar.timestamp()) + 1
 
 
 def good_gate(overrides, batch, good_news_lag, seed=0):
@@ -65,6 +83,12 @@ def main():
     for share, exact in EXACT.items():
         print(f"| {share} | {(mean := mean_delay(share, runs)):,.1f} | {exact:,} |", flush=True)
         missed += [f"the delay at {share}"] * (abs(mean / exact - 1) > TOLERANCE)
+    print("\n| Twice the limit | Mean judged cases until it fires | Exact |\n|---|---|---|")
+    for rule, limit in ((rule, limit) for rule, limits in LIMITS.items() for limit in limits):
+        draw, exact = random.Random(0), judged_until_withdrawn(limit)
+        mean = statistics.mean(delay_at_twice(rule, limit, draw) for _ in range(max(runs // 4, 1)))
+        print(f"| `{rule}` = {limit} | {mean:,.0f} | {exact:,.0f} |", flush=True)
+        missed += [f"the delay at twice a {rule} of {limit}"] * (abs(mean / exact - 1) > TOLERANCE)
     for lag in (0, 20):
         print(f"\nGood news {lag * 500:,} overrides late: {(report := good_gate(100_000, 500, lag))}", flush=True)
         missed += [f"a false withdrawal at a lag of {lag}"] * (report.state != "holding")

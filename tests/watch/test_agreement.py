@@ -2,6 +2,7 @@
 
 import pytest
 
+from sidecar.workflows.cures import new_pin_cure
 from tests.support.enforced import DEAR, Cascaded, Enforced
 from tests.support.gate_files import after, agrees_with, write_gate
 from tests.support.harness import DEAD_URL
@@ -102,3 +103,10 @@ def test_gate_behind_a_withdrawn_one_is_unfit_until_that_is_reinstated(tmp_path)
     assert later.next.startswith("see to the gate for jev first")
     enforced.watcher().reinstate("queue", "The outcomes were wrong.")
     assert [gate.state for gate in enforced.watcher().run_pass().gates] == ["idle", "idle"]
+
+
+@pytest.mark.parametrize(("oracle", "part"), [("jev", "model"), ("dear", "reference_model")])
+def test_pin_that_retires_on_either_side_calls_for_measuring_agreement_again(oracle, part, cascaded):
+    cure = new_pin_cure(cascaded.settings, oracle, is_retired=False)
+    assert f"--agree-with dear --where {part}=NEW_MODEL" in cure
+    assert "migrate" not in cure

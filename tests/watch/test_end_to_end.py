@@ -1,6 +1,8 @@
 """A gate that acts alone, and one that answers for a dearer oracle: through a real sidecar and `sidecar watch`."""
 
 import asyncio
+import re
+import shlex
 from itertools import count
 
 import pytest
@@ -9,6 +11,7 @@ from aiohttp import web
 from tests.support.enforced import DEAR
 from tests.support.gate_files import ACTS_ALONE, agrees_with, write_gate
 from tests.support.harness import QUESTION
+from tests.support.oracle import PIN
 
 pytestmark = pytest.mark.slow
 
@@ -26,9 +29,16 @@ def answering(answer_to):
     return behave
 
 
+def truth(n):
+    return ("billing", "other")[n % 2]
+
+
 def cheap(wrong_one_in):
-    """The right answer is billing. It is unsure of every third case, and wrong on this share of the rest."""
-    return answering(lambda n: ("billing", 0.6) if n % 3 == 0 else ("billing" if n % wrong_one_in else "other", 0.95))
+    """It is unsure of every third case, and wrong on this share of the rest."""
+    return answering(lambda n: (truth(n), 0.6) if n % 3 == 0 else (truth(n + (n % wrong_one_in == 0)), 0.95))
+
+
+dear = answering(lambda n: (truth(n), 0.7))
 
 
 class Application:
@@ -42,7 +52,7 @@ class Application:
             replies.append((await self.sidecar.decide(str(n := next(self._numbers)), None, key=f"T-{n}")).json)
             if replies[-1]["answer"] is None:
                 await self.sidecar.outcome(
-                    {"consult_id": replies[-1]["consult_id"], "truth": "billing", "grader": "desk"}
+                    {"consult_id": replies[-1]["consult_id"], "truth": truth(n), "grader": "desk"}
                 )
         await self.sidecar.service.pipeline.drain()
         return replies
@@ -52,6 +62,13 @@ class Application:
 
     async def gate(self):
         return (await self.run("watch", "--once", "--json")).json["gates"][0]
+
+    async def follow_the_cure(self):
+        """Each command in it must succeed, and the last one earn a new gate."""
+        commands = re.findall("`sidecar (.*?)`", (await self.gate())["next"])
+        for command in commands:
+            assert (ran := await self.run(*shlex.split(command))).code == 0, ran.out + ran.err
+        assert "Wrote NEW_FILE" in ran.err
 
 
 async def test_when_the_oracles_error_doubles_every_case_goes_back_to_people(start, oracle, cli, tmp_path):
@@ -69,6 +86,10 @@ async def test_when_the_oracles_error_doubles_every_case_goes_back_to_people(sta
     await sidecar.metric_becomes("gate_withdrawn", 1)
     assert {reply["answer"] for reply in await application.handle(30)} == {None}
 
+    oracle.behave = cheap(wrong_one_in=100)
+    await application.handle(400)
+    await application.follow_the_cure()
+
 
 async def test_when_the_cheap_model_drifts_every_case_goes_to_the_dear_one(start, oracle, backup, cli, tmp_path):
     gate = write_gate(tmp_path / "gate.json", **agrees_with("dear", DEAR))
@@ -78,7 +99,7 @@ async def test_when_the_cheap_model_drifts_every_case_goes_to_the_dear_one(start
         queue={"oracles": ["jev", "dear"], "escalate": "unsure", "gates": {"jev": gate}, "outcome_due_days": 0},
     )
     application = Application(sidecar, cli)
-    oracle.behave, backup.behave = cheap(wrong_one_in=50), answering(lambda _: ("billing", 0.7))
+    oracle.behave, backup.behave = cheap(wrong_one_in=50), dear
     await application.handle(600)
     assert (await application.gate())["state"] == "holding"
     status = (await application.run("status", "--json")).json
@@ -90,9 +111,30 @@ async def test_when_the_cheap_model_drifts_every_case_goes_to_the_dear_one(start
     await application.handle(300)
     assert (await application.gate())["state"] == "withdrawn"
     await sidecar.metric_becomes("gate_withdrawn", 1)
+    oracle.behave = cheap(wrong_one_in=10_000)
     replies = await application.handle(30)
-    assert {(reply["answer"], reply["suggestion"]["oracle"]) for reply in replies} == {("billing", "dear")}
+    assert {(reply["source"], reply["suggestion"]["oracle"]) for reply in replies} == {("oracle", "dear")}
     assert len((await application.run("status", "--json")).json["attention"]) == 1
+
+    await application.handle(660)
+    await application.follow_the_cure()
+
+
+@pytest.mark.parametrize("changed", ["cheap", "dear"])
+async def test_agreement_is_measured_again_when_either_model_changes(changed, start, oracle, backup, cli, tmp_path):
+    gate = write_gate(tmp_path / "gate.json", **agrees_with("dear", DEAR))
+    oracle.behave, backup.behave = cheap(wrong_one_in=1000), dear
+    pins = {"cheap": PIN, "dear": DEAR}
+    for cases in (30, 520):
+        sidecar = await start(
+            jev={"pin": pins["cheap"], "mirror": {"oracle": "dear", "share": 0.5}, "price": {"call": 0.001}},
+            oracles={"dear": {"url": backup.url, "pin": pins["dear"], "probe": False, "price": {"call": 0.02}}},
+            queue={"oracles": ["jev", "dear"], "escalate": "unsure", "gates": {"jev": gate}},
+        )
+        await (application := Application(sidecar, cli)).handle(cases)
+        pins[changed] = "another"
+    assert (await application.gate())["state"] == "unfit"
+    await application.follow_the_cure()
 
 
 async def test_each_question_is_judged_by_the_dear_answer_wherever_that_was_logged(
