@@ -173,6 +173,20 @@ MUTANTS = [
         ],
     ),
     Mutant(
+        "people's decisions outside enforce_share do not judge a gate that acts alone",
+        "workflows/watch/indexing.py",
+        "(fires or logged.agree_with)",
+        "logged.agree_with",
+        ["watch/test_acting_alone.py::test_peoples_decisions_withdraw_it_and_the_cure_keeps_its_limit"],
+    ),
+    Mutant(
+        "another model's answers judge a gate that was measured on agreement",
+        "workflows/watch/judging.py",
+        "measured.model in (None, mirror.model)",
+        "True",
+        ["watch/test_agreement.py::test_mirror_that_gives_no_evidence_is_no_harm_and_soon_makes_it_blind"],
+    ),
+    Mutant(
         "withdrawing one question's gate withdraws, or spares, another's",
         "workflows/watch/judging.py",
         "outcome.question == self.question if",
