@@ -67,3 +67,10 @@ def test_triage_runs_from_shadow_to_a_watched_gate_on_the_action(processes):
     assert_in_order([*steps, "Nothing needs attention"], output)
     shadow, enforced = counters(output)
     assert (shadow, enforced["applied"] > 20) == ({"shadow": 500}, True)
+
+
+def test_successor_earns_a_gate_and_answers_once_the_old_model_is_retired(processes):
+    output = run_as_written("migrating.md", processes)
+    assert_in_order(["Ship at", "141 calls", "Ship at", 'pin = "word-vote-1"', "The way back", '"retire"'], output)
+    assert set(counters(output)[-1]) <= {"agreed", "applied", "below_threshold"}
+    assert counters(output)[-1]["applied"] > 100
