@@ -6,6 +6,7 @@ import pytest
 from sidecar.evaluation.grading.rule import Rule
 from sidecar.workflows.review.opening import open_review
 from sidecar.workflows.review.tasks import Tasks
+from tests.review.test_drop_in import QUEUE, fill, traffic
 from tests.support.gate_files import ACTS_ALONE, write_gate
 
 REVIEW = ("review", "--decision", "queue", "--grader", "support-team")
@@ -50,6 +51,24 @@ def test_labels_that_were_chosen_for_one_job_do_not_count_for_the_other(cli, sha
         refused = cli(*command, other, 0.1)
         assert (refused.code, f"plan is for {planned}" in refused.err) == (2, True)
     assert len(list(shadow.log.directory.rglob("plan*.json"))) == 1
+
+
+@pytest.mark.slow
+def test_fixture_is_no_sample_of_the_cases(cli, shadow):
+    for number in range(40):
+        shadow.log.outcome(consult_id=shadow.consult(None, "a", 0.9, None), truth="ab"[number % 2])
+    shadow.configure(gates={"jev": write_gate(shadow.directory / "gate.json", **ACTS_ALONE)})
+    assert cli("record", "--decision", "queue", "--out", "fixture").code == 0
+    verdicts = [cli("grade", each, "--max-error", 0.05, "--json").group["verdict"] for each in ("consults", "fixture")]
+    assert verdicts == ["does_not_help", "cannot_grade"]
+
+
+def test_drop_in_log_with_no_own_answers_needs_no_other_flag(cli, tmp_path):
+    traffic(tmp_path, has_own_answers=False)
+    ran = cli("review", "--grader", "ann", *QUEUE, "--max-error", 0.25, "--export", "sheet.csv")
+    fill(tmp_path / "sheet.csv")
+    assert (ran.code, cli("outcomes", "sheet.csv", "--grader", "ann").code) == (0, 0)
+    assert cli("grade", "--question", "queue", "--json").group["gate"]["coverage"] == 1
 
 
 def test_grader_is_told_when_it_cannot_act_alone(shadow):

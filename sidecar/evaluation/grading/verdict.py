@@ -121,6 +121,8 @@ def _why_not_gradable(grading: Grading) -> Ruling | None:
     group = grading.group
     if group.has_withdrawn_rows:
         return Ruling(Cause.WITHDRAWN)
+    if grading.rule.acts_alone and group.is_excerpt:
+        return Ruling(Cause.EXCERPT)
     if not group.labelled_rows and group.pool is None:
         return Ruling(Cause.NO_OUTCOME)
     if not group.has_own_answers:

@@ -52,7 +52,7 @@ def headline(grading: Grading, ruling: Ruling) -> str:
             f"on {error(grading, ruling):.1%} of those (at most {show_share(grading.rule.max_harm)})."
         )
     grading, stratum = ruling.about or grading, f"for {ruling.about.stratum}, " if ruling.about else ""
-    if ruling.verdict is Verdict.CANNOT_GRADE and ruling.cause is not Cause.NEEDS_TRUTHS:
+    if ruling.verdict is Verdict.CANNOT_GRADE and ruling.cause not in (Cause.NEEDS_TRUTHS, Cause.EXCERPT):
         return headlines.headline(grading, replace(ruling, about=None))
     opening, why = _why_not(grading, ruling)
     return f"{opening}: {stratum}{why}."
@@ -131,6 +131,8 @@ def cautions(grading: Grading) -> Iterator[str]:
 def _why_not(grading: Grading, ruling: Ruling) -> tuple[str, str]:
     gate, limit = ruling.gate, show_share(grading.harm_limit)
     match ruling.cause:
+        case Cause.EXCERPT:
+            return "Cannot grade", "a fixture has only some of the cases, so it gives no share or error. Grade the log"
         case Cause.NEEDS_TRUTHS:
             return "Cannot grade", "the outcomes do not say whether the oracle was right. Report `truth`, not `correct`"
         case Cause.TURNED_HARMFUL | Cause.NEWEST_LOOK_HARMFUL:
