@@ -77,7 +77,7 @@ def test_a_query_reads_one_question_and_counts_a_call_once(log, legs):
         log.consult_all(ROWS | {"Queue": Row("a", "a", 0.6)}, legs=legs, usage=Usage(90, 10))
     with open_source([str(log.directory)], Query(question="queue")) as source:
         group = source.only_group("this")
-        assert (group.id.question, len(group), group.spending) == ("queue", 3, (1, 100))
+        assert (group.id.question, len(group), group.spending) == ("queue", 3, (1, 100, None))
         assert not source.summary.counts["failed"]
 
 
