@@ -186,6 +186,12 @@ class TestWhichConsultsCount:
         group = on_log().group
         assert (group["counts"]["cases"], rule(group), group["gate"]["coverage"]) == (500, (">", 0.4), 0.5)
 
+    def test_all_while_the_gate_is_out_of_force(self, log, on_log):
+        gate = SAMPLED | {"sampled": False, "misfit": "the gate was withdrawn"}
+        for cheap, score, dear in MIXED * 250:
+            log.consult([("cheap", cheap, score), ("dear", dear)], gate=gate)
+        assert ((group := on_log().group)["counts"]["cases"], rule(group)) == (500, (">", 0.4))
+
     def test_drawn_case_whose_mirror_is_missing_is_a_disagreement(self, log, on_log):
         self.enforce(log, SAMPLED, mirrors=False)
         assert ((group := on_log().group)["counts"]["dear_failed"], rule(group)) == (250, (">", 0.9))

@@ -29,7 +29,7 @@ _Columns = dict[str, NDArray[Any]]
 FOR_PAIRS = Detail(
     """tags::VARCHAR AS tags, coalesce(mode = 'shadow', false) AS in_shadow, coalesce(q.gate, leg.gate) AS its_gate,
        leg.usage AS leg_usage""",
-    ("tags", "gate", "sampled", "agree_with", "cached_tokens", "cache_write_tokens"),
+    ("tags", "gate", "sampled", "agree_with", "misfit", "cached_tokens", "cache_write_tokens"),
 )
 
 # A row for each question of each live consult, from its first oracle. An oracle that a consult asked itself is not
@@ -44,6 +44,7 @@ WITH firsts AS (
 )
 SELECT row, id, ts, decision, question, oracle, in_shadow,
        coalesce(its_gate.sampled AND its_gate.agree_with = $dear, false) AS is_sampled,
+       coalesce(its_gate.misfit IS NOT NULL AND its_gate.agree_with = $dear, false) AS passes_all_on,
        NOT (went_on OR bool_or(went_on AND oracle_answer IS NOT NULL) OVER under_one_gate) AS keeps_all,
        row_number() OVER (PARTITION BY decision, question ORDER BY ts, id) - 1 AS place
 FROM firsts WINDOW under_one_gate AS (PARTITION BY decision, question, oracle, its_gate.id)
@@ -53,7 +54,7 @@ _IS_CHOSEN = "IN (SELECT row FROM chosen_rows) AS is_chosen"
 _CONSULTS = f"""
 SELECT epoch_us(ts) AS ts, row {_IS_CHOSEN}, in_shadow OR is_sampled AS is_sample,
        is_sampled AND oracle = $cheap AS is_owed,
-       in_shadow OR is_owed OR (keeps_all AND oracle IN ($cheap, $dear)) AS is_drawn
+       in_shadow OR is_owed OR ((keeps_all OR passes_all_on) AND oracle IN ($cheap, $dear)) AS is_drawn
 FROM traffic WHERE {_OF_QUESTION} ORDER BY place
 """
 _KIND = "model, fingerprint, endpoint, requested_model, host, questions > 1, oracle_answer, options"
