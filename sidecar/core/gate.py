@@ -51,6 +51,8 @@ Operator = Literal[">=", ">"]
 Mode = Literal["off", "shadow", "advise", "enforce"]
 #: When a cascade goes on to its next oracle: after a failure, or also when an answer does not clear its gate.
 Escalate = Literal["failure", "unsure"]
+#: The limit that a gate is held to, as its file names it. It says what counts as harm.
+LimitName = Literal["max_harm", "max_error", "max_disagreement"]
 
 
 def can_override(option_count: Any) -> Any:
@@ -156,6 +158,14 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def cascade_id(self) -> str:
         """How a later oracle's gate names it. Renaming the question does not change which cases it passes on."""
         return self.id_under(None)
+
+    @property
+    def limit_name(self) -> LimitName:
+        return "max_disagreement" if self.agree_with else "max_error" if self.terms.acts_alone else "max_harm"
+
+    @property
+    def limit_flag(self) -> str:
+        return f"--{self.limit_name.replace('_', '-')}"
 
     @property
     def ignores_own_answer(self) -> bool:

@@ -13,15 +13,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 
+from sidecar.core.gate import LimitName
 from sidecar.core.measurement import MeasurementKey
 
 VERSION = 1
 
 _NAME = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)/([0-9a-f]{16})-([1-9]\d{0,8})\.(withdrawn|reinstated)\.json")
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
-
-#: The limit that a gate is held to, as its file names it. It says what counts as harm.
-Rule = Literal["max_harm", "max_error", "max_disagreement"]
 
 
 class GateName(NamedTuple):
@@ -69,7 +67,7 @@ class Harm(msgspec.Struct, frozen=True, kw_only=True):
     #: Which overrides it counted, if not all.
     among: str | None = None
     #: Only if it is not `max_harm`.
-    rule: Rule | msgspec.UnsetType = msgspec.UNSET
+    rule: LimitName | msgspec.UnsetType = msgspec.UNSET
 
     def __str__(self) -> str:
         among = f" among {self.among}" if self.among else ""

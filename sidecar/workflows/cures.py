@@ -4,21 +4,17 @@ import shlex
 
 from sidecar.config.cascade import behind_a_gate_out_of_force
 from sidecar.config.settings import DecisionSettings, Settings
-from sidecar.core.gate import Gate
+from sidecar.core.gate import Gate, LimitName
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
-from sidecar.core.withdrawal import GateName, Rule
+from sidecar.core.withdrawal import GateName
 
-_HARM: dict[Rule, str] = {
+_HARM: dict[LimitName, str] = {
     "max_harm": "what it broke",
     "max_error": "its wrong answers",
     "max_disagreement": "its disagreements",
 }
-
-
-def rule_of(gate: Gate) -> Rule:
-    return "max_disagreement" if gate.agree_with else "max_error" if gate.terms.acts_alone else "max_harm"
 
 
 def cure(
@@ -156,7 +152,7 @@ def blindness_cure(blindness: Blindness, settings: Settings, name: GateName, mar
 def harm_listing(settings: Settings, name: GateName) -> str:
     """What to list, and with which command."""
     words = shlex.join([name.decision, *settings.question_of(name).question_flag])
-    return f"{_HARM[rule_of(_gate(settings, name))]} with `sidecar watch --harmed {words}`"
+    return f"{_HARM[_gate(settings, name).limit_name]} with `sidecar watch --harmed {words}`"
 
 
 def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None) -> list[str]:
@@ -185,11 +181,7 @@ def _grade(settings: Settings, name: GateName, *conditions: str) -> str:
     question = settings.question_of(name)
     terms = (gate := question.gates[name.oracle]).terms
     decision = settings.decisions[name.decision]
-    flags = [
-        *question.flags,
-        f"--{rule_of(gate).replace('_', '-')}",
-        f"{terms.max_harm:g}" if terms.max_harm else "SHARE",
-    ]
+    flags = [*question.flags, gate.limit_flag, f"{terms.max_harm:g}" if terms.max_harm else "SHARE"]
     flags += ["--oracle", name.oracle] * (len(decision.oracles + decision.mirrors) > 1)
     flags += ["--agree-with", gate.agree_with.oracle] if gate.agree_with else []
     flags += ["--scalar", gate.scalar] * (gate.scalar != "top_probability")

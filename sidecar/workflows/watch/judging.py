@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from sidecar.core import jsontext
 from sidecar.core.effect import Effect, Truth, effect_of, truth_of, worst_of
-from sidecar.core.gate import Gate, Reference, Stratum
+from sidecar.core.gate import Gate, LimitName, Reference, Stratum
 from sidecar.core.labels import Spelling, Vocabulary
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import Candidate, OutcomeRules, batch_at, standing_outcome
 from sidecar.core.records import CLOCK_SKEW_S
-from sidecar.core.withdrawal import GateName, Rule
+from sidecar.core.withdrawal import GateName
 from sidecar.workflows.watch.index import SAMPLED, AnswerPair, Asking, Index, LoggedGate, OutcomeValue, Unnamed, among
 
 _ROWS_AT_ONCE = 20_000
@@ -50,7 +50,7 @@ class Guard(NamedTuple):
     max_harm: float
     #: Which overrides it counts, if not all.
     among: str | None
-    rule: Rule = "max_harm"
+    rule: LimitName = "max_harm"
 
 
 class Guards(NamedTuple):
@@ -77,7 +77,7 @@ class Watched(NamedTuple):
     outcome_rules: OutcomeRules
     #: Nor do these, by consult id.
     excluded: tuple[str, ...]
-    rule: Rule
+    rule: LimitName
     agree_with: Reference | None
 
     def admits(self, value: OutcomeValue) -> bool:

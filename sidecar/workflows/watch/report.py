@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from sidecar.core.errors import Exit
+from sidecar.core.gate import LimitName
 from sidecar.core.guard import BAR
 from sidecar.core.outcome import OutcomeRules, ambiguity_note
 from sidecar.core.question import subject
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
-from sidecar.core.withdrawal import GateName, Harm, Rule, Withdrawal, minute
+from sidecar.core.withdrawal import GateName, Harm, Withdrawal, minute
 from sidecar.workflows.watch.blindness import BlindSpell
 from sidecar.workflows.watch.skew import ClockSkew
 
@@ -31,7 +32,7 @@ class Words(NamedTuple):
     idle: str
 
 
-_WORDS: dict[Rule, Words] = {
+_WORDS: dict[LimitName, Words] = {
     "max_harm": Words(
         "broken", "broke", "known to be fixed or broken", "override", "the own answers stand", "with no override yet"
     ),
@@ -80,7 +81,7 @@ class GateReport(msgspec.Struct, frozen=True, kw_only=True):
     bar: int = BAR
     max_harm: float
     #: Only for a gate that ignores the own answer: which limit that is, and any oracle that it has to agree with.
-    rule: Rule | msgspec.UnsetType = msgspec.UNSET
+    rule: LimitName | msgspec.UnsetType = msgspec.UNSET
     agree_with: str | msgspec.UnsetType = msgspec.UNSET
     sample: Sample | msgspec.UnsetType = msgspec.UNSET
     #: The fewest further broken overrides that would withdraw it.

@@ -26,7 +26,7 @@ from sidecar.core.withdrawal import Entry, GateName, Harm, Reinstatement, Withdr
 from sidecar.store import segments
 from sidecar.store.object_store import absolute, is_local, is_missing, open_store
 from sidecar.store.withdrawals import MARK_EVERY_S, WithdrawalStore
-from sidecar.workflows.cures import blindness_cure, cure, rule_of
+from sidecar.workflows.cures import blindness_cure, cure
 from sidecar.workflows.watch import index as indexes
 from sidecar.workflows.watch.control_limits import applied_by_others, override_rate, traffic_needed
 from sidecar.workflows.watch.harmed import Harmed, harmed_by
@@ -355,7 +355,7 @@ class Watcher:
             replaced.timestamp() if replaced else 0,
             gate.terms.outcome_rules,
             (reinstatement and reinstatement.excludes) or (),
-            rule_of(gate),
+            gate.limit_name,
             gate.agree_with,
         )
 
