@@ -13,7 +13,7 @@ from sidecar.cli.terminal import STATE_STYLES, print_json, print_table, say
 from sidecar.config.loader import DEFAULT_PATH
 from sidecar.config.settings import Address, Settings
 from sidecar.core.errors import BadInput, Exit
-from sidecar.core.text import count_of
+from sidecar.core.text import count_of, money
 from sidecar.workflows.status.report import OracleReport, Status
 from sidecar.workflows.status.survey import survey
 from sidecar.workflows.status.words import FAILURES, when
@@ -132,7 +132,7 @@ def _show(status: Status, *, has_configuration: bool) -> None:
 def _row(oracle: OracleReport) -> list[str]:
     counts = oracle.consults, sum(oracle.failures.values()), oracle.calls
     times = ("-" if ms is None else f"{ms:,.0f} ms" for ms in (oracle.median_ms, oracle.p99_ms))
-    spent = "-" if oracle.spent is None else f"{oracle.spent:,.{4 if oracle.spent < 1 else 2}f}"
+    spent = "-" if oracle.spent is None else money(oracle.spent)
     return [oracle.name, oracle.model or "-", *(f"{count:,}" for count in counts), *times, spent]
 
 

@@ -33,10 +33,6 @@ def most_disagreements(cases: int, limit: float, bar: float) -> int | None:
     return first - 1 if first else None
 
 
-def fewest_cases(limit: float, bar: float) -> int:
-    return bisect_left(range(2**40), True, key=lambda cases: bool(statistics.passes(0, cases, limit, bar)))
-
-
 @dataclass(frozen=True)
 class Agreement:
     """One group under one limit. The test counts each case once; shares and money count every row."""
@@ -129,7 +125,7 @@ class Agreement:
         if refusal := self._why_not_gradable():
             return Ruling(refusal)
         if (gate := self.gate) is None:
-            return Ruling(Cause.TOO_FEW, more_rows=fewest_cases(self.limit, self.bar) - self.cases)
+            return Ruling(Cause.TOO_FEW, more_rows=statistics.fewest_to_pass(self.limit, self.bar) - self.cases)
         if self.pays(self.taken(gate)):
             return self._recent_harm(gate) or Ruling(Cause.UNDER_MAX_HARM, gate)
         if not self.pays(True) or self._is_shown_not_to_pay():

@@ -88,9 +88,6 @@ def moved_cases(succession: Succession, files: Mapping[str, Path]) -> Iterator[s
     if decision.escalate != "unsure" or old not in decision.oracles:
         return
     for question in map(decision.questions.__getitem__, files):
-        for earlier, gate in question.gates.items():
-            if gate.agree_with and gate.agree_with.oracle == old:
-                yield f"The gate of {earlier} for {question} rests on agreement with the old model; earn it again."
         for later in (name for name in decision.oracles[decision.oracles.index(old) :] if name != new):
             said = f"The new gate changes which cases of {question} reach {later}"
             if later in question.gates and question.gates[later].measured:
