@@ -86,7 +86,9 @@ def run(
     about = frozen.about
     say(f"Recorded {len(rows):,} graded consults of {about.model} in {out}, graded by {about.grader}.")
     if about.reviewed:
-        say(f"Override precision {targets.measure('override_precision', rows)}. A review's rows give no accuracy.")
+        say(
+            f"Precision where it fires {targets.measure('override_precision', rows)}. A review's rows give no accuracy."
+        )
     else:
         say(f"Accuracy {targets.measure('accuracy', rows)}; gain over the own answer {targets.gain(rows)}.")
     if asked.mode != "enforce" or judge.name not in (*recorded.gates, *recorded.references):

@@ -52,10 +52,13 @@ def run(
     of_config = _flags("--config", [config])
     of_labels = _flags("--map-label", labels.map_label) + _flags("--outside-label", labels.outside_label)
     arguments = {
+        "backfill": of_config,
         "compare": of_config,
         "doctor": of_config,
         "log": [*(watcher.sources if sources or watcher.settings.log.archive else ()), *of_config * (not sources)],
         "grade": [*sources, *of_config, *of_labels],
+        # It reads no outcome, so it takes no label flags.
+        "grade --agree-with": [*sources, *of_config],
         "migrate": [*sources, *of_config],
         "review": [*sources, *of_config, *of_labels],
         "watch": [*sources, *of_config, *_flags("--state", [state]), *of_labels],
@@ -85,12 +88,13 @@ def _flags(flag: str, values: Sequence[object]) -> list[str]:
 
 def _completed(advice: str, arguments: dict[str, list[str]]) -> str:
     """So that each command in it is about the same log, and can be run as it stands."""
+
+    def complete(start: re.Match[str]) -> str:
+        command = start[1] + (start[2] or "")
+        return " ".join([start[0], *map(shlex.quote, arguments.get(command, ()))])
+
     # `migrate` takes its decision before any log.
-    return re.sub(
-        r"(?<=`sidecar )(\w+)(?:(?<=migrate) [^ `]+)?",
-        lambda start: " ".join([start[0], *map(shlex.quote, arguments.get(start[1], ()))]),
-        advice,
-    )
+    return re.sub(r"(?<=`sidecar )(\w+)(?:(?<=migrate) [^ `]+)?(?=[^`]*( --agree-with) |)", complete, advice)
 
 
 def _show(status: Status, *, has_configuration: bool) -> None:
@@ -118,7 +122,7 @@ def _show(status: Status, *, has_configuration: bool) -> None:
 
     if has_configuration:
         say("")
-        say("Gates, which let an oracle override the application's answer", style="bold")
+        say("Gates, which say when an oracle's answer is used", style="bold")
         for gate in status.gates:
             say(_in_plain_words(gate), style=STATE_STYLES.get(gate.state))
         if not status.gates:

@@ -1,5 +1,6 @@
 """What to do about a gate or a pin that needs a person. `watch`, `status`, `doctor` and `check` all say the same."""
 
+import os
 import shlex
 
 from sidecar.config.cascade import behind_a_gate_out_of_force
@@ -52,21 +53,19 @@ def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
     commands, agreeing = [], []
     for decision in settings.decisions.values():
         if pairs := _measured_on_agreement(decision, name):
-            agreeing += [
+            backfill = shlex.join(backfill_words(settings, decision, name, "NEW_MODEL"))
+            grades = (
                 _grade(settings, each, f"{'reference_' * (each.oracle != name)}model=NEW_MODEL") for each in pairs
-            ]
+            )
+            agreeing.append(
+                f"ask its successor with `sidecar {backfill}`, and measure agreement with {' and '.join(grades)}"
+            )
         elif name in decision.oracles:
             after = decision.oracles[decision.oracles.index(name) + 1 :]
             to = mirror or next(iter(after), fallback) or "NEW_MODEL"
             commands.append(_migrate(decision, name, to))
-    steps = [f"measure its successor with {' and '.join(commands)}."] * bool(commands)
-    if agreeing:
-        again = f"until agreement is measured again with {' and '.join(agreeing)}."
-        steps.append(
-            f"{'Then give' if steps else 'give'} it a new pin. Both oracles are then asked about every case, {again}"
-        )
-    if steps:
-        return " ".join(steps)
+    if steps := [f"measure its successor with {' and '.join(commands)}"] * bool(commands) + agreeing:
+        return "; ".join(steps) + "." + " Then set the new pin and the new gates in one edit." * bool(agreeing)
     if not oracle:
         return "give `serve --pin` another model, or make the callers ask for one: docs/runbook.md#moving-to-a-new-pin."
     successor = settings.oracles.get(mirror or fallback or "")
@@ -81,6 +80,12 @@ def new_pin_cure(settings: Settings, name: str, *, is_retired: bool) -> str:
     if is_retired:
         return f"{change}."
     return f"give it a `mirror` to see which answers would change (docs/configuration.md#mirrors), then {change}."
+
+
+def backfill_words(settings: Settings, decision: DecisionSettings, oracle: str, pin: str | None) -> list[str]:
+    """The command that asks a successor about the logged inputs."""
+    words = ["backfill", os.path.relpath(settings.log.directory), "--decision", decision.name, "--oracle", oracle]
+    return [*words, "--pin", pin] if pin else words
 
 
 def _measured_on_agreement(decision: DecisionSettings, oracle: str) -> list[GateName]:

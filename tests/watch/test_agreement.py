@@ -109,4 +109,20 @@ def test_gate_behind_a_withdrawn_one_is_unfit_until_that_is_reinstated(tmp_path)
 def test_pin_that_retires_on_either_side_calls_for_measuring_agreement_again(oracle, part, cascaded):
     cure = new_pin_cure(cascaded.settings, oracle, is_retired=False)
     assert f"--agree-with dear --where {part}=NEW_MODEL" in cure
+    assert f"--oracle {oracle} --pin NEW_MODEL`, and measure agreement" in cure
     assert "migrate" not in cure
+
+
+def test_review_of_a_successor_does_not_take_the_limit_on_disagreement_for_one_on_harm(cascaded, cli):
+    cascaded.sampled("BE")
+    ran = cli("review", "--decision", "queue", "--to", "next-1", "--grader", "support", "--export", "sheet.csv")
+    assert (ran.code, "measured on agreement with dear, which needs no labels" in ran.err) == (2, True)
+
+
+def test_status_gives_no_label_flag_to_a_grade_that_would_refuse_it(cascaded, cli):
+    cascaded.sampled(ENOUGH)
+    cascaded.report()
+    attention = cli("status", "--json", "--map-label", "Bee=b", "--config", "sidecar.toml").json["attention"]
+    [cure] = (each["next"] for each in attention if "--agree-with" in each["next"])
+    listing, grade = cure.split("`sidecar grade ")
+    assert ("--map-label" in listing, "--map-label" in grade, "--config" in grade) == (True, False, True)

@@ -1,12 +1,12 @@
 """A gate that was measured on agreement is earned again by `backfill` and `grade`, whichever of its oracles changes."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 
 from sidecar.config.settings import QuestionSettings
 from sidecar.core.errors import BadInput
 from sidecar.evaluation.evidence.selection import selection_for
+from sidecar.workflows.cures import backfill_words
 from sidecar.workflows.migrate.succession import Succession
 
 
@@ -17,9 +17,7 @@ def refuse_agreement(succession: Succession, question: str | None, flags: Sequen
     gradings = [words for each in questions for words in _gradings(succession, each)]
     if not gradings:
         return
-    log = os.path.relpath(succession.settings.log.directory)
-    backfill = ["backfill", log, "--decision", decision.name, "--oracle", new]
-    backfill += ["--pin", str(succession.new.pin)] if succession.is_new_pin else []
+    backfill = backfill_words(succession.settings, decision, new, succession.new.pin if succession.is_new_pin else None)
     first = f"Add {new} at the end of the decision's `oracles`. " * (new not in decision.oracles + decision.mirrors)
     raise BadInput(
         f"{old} is part of a cascade that was measured on agreement, and with a successor the cheap oracle's gate must "

@@ -86,7 +86,7 @@ class Succession:
         if gate and gate.agree_with:
             raise BadInput(
                 f"the gate of {question} was measured on agreement with {gate.agree_with.oracle}, which needs no "
-                "labels to carry over; run the successor in shadow, and use `sidecar grade --agree-with`"
+                "labels; `sidecar migrate` prints the commands that earn it again"
             )
         if terms.acts_alone and max_harm:
             raise BadInput(f"the gate of {question} acts alone, and keeps its --max-error; leave --max-harm out")
