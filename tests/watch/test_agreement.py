@@ -126,3 +126,11 @@ def test_status_gives_no_label_flag_to_a_grade_that_would_refuse_it(cascaded, cl
     [cure] = (each["next"] for each in attention if "--agree-with" in each["next"])
     listing, grade = cure.split("`sidecar grade ")
     assert ("--map-label" in listing, "--map-label" in grade, "--config" in grade) == (True, False, True)
+
+
+def test_grade_on_outcomes_does_not_hold_it_to_a_limit_on_harm(cascaded, cli):
+    for _ in range(20):
+        cascaded.outcome(consult_id=cascaded.consult(fires=True), truth="a")
+    group = cli("grade", "--json").group
+    assert group["configured_gate"] == []
+    assert any("was measured on agreement with dear" in each for each in group["warnings"])

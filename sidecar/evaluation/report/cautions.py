@@ -49,9 +49,10 @@ def about_the_gate(group: Group, gate: Gate, *, acts_alone: bool = False) -> Ite
     """Why these rows may not speak for the configured gate."""
     if misfit := misfit_of(group, gate):
         yield f"The configured gate does not apply to these rows: {misfit}."
+    elif gate.agree_with:
+        yield f"The configured gate was measured on agreement with {gate.agree_with.oracle}. `sidecar watch` judges it."
     elif gate.terms.acts_alone != acts_alone:
-        flag = "--max-error" if gate.terms.acts_alone else "--max-harm"
-        yield f"The configured gate was measured with {flag}. To see how it fares, give that."
+        yield f"The configured gate was measured with {gate.limit_flag}. To see how it fares, give that."
     elif (rules := gate.terms.outcome_rules) != group.outcome_rules:
         flags = shlex.join(rules.flags) or "neither --conflicts nor --where grader="
         yield f"The watcher chooses the configured gate's outcomes otherwise. To count as it does, give {flags}."

@@ -360,7 +360,7 @@ def _alternative(grading: Grading, ruling: Ruling) -> Alternative | None:
 
 
 def _configured(grading: Grading, gate: Gate) -> list[Configured]:
-    if gate.terms.acts_alone != grading.rule.acts_alone:
+    if gate.limit_flag != grading.rule.limit_flag:
         return []
     words = acting_alone if grading.rule.acts_alone else headlines
 
