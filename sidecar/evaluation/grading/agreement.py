@@ -70,7 +70,7 @@ class Agreement:
             return None
         answered = self.pairs.is_answered
         by_rows = self._allowing(max(math.ceil(self.limit * answered.sum()) - 1, 0), answered)
-        return max(self.by_cases, by_rows, key=lambda gate: (gate.threshold, gate.operator == ">"))
+        return max(self.by_cases, by_rows, key=lambda gate: (gate.rule["threshold"], gate.operator == ">"))
 
     def _allowing(self, disagreements: int, among: Flags) -> Gate:
         scores = np.sort(self.scores[among & self.pairs.differs & ~np.isnan(self.scores)])
