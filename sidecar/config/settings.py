@@ -146,6 +146,10 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
     def mirror_name(self) -> str | None:
         return self.mirror.oracle if self.mirror else None
 
+    def may_be(self, model: str | None) -> bool:
+        """Its pin does not rule out a model that was measured. None is one that is not known."""
+        return self.pin_floats or model in (None, *self.pinned_models)
+
     def is_mirrored(self, case: Case) -> bool:
         return self.mirror is not None and draw("mirror", self.name, case) < self.mirror.share
 

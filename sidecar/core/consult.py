@@ -63,8 +63,8 @@ class Settlement(msgspec.Struct, frozen=True):
     model: str | None = None
     #: The question reached this oracle, and the answer cleared a gate that fits: whatever the mode and the own answer.
     clears: bool = False
-    #: The case is in the sample on which the gate is judged: outside `enforce_share` for one that acts alone, and
-    #: within the mirror's share for one that was measured on agreement.
+    #: The case is in the sample on which the gate is judged: outside `enforce_share`, or for one that was measured
+    #: on agreement, within the mirror's share. Only for a gate that ignores the own answer.
     is_sampled: bool = False
     #: If this oracle gave no view: the last one before it that did.
     earlier: "Settlement | None" = None

@@ -143,9 +143,9 @@ class Cascade:
         return Settlement(question.id, leg.oracle, reason, own, emitted, *said, is_reached and bool(clears), is_sampled)
 
     def _is_sampled(self, gate: Gate, oracle: str, decision: DecisionSettings) -> bool:
-        if gate.agree_with:
-            return self._mode == "enforce" and oracle in self._mirrored
-        return gate.terms.acts_alone and self._mode != decision.mode
+        if self._mode != decision.mode:
+            return gate.ignores_own_answer
+        return gate.agree_with is not None and self._mode == "enforce" and oracle in self._mirrored
 
     def _why_other_cases_reach(self, gate: Gate, question: QuestionToSettle, decision: DecisionSettings) -> str | None:
         """An earlier gate that is out of force passes every case on."""

@@ -2,14 +2,17 @@
 
 import os
 import shlex
+from contextlib import suppress
 
 from sidecar.config.cascade import behind_a_gate_out_of_force
 from sidecar.config.settings import DecisionSettings, Settings
+from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, LimitName
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.state import Blindness, State
 from sidecar.core.text import count_of
 from sidecar.core.withdrawal import GateName
+from sidecar.evaluation.evidence.selection import selection_for
 
 _HARM: dict[LimitName, str] = {
     "max_harm": "what it broke",
@@ -42,6 +45,9 @@ def cure(
         if not gate.agree_with and (model := _new_model(settings, name, unfit_for)):
             migrate = _migrate(settings.decisions[name.decision], name.oracle, model)
             return f"undo that change, or measure the new model with {migrate}, or on its own consults with {grade}."
+        if gate.agree_with and _new_reference(settings, gate):
+            dear, measured = gate.agree_with.oracle, gate.agree_with.model
+            return f"make {measured} the pin of oracle {dear}, or for another model measure a new gate with {grade}."
         return f"undo that change, or measure a new gate with {grade}."
     return None
 
@@ -160,6 +166,12 @@ def harm_listing(settings: Settings, name: GateName) -> str:
     return f"{_HARM[_gate(settings, name).limit_name]} with `sidecar watch --harmed {words}`"
 
 
+def _new_reference(settings: Settings, gate: Gate) -> str | None:
+    """The dear oracle's model, if the gate was measured on agreement with another."""
+    dear = settings.oracles.get(gate.agree_with.oracle) if gate.agree_with else None
+    return dear.pinned_models[-1] if dear and gate.agree_with and not dear.may_be(gate.agree_with.model) else None
+
+
 def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None) -> list[str]:
     """The conditions that leave out the consults from before the change, since `grade` pools no two groups."""
     question, oracle = settings.question_of(name), settings.oracles[name.oracle]
@@ -169,11 +181,10 @@ def _new_group(settings: Settings, name: GateName, logged: MeasurementKey | None
         parts["own_version"] = logged.own_version
     if logged or not oracle.pin_floats:
         parts["model"] = logged.model if logged else oracle.pinned_models[-1]
-    if gate.agree_with and (dear := settings.oracles.get(gate.agree_with.oracle)):
-        if not dear.pin_floats and gate.agree_with.model not in (None, *dear.pinned_models):
-            parts["reference_model"] = dear.pinned_models[-1]
-        if gate.agree_with.fingerprint not in (None, fingerprint := question.fingerprints.get(dear.name)):
-            parts["reference_fingerprint"] = fingerprint
+    if model := _new_reference(settings, gate):
+        parts["reference_model"] = model
+    if (dear := gate.agree_with) and dear.fingerprint not in (None, asked := question.fingerprints.get(dear.oracle)):
+        parts["reference_fingerprint"] = asked
     if gate.fingerprint not in (None, now.fingerprint):
         parts["fingerprint"] = now.fingerprint
     if gate.endpoint not in (None, now.endpoint):
@@ -191,6 +202,8 @@ def _grade(settings: Settings, name: GateName, *conditions: str) -> str:
     flags += ["--agree-with", gate.agree_with.oracle] if gate.agree_with else []
     flags += ["--scalar", gate.scalar] * (gate.scalar != "top_probability")
     flags += terms.outcome_rules.flags
+    with suppress(BadInput):
+        conditions += tuple(map(str, selection_for(terms.precondition)))
     for flag, values in (
         ("--where", conditions),
         ("--cost", [f"{answer}={cost:g}" for answer, cost in terms.costs]),

@@ -241,8 +241,8 @@ MUTANTS = [
     Mutant(
         "a cascade is earned on cases that the cheap answer chose",
         "evaluation/evidence/pairs_from_log.py",
-        "(keeps_all AND oracle IN",
-        "(true AND oracle IN",
+        "(keeps_all OR passes_all_on)",
+        "true",
         [
             "grading/test_agree_with.py::TestWhichConsultsCount::test_none_under_a_gate_that_does_not_say_which_were_drawn[True]"
         ],

@@ -88,8 +88,8 @@ class Automated(Enforced):
 class Cascaded(Enforced):
     """Under a gate that was measured on agreement with `dear`, to within 2%."""
 
-    def configure(self, queue=None, **gate):
-        oracles = {"dear": {"url": DEAD_URL, "pin": DEAR}}
+    def configure(self, queue=None, dear=None, **gate):
+        oracles = {"dear": {"url": DEAD_URL, "pin": DEAR, **(dear or {})}}
         top = {"jev": {"mirror": {"oracle": "dear", "share": 0.1}}, "oracles": oracles}
         queue = {"oracles": ["jev", "dear"], "escalate": "unsure", **(queue or {})}
         super().configure(queue, top=top, **agrees_with("dear", DEAR) | gate)

@@ -62,6 +62,24 @@ def test_mirror_that_gives_no_evidence_is_no_harm_and_soon_makes_it_blind(case, 
     assert "`sidecar log --type mirror --oracle dear" in report.next
 
 
+def test_any_name_of_the_dear_pin_is_evidence(cascaded):
+    cascaded.configure(dear={"resolves_to": "dear-1-2026"})
+    cascaded.sampled(ENOUGH, model="dear-1-2026")
+    assert cascaded.report().state == "withdrawn"
+
+
+def test_cure_for_another_dear_pin_names_the_one_that_was_measured(cascaded):
+    cascaded.configure(dear={"pin": "dear-2"})
+    assert cascaded.report().next.startswith("make dear-1 the pin of oracle dear, or")
+
+
+def test_cure_keeps_to_the_gates_segment(enforced):
+    segment = "tags.plan == 'gold'"
+    enforced.configure({"precondition": segment}, precondition=segment)
+    enforced.overrides("H" * 14)
+    assert "--where tags.plan=gold" in enforced.report().next
+
+
 def test_answer_to_another_wording_is_no_evidence(cascaded):
     cascaded.configure(**agrees_with("dear", DEAR, cascaded.settings.questions[0].fingerprints["dear"]))
     cascaded.sampled(ENOUGH, fingerprint="v1:another")

@@ -175,3 +175,17 @@ async def test_each_question_is_judged_by_the_dear_answer_wherever_that_was_logg
         ("page", "jev"): (0, 3, 0, 0),
         ("page", "dear"): (3, 0, 0, 3),
     }
+
+
+async def test_cases_outside_the_enforced_share_judge_a_cascade_too(start, oracle, backup, cli, tmp_path):
+    """The dear oracle was alone at first, and those consults were not escalated."""
+    oracle.behave, backup.behave = cheap(wrong_one_in=1), dear
+    oracles = {"dear": {"url": backup.url, "pin": DEAR}}
+    await Application(await start(oracles=oracles, queue={"oracles": ["dear"], "gates": {}}), cli).handle(30)
+    gates = {"jev": write_gate(tmp_path / "gate.json", **agrees_with("dear", DEAR))}
+    queue = {"oracles": ["jev", "dear"], "escalate": "unsure", "gates": gates, "enforce_share": 0.2}
+    sidecar = await start(jev={"mirror": {"oracle": "dear", "share": 1e-9}}, oracles=oracles, queue=queue)
+    replies = await (application := Application(sidecar, cli)).handle(60)
+    assert (await application.gate())["state"] == "withdrawn"
+    (seen,) = (await application.run("status", "--json")).json["escalations"]
+    assert 0 < seen["escalated"] == sum("fallback" in reply for reply in replies)

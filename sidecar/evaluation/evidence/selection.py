@@ -4,14 +4,17 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jmespath
 
 from sidecar.core.errors import BadInput
 from sidecar.core.tags import tag_in
-from sidecar.evaluation.evidence.cases import Group
 from sidecar.evaluation.tables.shape import Condition, Shape
+
+if TYPE_CHECKING:
+    # The watcher reads preconditions too, and has no NumPy.
+    from sidecar.evaluation.evidence.cases import Group
 
 ORACLE_ANSWER = "oracle_answer"
 
@@ -27,7 +30,7 @@ def selection_in(shape: Shape) -> tuple[Condition, ...]:
     return tuple(each for each in named if tag_in(each.column) or (each.column == ORACLE_ANSWER and each != answered))
 
 
-def check_fit_for_a_gate(group: Group) -> None:
+def check_fit_for_a_gate(group: "Group") -> None:
     """No precondition can see the oracle's answer. In a user's own file, != may only leave out failures."""
     for condition in group.selection:
         if condition.column == ORACLE_ANSWER and (group.id.fingerprint or not condition.negated):

@@ -63,7 +63,10 @@ def escalations(consults: Legs, settings: Settings) -> Iterator[Escalation]:
     in_turn = in_turn.where(lambda leg: leg.calls or leg.reason != Reason.SHED)
     for name, decision in settings.decisions.items():
         if decision.escalate == "unsure":
-            first, *later = (in_turn.where(decision=name, oracle=each).counts().total() for each in decision.oracles)
+            # Until the first oracle was put in front, a later one may have been the first.
+            since = in_turn.where(decision=name, oracle=decision.oracles[0]).oldest
+            legs = in_turn.where(decision=name).between(since or 0)
+            first, *later = (legs.where(oracle=each).counts().total() for each in decision.oracles)
             yield from (
                 Escalation(name, oracle, first, n)
                 for oracle, n in zip(decision.oracles[1:], later, strict=True)

@@ -235,8 +235,8 @@ class Indexer:
         marked = SAMPLED if logged.sampled else draw("review", consult.decision or "", case)
         input = case.input_hash and hashed(case.input_hash)
         self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked, name or ""))
-        if logged.agree_with and logged.sampled and is_applied:
-            # It is not mirrored if the other oracle was asked it anyway, for a question that needs it.
+        if logged.agree_with and logged.sampled and logged.fires:
+            # It is not mirrored if the other oracle was asked it anyway: in shadow, or for a question that needs it.
             self._add_mirrored(consult, consult.id, logged.agree_with, ts)
 
     def _add_mirrored(self, record: ConsultRecord, consult_id: str, oracle: str, ts: float) -> None:

@@ -79,11 +79,14 @@ class Watched(NamedTuple):
     excluded: tuple[str, ...]
     rule: LimitName
     agree_with: Reference | None
+    #: Under these names of that oracle's pin, sidecars take the gate to fit.
+    reference_models: tuple[str, ...] = ()
 
     def admits(self, value: OutcomeValue) -> bool:
         """A gate that was measured on agreement is judged by that very model's answers, and no other gate by any."""
         if (measured := self.agree_with) and (mirror := value.mirror):
-            is_same = mirror.oracle == measured.oracle and measured.model in (None, mirror.model)
+            models = self.reference_models if mirror.model in self.reference_models else (mirror.model,)
+            is_same = mirror.oracle == measured.oracle and measured.model in (None, *models)
             return is_same and measured.fingerprint in (None, mirror.fingerprint) and self._is_question_of(value)
         return not (measured or value.mirror) and self._is_question_of(value)
 

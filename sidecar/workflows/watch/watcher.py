@@ -344,6 +344,7 @@ class Watcher:
         decision, known = self.settings.decisions[name.decision], self.store.known
         gate, reinstatement = self._gate(name), known.status(name).reinstatement
         since, replaced = reinstatement.ts.timestamp() if reinstatement else 0.0, known.last_of_another(name)
+        reference = self.settings.oracles.get(gate.agree_with.oracle) if gate.agree_with else None
         return Watched(
             name,
             self.settings.question_of(name).name,
@@ -357,6 +358,7 @@ class Watcher:
             (reinstatement and reinstatement.excludes) or (),
             gate.limit_name,
             gate.agree_with,
+            reference.pinned_models if reference else (),
         )
 
     def _read_withdrawals(self) -> list[str]:
