@@ -18,7 +18,7 @@ from sidecar.core.price import Price
 from sidecar.evaluation.evidence.pair_sources import open_pairs
 from sidecar.evaluation.evidence.pairs import Oracles
 from sidecar.evaluation.evidence.sources import Query
-from sidecar.evaluation.grading.agreement import MIRROR_SHARE, Agreement, rule_on
+from sidecar.evaluation.grading.agreement import as_configured, rule_on
 from sidecar.evaluation.report.agreement import AgreementReport, build_report, sections
 from sidecar.evaluation.report.sections import summary_section
 
@@ -43,11 +43,8 @@ def grade(
     json: bool,
 ) -> Exit:
     oracles, limit = _checked(request, settings)
-    configured = settings.oracles.get(oracles.cheap) if settings else None
-    mirror = configured.mirror if configured and configured.mirror_name == oracles.dear else None
-    share = (mirror and mirror.share) or MIRROR_SHARE
     source = open_pairs(sources, query, oracles)
-    every = {id(group): Agreement(group, source.scalar, limit, share) for group in source.every}
+    every = {id(group): as_configured(group, source.scalar, limit, settings) for group in source.every}
     chosen = [every[id(group)] for group in source.groups]
     reports = [build_report(each, *rule_on(each, list(every.values()))) for each in chosen]
 
@@ -123,6 +120,8 @@ def _to_enforce(report: AgreementReport, settings: Settings | None, config: Path
     gates = question.gates if question else {}
     replaced = [name for name, gate in gates.items() if gate.agree_with and name != cheap]
     rest = [name for name in decision.oracles if name not in (cheap, dear, *replaced)] if decision else []
+    # The dear one's holds nothing back, or this would not ship. Behind the cheap one's it might no longer fit.
+    deleted = [name for name in gates if name == dear or name in replaced]
     quoted = partial(dumps, ensure_ascii=False)
 
     def pin(name: str, model: str | None) -> list[str]:
@@ -142,10 +141,9 @@ def _to_enforce(report: AgreementReport, settings: Settings | None, config: Path
         yield from (f"  [oracles.{toml_key(dear)}]", *of_the_dear)
     yield from (f"  [decisions.{toml_key(report.decision or 'NAME')}]", f"  oracles = {quoted([cheap, dear, *rest])}")
     yield from ('  mode = "enforce"', '  escalate = "unsure"', gate_line(report.id, decision, file, config))
-    yield from (f"  # delete {gate_key(name, question.name if question else None)}" for name in replaced)
+    yield from (f"  # delete {gate_key(name, question.name if question else None)}" for name in deleted)
     if report.precondition:
         yield f"It is enforced only under a precondition that includes: {report.precondition}"
-    if dear in gates:
-        yield f"{dear} has a gate of its own. Remove it, or grade {dear} again on the cases that {cheap} passes on."
-    else:
-        yield f"{dear} then answers whatever {cheap} does not, and the own answer stands only if neither does."
+    if report.deadline_ms is None:
+        yield "Both calls must fit in the decision's deadline_ms. Checking that takes a log and its configuration."
+    yield f"{dear} then answers whatever {cheap} does not, and the own answer stands only if neither does."

@@ -104,7 +104,7 @@ def run(
     from sidecar.evaluation.grading.rule import Rule
     from sidecar.evaluation.grading.verdict import grading_of, rule_on
     from sidecar.evaluation.report import sections
-    from sidecar.evaluation.report.acting_alone import HOW_TO_ENFORCE
+    from sidecar.evaluation.report.acting_alone import HOW_TO_ENFORCE, about_own_answers
     from sidecar.evaluation.report.values import build_report
 
     grader, model = (grader or "").strip() or None, (model or "").strip() or None
@@ -127,7 +127,7 @@ def run(
         others |= {"missing_at_random": missing_at_random, "grader": grader, "no_plan": no_plan, "by": by, "html": html}
         others |= {"rows_out": rows_out, "conflicts": labels.conflicts, "outside_label": labels.outside_label}
         if unreadable:
-            say(f"The configuration cannot be read, so its prices and mirror are not known: {unreadable}", stderr=True)
+            say(f"The configuration cannot be read, so nothing in it was allowed for: {unreadable}", stderr=True)
         request = agreeing.Request(oracle, agree_with, max_disagreement, price or (), others)
         return agreeing.grade(log_sources(sources, config), query, request, settings, config, write_gate, json=json)
     query = replace(query, cascades=Cascades(settings) if settings else None)
@@ -189,7 +189,7 @@ def run(
         line = gate_line(shipping.id, decisions.get(shipping.decision), write_gate, config)
         say(f"To use it, put this under [decisions.{toml_key(shipping.decision)}]:", line, stderr=True, unbroken=True)
     if write_gate and shipping and shipping.max_error:
-        say(HOW_TO_ENFORCE, stderr=True)
+        say(*about_own_answers(*ruled[0]), HOW_TO_ENFORCE, stderr=True)
     if write_gate and shipping and shipping.precondition:
         say(f"It is enforced only under a precondition that includes: {shipping.precondition}", stderr=True)
     if write_gate and shipping and (flags := source.groups[0].outcome_rules.flags):

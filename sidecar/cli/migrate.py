@@ -247,7 +247,7 @@ def _say_result(result: "Result", succession: "Succession", file: Path | None, r
                 result.inherited.terms.max_harm or "none",
                 report.limit,
             ),
-            ("Acts alone on", *shares) if report.max_error else gains,
+            ("Acts alone on" + ", of cases that reach it" * bool(report.after), *shares) if report.max_error else gains,
         ],
     )
     if (change := result.change) and change.cases:

@@ -1,5 +1,6 @@
 """A gate's place among a decision's oracles: which cases reach it, and what would judge it there."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -8,6 +9,9 @@ from sidecar.config import schema
 from sidecar.config.context import Context
 from sidecar.config.settings import OracleSettings, QuestionSettings
 from sidecar.core.gate import Escalate, Gate, Reference
+
+#: What is suggested for the mirror that judges a gate on agreement.
+MIRROR_SHARE = 0.02
 
 
 def placed(question: QuestionSettings, escalate: Escalate, oracles: Sequence[OracleSettings]) -> QuestionSettings:
@@ -25,6 +29,17 @@ def placed(question: QuestionSettings, escalate: Escalate, oracles: Sequence[Ora
         if why:
             question = replace(question, misplaced={**question.misplaced, oracle.name: why})
     return question
+
+
+def holds_answers_back(question: QuestionSettings, oracle: str) -> bool:
+    """Then what the oracle says is not what the application gets, and to agree with it promises nothing."""
+    gate = question.gates.get(oracle)
+    return gate is not None and (gate.operator != ">=" or set(gate.thresholds.values()) != {0})
+
+
+def deadline_for(calls_ms: float) -> int:
+    """With a tenth to spare, and rounded up."""
+    return 50 * math.ceil(1.1 * calls_ms / 50)
 
 
 def behind_a_gate_out_of_force(oracle: str, state: str) -> str:
@@ -73,5 +88,5 @@ def check_judged(key: str, gate: Gate, oracle: OracleSettings, table: schema.Dec
         if table.escalate != "unsure" or table.oracles[following : following + 1] != (dear,):
             fault(key, f'{said}, so it needs escalate = "unsure", and {dear} right after {oracle.name} in oracles')
         if not (oracle.mirror and oracle.mirror.oracle == dear and oracle.mirror.share):
-            cure = f'give oracles.{oracle.name} mirror = {{ oracle = "{dear}", share = 0.02 }}'
+            cure = f'give oracles.{oracle.name} mirror = {{ oracle = "{dear}", share = {MIRROR_SHARE} }}'
             fault(key, f"{said}, and nothing would judge its answers; {cure}")

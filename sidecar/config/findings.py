@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from sidecar.config.cascade import holds_answers_back
 from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings, is_loopback
 from sidecar.core.errors import MissingExtra
 from sidecar.protocols.base import prose, sends_instructions
@@ -152,5 +153,8 @@ def _gate(question: QuestionSettings, oracle: OracleSettings) -> Iterator[Findin
             yield Finding("warning", f"{where}: {unnamed} ({gate}, id {gate.id})")
         else:
             yield Finding("ok", f"{where}: measured gate, {gate} (id {gate.id})")
+        if gate.agree_with and holds_answers_back(question, dear := gate.agree_with.oracle):
+            risk = f"it also applies answers that the gate of {dear} would hold back; remove one of the two gates"
+            yield Finding("warning", f"{where}: the gate was measured on all that {dear} says, so {risk}")
         if moved := question.change_of_host(oracle):
             yield Finding("warning", f"{where}: {moved}")

@@ -1,22 +1,25 @@
-"""What `sidecar doctor` reads from the last day of the log: how soon a guard would act, and missing usage."""
+"""What `sidecar doctor` reads from the last day of the log: how soon a guard would act, latencies and usage."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
+from sidecar.config.cascade import deadline_for
 from sidecar.config.findings import Finding
-from sidecar.config.settings import QuestionSettings, Settings
+from sidecar.config.settings import DecisionSettings, QuestionSettings, Settings
 from sidecar.core import guard
 from sidecar.core.answer import OracleAnswer
 from sidecar.core.case import Case, are_new
 from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput
+from sidecar.core.reasons import Reason
 from sidecar.core.records import ConsultRecord
 from sidecar.core.text import count_of
 from sidecar.store import segments
 from sidecar.store.reading import consults_since
 
 _TOO_MANY_DAYS = 30
+_NOTABLY_LATE = 0.01
 #: Below this limit the run is as good as inversely proportional to it, and slow to work out.
 _SMALL_LIMIT = 0.005
 
@@ -24,8 +27,10 @@ _SMALL_LIMIT = 0.005
 def examine_recent(settings: Settings, now: datetime) -> Iterator[Finding]:
     gated = [(q, name) for q in settings.questions for name, gate in q.gates.items() if gate.ignores_own_answer]
     metered = {name for name, oracle in settings.oracles.items() if oracle.price and oracle.price.counts_tokens}
-    if not (gated or metered):
+    escalating = {name: each for name, each in settings.decisions.items() if each.escalate == "unsure"}
+    if not (gated or metered or escalating):
         return
+    waits = defaultdict[tuple[str, str], list[float]](list)
     cases: list[list[Case]] = [[] for _ in gated]
     replies = Counter[tuple[str, bool]]()
     try:
@@ -33,6 +38,9 @@ def examine_recent(settings: Settings, now: datetime) -> Iterator[Finding]:
         for consult in consults_since(paths, now - timedelta(days=1)):
             answered = (leg for leg in consult.legs if any(q.oracle_answer is not None for q in leg.questions))
             replies.update((leg.oracle, leg.usage is not None) for leg in answered)
+            if decision := escalating.get(consult.decision or ""):
+                for oracle, ms in _waits_for_later_oracles(consult, decision, settings):
+                    waits[decision.name, oracle].append(ms)
             for (question, oracle), its in zip(gated, cases, strict=True):
                 if _could_be_judged(consult, question, oracle):
                     its.append(consult.case(question.id))
@@ -44,6 +52,47 @@ def examine_recent(settings: Settings, now: datetime) -> Iterator[Finding]:
             yield unmetered(name, f"{lacking:,} of its {lacking + replies[name, True]:,} replies in the last day")
     for (question, oracle), its in zip(gated, cases, strict=True):
         yield _time_to_withdrawal(settings, question, oracle, sum(are_new(its)))
+    for decision in escalating.values():
+        for oracle in decision.oracles[1:]:
+            if why := _why_too_little_time(decision, oracle, settings, sorted(waits[decision.name, oracle])):
+                yield Finding("warning", f"decision {decision.name}, oracle {oracle}: {why}")
+
+
+def _waits_for_later_oracles(
+    consult: ConsultRecord, decision: DecisionSettings, settings: Settings
+) -> Iterator[tuple[str, float]]:
+    """Until each one's answer, if all are asked in turn. One that timed out would take all of its own deadline."""
+    waited = 0.0
+    for name in decision.oracles:
+        if not (legs := [leg for leg in consult.legs if leg.oracle == name]):
+            return
+        most, timed_out = settings.oracles[name].deadline_ms, any(leg.reason == Reason.TIMEOUT for leg in legs)
+        waited += most if timed_out else min(max(leg.elapsed_ms for leg in legs), most)
+        # In shadow it had all of the time, so a failure there is its own.
+        is_cut_short = timed_out and consult.mode != "shadow"
+        has_answer = any(each.oracle_answer is not None for leg in legs for each in leg.questions)
+        if name != decision.oracles[0] and (has_answer or is_cut_short):
+            yield name, waited
+
+
+def _why_too_little_time(decision: DecisionSettings, oracle: str, settings: Settings, waits: list[float]) -> str | None:
+    """`waits` are in ascending order."""
+    earlier, deadline = decision.oracles[: decision.oracles.index(oracle)], decision.deadline_ms
+    if waits:
+        if (needed := waits[-1 - int(_NOTABLY_LATE * len(waits))]) <= deadline:
+            return None
+        late = f"{sum(each > deadline for each in waits):,} of {len(waits):,} consults in log.dir's last day"
+        return (
+            f"after {' and '.join(earlier)}, its answer would miss the decision's {deadline:g} ms on {late}, and such "
+            f"an escalation times out; set deadline_ms = {deadline_for(needed)}"
+        )
+    before, own = sum(settings.oracles[name].deadline_ms for name in earlier), settings.oracles[oracle].deadline_ms
+    if before + own <= deadline:
+        return None
+    return (
+        f"{' and '.join(earlier)} may leave it only {max(deadline - before, 0):g} of the decision's {deadline:g} ms, "
+        f"and log.dir's last day has no latencies; set deadline_ms = {before + own:g}, or lower the oracles' own"
+    )
 
 
 def unmetered(oracle: str, replies: str) -> Finding:

@@ -22,6 +22,13 @@ async def test_only_the_cases_that_are_passed_on_count(cascade):
     assert says(ran, "only the cases that jev passes on, so 4 of its 16 rows count")
 
 
+async def test_only_its_failures_on_the_cases_that_reach_it_lower_its_share(cascade):
+    cascade.dear = lambda number: ("no such option" if number < 4 else truth(number), 0.9)
+    await cascade.traffic(range(16))
+    ran = await cascade.run("grade", "--oracle", "dear", "--max-error", 0.2, "--json")
+    assert [row["coverage"] for row in ran.group["thresholds"]] == [3 / 4]
+
+
 @slow
 async def test_oracle_that_is_bad_on_the_cases_that_reach_it_does_not_ship(cascade):
     cascade.dear = bad_on_hard
@@ -53,6 +60,7 @@ async def test_later_oracle_may_act_alone(cascade):
     assert all(map(is_hard, await label(cascade, "--oracle", "dear", "--max-error", 0.2, "--rows", 100)))
     ran = await cascade.run("grade", "--oracle", "dear", "--write-gate", "dear.json")
     assert (ran.code, cascade.read("dear.json")["max_error"]) == (0, 0.2)
+    assert says(ran, "Acts alone on 100% of the cases that reach it")
     cascade.configure(mode="enforce", gates={"jev": GATE, "dear": "dear.json"}, review_share=0.1)
     async with cascade.serving() as sidecar:
         assert (await sidecar.decide("ticket 4")).reason == "applied"

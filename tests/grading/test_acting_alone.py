@@ -89,6 +89,30 @@ def test_own_answers_are_taken_to_abstain_so_that_a_wrong_agreement_is_an_error(
     assert sum(row["fires"] and row["effect"] == "harmful" for row in listed) == 5
 
 
+@pytest.mark.parametrize("source", ["log", "file"])
+def test_own_answers_that_the_gate_would_break_lead_the_warnings(source, cli, tmp_path):
+    rows = [(truth if n % 100 < 99 else "c", said, score, truth) for n, (said, score, truth) in enumerate(cases())]
+    log = Log(tmp_path / "consults")
+    for own, said, score, truth in rows:
+        log.consult(own, said, score, truth=truth)
+    path = log.directory if source == "log" else write_rows(tmp_path / "rows.csv", rows)
+    ran = cli("grade", path, *LIMIT, "--json", "--write-gate", "gate.json")
+    for said in (ran.group["warnings"][0], " ".join(ran.err.split())):
+        assert "would fix 5 and break 5" in said and "--max-harm" in said
+
+
+@pytest.mark.parametrize("source", ["log", "file"])
+def test_case_that_the_oracle_failed_on_is_passed_on(source, cli, tmp_path):
+    rows = [*[(said, 0.9, said) for said in "ab" * 50], *[(None, None, "a")] * 150]
+    log = Log(tmp_path / "consults")
+    for number, (said, score, truth) in enumerate([*rows, *rows[-50:]]):
+        # The last 50 are second tries of cases that have an answer.
+        log.consult(None, said, score, truth=truth, reason=None if said else "timeout", key=f"k{number % 250}")
+    group = cli("grade", log.directory if source == "log" else file_of(tmp_path, rows), *LIMIT, "--json").group
+    assert (group["gate"]["coverage"], group["thresholds"][0]["coverage"]) == (0.4, 0.4)
+    assert "Acts alone on 40% of cases" in group["headline"]
+
+
 def test_file_needs_no_own_answer_and_may_say_only_whether_the_oracle_was_right(cli, tmp_path):
     with (tmp_path / "rows.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("oracle_answer", "confidence", "ok"), *((a, s, a == t) for a, s, t in cases())])
@@ -170,7 +194,7 @@ def test_threshold_may_be_any_that_passes_as_the_report_shows_it(cli, tmp_path):
 def test_sorted_file_and_failures_are_pointed_out(cli, tmp_path):
     rows = file_of(tmp_path, [*sorted(cases(490), key=lambda row: -row[1]), *[("", "", "a")] * 10])
     warnings = " ".join(cli("grade", rows, *LIMIT, "--json").group["warnings"])
-    assert ("shuffle it" in warnings, "no answer on 10 more rows (2%)" in warnings) == (True, True)
+    assert ("shuffle it" in warnings, "no answer on 10 cases (2%)" in warnings) == (True, True)
 
 
 @pytest.mark.parametrize(

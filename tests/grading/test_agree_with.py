@@ -1,6 +1,7 @@
 """`grade --agree-with`: a cheap oracle's gate, earned on a dear one's answers."""
 
 import json
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,7 +13,9 @@ from sidecar.core.encodings import pretty
 from sidecar.core.gate import Reference
 from sidecar.core.withdrawal import Entry, GateName, Withdrawal
 from sidecar.evaluation.grading.agreement import most_disagreements
-from tests.support.harness import DEAD_URL, write_config
+from tests.support.cascade import says
+from tests.support.gate_files import agrees_with, write_gate
+from tests.support.harness import DEAD_URL, GATE, write_config
 from tests.support.logs import NEW_YEAR_2026
 from tests.support.pairs import AGREE, PairLog, every_twentieth, prices, write_pairs
 from tests.support.shared import data_file
@@ -227,7 +230,7 @@ class TestWhichConsultsCount:
         for number in range(224):
             log.backfill(f"row-{number}", "cheap", "a")
             log.backfill(f"row-{number}", "dear", "a")
-        assert on_log().group["counts"] == {"rows": 224, "cases": 224, "cheap_failed": 0, "dear_failed": 0}
+        assert on_log().group["counts"] == {"rows": 224, "cases": 224, "cheap_failed": 0, "dear_failed": 0, "late": 0}
 
 
 class TestSeveralQuestions:
@@ -277,6 +280,89 @@ class TestPrices:
             record["legs"][0]["cost"], record["legs"][1]["cost"] = 1, 4
         path.write_text("".join(json.dumps(record) + "\n" for record in records))
         assert cli("grade", log.directory, *AGREE, "--json").group["gate"]["saving"] == pytest.approx(0.73)
+
+
+def configure(directory, cheap=None, **queue):
+    oracles = {name: {"url": DEAD_URL, "pin": f"{name}-1"} for name in ("cheap", "dear", "new")}
+    oracles["cheap"] |= cheap or {}
+    queue = {"oracles": ["cheap", "dear"], "mode": "shadow", "gates": None, **queue}
+    write_config(directory, oracles=oracles, queue=queue)
+
+
+SLOW = {"cheap": 300, "dear": 350}
+
+
+class TestDeadline:
+    def test_escalations_that_would_time_out_stop_the_gate_until_the_deadline_is_raised(self, log, on_log, tmp_path):
+        log.shadow(MIXED * 150, ms=SLOW)
+        configure(tmp_path, deadline_ms=600)
+        group = on_log().group
+        assert (group["verdict"], group["counts"]["late"], group["deadline_ms_needed"]) == ("does_not_help", 300, 750)
+        assert "Set deadline_ms = 750" in group["headline"]
+        configure(tmp_path, deadline_ms=750)
+        assert on_log().group["verdict"] == "ship"
+
+    def test_late_cases_use_up_the_disagreements_that_are_allowed(self, log, on_log, tmp_path):
+        rows = every_twentieth()
+        log.shadow(rows[:2], ms=SLOW)
+        log.shadow(rows[2:])
+        configure(tmp_path, deadline_ms=600)
+        group = on_log("--price", "cheap=0").group
+        assert (group["verdict"], rule(group), group["gate"]["disagreements"]) == ("ship", (">", 0.88), 8)
+        assert "On 2 of 1,000 rows" in group["warnings"][0]
+
+    @pytest.mark.parametrize(("own_deadline", "late"), [(2000, 30), (500, 0)])
+    def test_cheap_timeout_takes_all_of_its_own_deadline(self, own_deadline, late, log, on_log, tmp_path):
+        log.shadow(AGREED * 150 + [(None, None, "a")] * 30, ms={"cheap": 100, "dear": 100})
+        configure(tmp_path, {"deadline_ms": own_deadline}, deadline_ms=600)
+        group = on_log().group
+        assert (group["counts"]["late"], group["verdict"] == "ship") == (late, not late)
+
+    def test_dear_timeout_is_late_only_if_it_had_to_wait(self, log, on_log, tmp_path):
+        log.shadow([*AGREED, ("a", 0.4, None)], ms={"cheap": 100})
+        log.consult([("cheap", "a", 0.4), ("dear", None)], gate=SAMPLED, ms={"cheap": 100})
+        configure(tmp_path, deadline_ms=600)
+        assert on_log().group["counts"]["late"] == 1
+
+    def test_doctor_goes_by_the_log_and_without_one_by_the_deadlines(self, cli, tmp_path):
+        configure(tmp_path, deadline_ms=2500, escalate="unsure")
+        assert says(cli("doctor"), "cheap may leave it only 500 of the decision's 2500 ms")
+        PairLog(tmp_path / "consults", start=time.time() - 60).shadow(MIXED * 5, ms=SLOW)
+        assert not says(cli("doctor"), "set deadline_ms")
+        configure(tmp_path, deadline_ms=600, escalate="unsure")
+        ran = cli("doctor")
+        assert says(ran, "would miss the decision's 600 ms on 10 of 10") and says(ran, "set deadline_ms = 750")
+
+
+class TestDearOracleWithAGate:
+    def test_one_that_holds_answers_back_is_refused(self, log, on_log, on_file, tmp_path):
+        log.shadow(AGREED * 112)
+        configure(tmp_path, gates={"dear": GATE})
+        for ran in (on_log("--write-gate", "gate.json"), on_file(AGREED * 112)):
+            assert (ran.group["verdict"], "gate of its own" in ran.group["headline"]) == ("cannot_grade", True)
+        assert not (tmp_path / "gate.json").exists()
+
+    def test_one_that_applies_every_answer_is_to_be_deleted(self, log, on_log, tmp_path):
+        log.shadow(AGREED * 112)
+        configure(tmp_path, gates={"dear": GATE | {"threshold": 0}})
+        assert "# delete gates.dear" in on_log("--write-gate", "gate.json").err
+
+    def test_doctor_warns_of_one_that_came_later(self, cli, tmp_path):
+        gate = write_gate(tmp_path / "g.json", oracle="cheap", model="cheap-1", **agrees_with("dear"))
+        configure(tmp_path, escalate="unsure", gates={"cheap": gate, "dear": GATE})
+        assert says(cli("doctor"), "answers that the gate of dear would hold back")
+
+
+@pytest.mark.parametrize(("cheap", "dear"), [("cheap", "new"), ("new", "dear")])
+def test_successor_on_either_side_keeps_the_mirrors_share(cheap, dear, cli, log, tmp_path):
+    for said in "ab" * 112:
+        log.consult([(cheap, said), (dear, said)], "shadow")
+    gate = write_gate(tmp_path / "g.json", oracle="cheap", model="cheap-1", **agrees_with("dear"))
+    mirror = {"mirror": {"oracle": "dear", "share": 0.1}}
+    configure(tmp_path, mirror, oracles=["cheap", "dear", "new"], escalate="unsure", gates={"cheap": gate})
+    pair = "--oracle", cheap, "--agree-with", dear, "--price", f"{cheap}=0", "--price", f"{dear}=1"
+    ran = cli("grade", *pair, "--max-disagreement", 0.02, "--write-gate", "next.json")
+    assert f'mirror = {{ oracle = "{dear}", share = 0.1 }}' in ran.err
 
 
 def test_gate_file_names_both_sides_and_how_often_it_fired(log, on_log, tmp_path):

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sidecar.config.cascade import MIRROR_SHARE
 from sidecar.core.gate import Reference
 from sidecar.evaluation.evidence.cases import NONE
 from sidecar.evaluation.evidence.pairs import Pairs
-from sidecar.evaluation.grading.agreement import LEAST_SAVING, MIRROR_SHARE, Agreement, rule_on
+from sidecar.evaluation.grading.agreement import LEAST_SAVING, Agreement, rule_on
 from sidecar.evaluation.grading.ruling import Verdict
 from tests.simulation.run import LEAST_RIGHT, MOST_FALSE
 from tests.simulation.scenarios import growing

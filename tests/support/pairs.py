@@ -28,9 +28,9 @@ def write_pairs(path, rows, more=()):
 class PairLog:
     """Each consult is one second after the one before. An answer of None is a timeout."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, start=NEW_YEAR_2026):
         directory.mkdir(exist_ok=True)
-        self.directory, self.count = directory, 0
+        self.directory, self.count, self.start = directory, 0, start
 
     def shadow(self, rows, **more):
         return [
@@ -58,7 +58,7 @@ class PairLog:
     def questions(self, rows, dear_legs):
         """A shadow consult, from a cheap answer, a score and a dear answer for each question."""
         self.count += 1
-        id, ts = f"c{self.count:06d}", NEW_YEAR_2026 + self.count
+        id, ts = f"c{self.count:06d}", self.start + self.count
         cheap = {name: Row(None, said, score) for name, (said, score, _) in rows.items()}
         dear = {name: Row(None, said, 0.9) for name, (_, _, said) in rows.items()}
         record = orjson.loads(questions_line(id, ts, cheap, model="cheap-1", mode="shadow"))
@@ -66,10 +66,12 @@ class PairLog:
         record["legs"] = [record["legs"][0] | {"oracle": "cheap"}, *(leg | {"oracle": "dear"} for leg in of_dear)]
         self._append(record)
 
-    def _record(self, id, oracle, said, score=0.9, *, models=None, usages=None, **more):
+    def _record(self, id, oracle, said, score=0.9, *, models=None, usages=None, ms=None, **more):
         more |= {"oracle": oracle, "model": (models or {}).get(oracle, f"{oracle}-1")}
         more |= {"reason": None if said else "timeout", "usage": (usages or {}).get(oracle)}
-        return orjson.loads(consult_line(id, NEW_YEAR_2026 + self.count, None, said, score, **more))
+        record = orjson.loads(consult_line(id, self.start + self.count, None, said, score, **more))
+        record["legs"][0]["elapsed_ms"] = (ms or {}).get(oracle, 0)
+        return record
 
     def _append(self, record):
         with (self.directory / "written.jsonl").open("ab") as file:

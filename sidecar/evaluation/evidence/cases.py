@@ -52,6 +52,17 @@ class JoinKeys(NamedTuple):
     rows_read: int = 0
 
 
+class Failures(NamedTuple):
+    """The rows that a group's oracle did not answer. The columns are as in `Columns`."""
+
+    keys: Hashes = np.empty(0, dtype=np.uint64)
+    inputs: Hashes = np.empty(0, dtype=np.uint64)
+    times: Ints = np.empty(0, dtype=np.int64)
+
+    def among(self, rows: Flags) -> "Failures":
+        return Failures(self.keys[rows], self.inputs[rows], self.times[rows])
+
+
 @dataclass(kw_only=True)
 class Answers:
     """What each row's answers and outcome mean."""
@@ -76,6 +87,9 @@ class Answers:
     #: The options, where they are known.
     offered: Sequence[Any] = ()
     notes: Sequence[str] = ()
+    #: Only where own answers were taken to abstain: the rows that have one, and the effect of replacing it.
+    had_own: Flags | None = None
+    effect_on_own: NDArray[np.int8] | None = None
 
     def read_against_the_oracle(self) -> Self:
         harmful = self.may_mean_own & (self.effect != Effect.AGREEMENT)
@@ -142,6 +156,7 @@ class Columns:
     #: Only those that were asked for.
     extras: Mapping[str, Values] = field(default_factory=dict)
     spending: Spending = field(default_factory=Spending)
+    failures: Failures = field(default_factory=Failures)
     #: The rows are only those that these gates pass on: each one's `cascade_id`, by oracle and in order.
     after: Mapping[str, str] = field(default_factory=dict)
 
@@ -231,6 +246,18 @@ class Group(Columns):
         return first_of_each_case(self.keys, self.inputs)
 
     @cached_property
+    def failed_cases(self) -> int:
+        """Those of which no row has an answer."""
+        if not len(self.failures.keys):
+            return 0
+        keys, inputs = np.append(self.keys, self.failures.keys), np.append(self.inputs, self.failures.inputs)
+        return int(first_of_each_case(keys, inputs)[len(self) :].sum())
+
+    @property
+    def all_cases(self) -> int:
+        return int(self.is_first.sum()) + self.failed_cases
+
+    @cached_property
     def is_dated_ahead(self) -> Flags:
         """A clock was wrong, so such a row may be of any age."""
         return self.times > int(latest_credible_time(self.read_at) * 1e6)
@@ -241,6 +268,12 @@ class Group(Columns):
         if (since := self.probation.since) is None:
             return np.arange(len(self))
         return np.flatnonzero((self.times > since.timestamp() * 1e6) & ~self.is_dated_ahead)
+
+    def since_withdrawal(self) -> Self:
+        """Only the rows on probation, and the failures among them."""
+        since = self.probation.since
+        failures = self.failures.among(self.failures.times > since.timestamp() * 1e6) if since else self.failures
+        return replace(self, failures=failures).take(self.rows_on_probation)
 
     def newest_of_each_case(self, rows: Ints) -> Ints:
         """Those of these rows that stand for their cases in a guard."""

@@ -14,7 +14,7 @@ from sidecar.core.labels import Vocabulary, label_key, text_of
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import Candidate, rests_on_a_tie, standing_outcome, timed_candidate
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import NONE, Example, Ints, JoinKeys, Period, is_repeated
+from sidecar.evaluation.evidence.cases import NONE, Example, Failures, Ints, JoinKeys, Period, is_repeated
 from sidecar.evaluation.evidence.extras import (
     ID,
     INPUT,
@@ -79,6 +79,7 @@ def read_files(
         groups.append(group := table.load(id, has_own, np.array(rows), wanted))
         its = [row for row in failed if group.id.was_asked(ids[codes[row]], requested[row], group.oracle_names)]
         group.spending = Spending.of(table.calls(rows), table.calls(its))
+        group.failures = table.failures(its)
     return groups, scalar
 
 
@@ -182,6 +183,9 @@ class _Concatenated:
         counts = (cells.read_each(self._extra(role, rows), cells.count_in) for role in SPENDING)
         for (attempts, sent, received), n in Counter(zip(*counts, strict=True)).items():
             yield Calls(n, n * (attempts or 0), n * (sent is not None), n * ((sent or 0) + (received or 0)))
+
+    def failures(self, rows: list[int]) -> Failures:
+        return Failures(self._keys[rows], self._inputs[rows], self._times[rows])
 
     def _extra(self, name: str, rows: list[int]) -> list[Any]:
         return _picked(self._extras[name], rows) if name in self._extras else [None] * len(rows)

@@ -14,7 +14,7 @@ from sidecar.core.records import latest_credible_time
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import Example, Hashes, Ints, JoinKeys, Period
+from sidecar.evaluation.evidence.cases import NONE, Example, Failures, Hashes, Ints, JoinKeys, Period
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.log_join import RAW_ROW, JoinedLog, raw_row
@@ -51,6 +51,10 @@ FROM chosen_rows GROUP BY ALL ORDER BY ALL
 """
 _ASKED = f"{_GROUP}, requested_model"
 _FAILURES = f"SELECT DISTINCT hash({_ASKED}), {_ASKED} FROM chosen_rows WHERE oracle_answer IS NULL"
+_FAILED = f"""
+SELECT {KEY_HASH} AS keys, {INPUT_HASH} AS inputs, if(backfill_of IS NULL, epoch_us(ts), {NONE}) AS times
+FROM chosen_rows WHERE oracle_answer IS NULL AND hash({_ASKED}) IN (SELECT unnest(?::UBIGINT[])) ORDER BY row
+"""
 _NAMES = f"""
 SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
        {sql_key_hash("key")} AS key, {INPUT_HASH} AS input, {sql_key_hash("id")} AS id
@@ -258,6 +262,8 @@ def _load(
     rows, oracle_names = columns["row"], frozenset(kind.requested_model for kind in kinds if kind.requested_model)
     is_mirror = len(mirrors["row"]) and np.isin(rows, mirrors["row"]).any()
 
+    its_failed = [kind for kind in failed if id.was_asked(kind.id, kind.requested_model, oracle_names)]
+
     def examples(positions: Sequence[int]) -> list[Example]:
         wanted = rows[list(positions)].tolist()
         query = (
@@ -287,10 +293,8 @@ def _load(
         host=max((kind.host for kind in kinds if kind.host), default=None),
         assumed_models=sum(kind.rows for kind in kinds if kind.model_assumed),
         extras=extras.of(rows),
-        spending=Spending.of(
-            (kind.calls for kind in kinds),
-            (kind.calls for kind in failed if id.was_asked(kind.id, kind.requested_model, oracle_names)),
-        ),
+        spending=Spending.of((kind.calls for kind in kinds), (kind.calls for kind in its_failed)),
+        failures=_failures(log, id, oracle_names) if its_failed else Failures(),
     )
 
 
@@ -300,12 +304,22 @@ def _encoded(column: Hashes, distinct: Iterable[int]) -> tuple[Hashes, Ints]:
     return hashes, np.searchsorted(hashes, column)
 
 
-def _join_keys(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
-    failures = [
+def _kinds_of_failure(log: JoinedLog, id: MeasurementKey, oracle_names: frozenset[str]) -> list[int]:
+    return [
         hashed
         for hashed, *failed, requested_model in log.database.execute(_FAILURES).fetchall()
         if id.was_asked(MeasurementKey(*failed), requested_model, oracle_names)
     ]
+
+
+def _failures(log: JoinedLog, id: MeasurementKey, oracle_names: frozenset[str]) -> Failures:
+    """In the order of the join keys."""
+    columns = log.database.execute(_FAILED, [_kinds_of_failure(log, id, oracle_names)]).fetchnumpy()
+    return Failures(**{name: np.asarray(column) for name, column in columns.items()})
+
+
+def _join_keys(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
+    failures = _kinds_of_failure(log, id, oracle_names)
     names = {name: np.asarray(column) for name, column in log.database.execute(_NAMES).fetchnumpy().items()}
     chosen = np.searchsorted(names.pop("row"), rows), np.isin(names.pop("failure"), np.array(failures, np.uint64))
     of_answered, of_failed = ({kind: each[among] for kind, each in names.items()} for among in chosen)

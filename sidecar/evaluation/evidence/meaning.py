@@ -81,7 +81,10 @@ def report_disputes(names: Iterable[str], read_options: ReadOptions) -> list[str
 
 def read_answers(distinct: Sequence[RawRow], which: Ints, read_options: ReadOptions) -> Answers:
     """`which` gives each row's place in `distinct`."""
+    with_own = None
     if read_options.acts_alone:
+        if any(each.own_answer is not None for each in distinct):
+            with_own = read_answers(distinct, which, replace(read_options, acts_alone=False))
         distinct = [each._replace(own_answer=None, blank_own_answer=None) for each in distinct]
     answered = {(type(each.oracle_answer), each.oracle_answer): each.oracle_answer for each in distinct}
     answered.pop((type(None), None), None)
@@ -122,6 +125,8 @@ def read_answers(distinct: Sequence[RawRow], which: Ints, read_options: ReadOpti
         own_meanings=sorted({(row.own, row.truth) for row in rows if row.own_is_foreign and usage.may_name(row)}),
         offered=tuple(dict.fromkeys(option for each in offered.values() for option in each.options)),
         notes=labels.notes(),
+        had_own=with_own.own != NONE if with_own else None,
+        effect_on_own=with_own.effect if with_own else None,
     )
 
 

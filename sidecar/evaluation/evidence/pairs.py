@@ -28,6 +28,9 @@ class Pairs(Group):
     #: What each row's answers cost. NaN where that is not known.
     cheap_cost: Floats
     dear_cost: Floats
+    #: How long each would take in a cascade, where a log says. Infinite for all of its own deadline.
+    cheap_ms: Floats | None = None
+    dear_ms: Floats | None = None
     #: Only where the dear oracle takes several questions in one call: each row's consult.
     shared_calls: Hashes | None = None
     #: On all of these rows, one oracle's answer decided whether the other was asked.

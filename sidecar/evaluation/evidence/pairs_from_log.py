@@ -28,8 +28,8 @@ _Columns = dict[str, NDArray[Any]]
 
 FOR_PAIRS = Detail(
     """tags::VARCHAR AS tags, coalesce(mode = 'shadow', false) AS in_shadow, coalesce(q.gate, leg.gate) AS its_gate,
-       leg.usage AS leg_usage""",
-    ("tags", "gate", "sampled", "agree_with", "misfit", "cached_tokens", "cache_write_tokens"),
+       leg.usage AS leg_usage, if(leg.reason = 'timeout', 'inf'::DOUBLE, coalesce(leg.elapsed_ms, 0)) AS leg_ms""",
+    ("tags", "gate", "sampled", "agree_with", "misfit", "cached_tokens", "cache_write_tokens", "elapsed_ms"),
 )
 
 # A row for each question of each live consult, from its first oracle. An oracle that a consult asked itself is not
@@ -61,15 +61,22 @@ _KIND = "model, fingerprint, endpoint, requested_model, host, questions > 1, ora
 _ITS_ROWS = f"FROM consults WHERE {_OF_QUESTION} AND oracle = $oracle"
 _KINDS = f"SELECT DISTINCT hash({_KIND}), {_KIND} {_ITS_ROWS} ORDER BY 1"
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
+# The next oracle waits for all of an oracle's calls, whichever question they are about.
+_TURNS = """
+SELECT id, max(leg_ms) AS turn_ms, bool_or(type = 'consult' AND NOT in_shadow) AND min(leg_number) > 1 AS is_later
+FROM consults WHERE oracle = $oracle GROUP BY id
+"""
 # Of several rows about one consult, the first here stands: an answer before a failure, and live before a backfill.
 _ROWS = f"""
 SELECT hash(source) AS consult, hash({_KIND}) AS kind, coalesce(place, {NONE}) AS place, epoch_us(ts) AS ts,
        backfill_of IS NOT NULL AS is_backfill, is_backfill AND backfill_after IS NULL AS is_whole_backfill,
        coalesce(first_row, row) {_IS_CHOSEN},
        {KEY_HASH} AS keys, {INPUT_HASH} AS inputs, {", ".join(f"coalesce({s}, 'NaN') AS {s}" for s in SCALARS)},
-       questions, coalesce(cost, 'NaN') AS cost, coalesce(attempts, 1) AS calls,
+       questions, coalesce(cost, 'NaN') AS cost, coalesce(attempts, 1) AS calls, turn_ms,
+       -- A failure is the oracle's own, unless it timed out on what an earlier one left it.
+       if(oracle_answer IS NOT NULL OR (is_later AND isinf(leg_ms)), leg_ms, 'NaN') AS answer_ms,
        {", ".join(f"coalesce(leg_usage.{name}, 0) AS {name}" for name in _TOKENS)}
-FROM (SELECT *, coalesce(backfill_of, id) AS source {_ITS_ROWS})
+FROM (SELECT *, coalesce(backfill_of, id) AS source {_ITS_ROWS}) JOIN ({_TURNS}) USING (id)
 LEFT JOIN (SELECT id AS source, row AS first_row, place FROM traffic WHERE {_OF_QUESTION}) USING (source)
 ORDER BY oracle_answer IS NULL, is_backfill, ts, row
 """
@@ -190,6 +197,8 @@ def _paired(
         reference=Reference(oracles.dear, dear.key.model, dear.key.fingerprint),
         cheap_cost=_costs(ours, oracles.prices.get(oracles.cheap)),
         dear_cost=np.where(is_lost, np.nan, _costs(theirs, oracles.prices.get(oracles.dear))),
+        cheap_ms=ours["turn_ms"],
+        dear_ms=np.where(is_lost, np.nan, theirs["answer_ms"]),
         shared_calls=ours["consult"] if any(kind.shares_a_call for kind in dear.its_kinds) else None,
         is_censored=not counted.any(),
         notes=notes,

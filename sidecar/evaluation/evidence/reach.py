@@ -195,7 +195,9 @@ def reaching(group: Group, log: JoinedLog, reach: Reach) -> tuple[Group, list[st
             f"reach it now. Wait for new consults, or ask with {place.backfill(oracle)}."
         )
     theirs = reach.overrides[of] if group.mirrors_an_override is None else group.mirrors_an_override
-    return replace(group, after=place.after, mirrors_an_override=theirs).take(np.flatnonzero(counts)), notes
+    failures = group.failures.among(reach.reaches[of_failed])
+    placed = replace(group, after=place.after, mirrors_an_override=theirs, failures=failures)
+    return placed.take(np.flatnonzero(counts)), notes
 
 
 def grade_first(place: Place, oracle: str | None) -> str:

@@ -314,7 +314,7 @@ def on_probation(group: G, withdrawals: Withdrawals, keeps_all: bool, summary: R
         group.has_withdrawn_rows = len(later) < len(group)
         return group
     summary.counts["filtered"] += len(group) - len(later)
-    return group.take(later)
+    return group.since_withdrawal()
 
 
 def name_the_model(groups: Sequence[Group], model: str | None, summary: ReadSummary) -> None:

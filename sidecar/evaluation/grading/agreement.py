@@ -5,9 +5,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from sidecar.config.cascade import MIRROR_SHARE, holds_answers_back
+from sidecar.config.settings import QuestionSettings, Settings
 from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate, Operator
@@ -21,8 +24,6 @@ from sidecar.evaluation.grading.ruling import Cause, Ruling, Verdict
 
 #: A cascade that saves less is not worth its second call and its delay.
 LEAST_SAVING = 0.1
-#: Where no mirror is set yet.
-MIRROR_SHARE = 0.02
 #: A no rests on two tests, which share its 5%.
 _BAR_FOR_NO = 2 * statistics.ONE_IN
 
@@ -33,6 +34,14 @@ def most_disagreements(cases: int, limit: float, bar: float) -> int | None:
     return first - 1 if first else None
 
 
+class Deadlines(NamedTuple):
+    """In milliseconds."""
+
+    decision: float
+    cheap: float
+    dear: float
+
+
 @dataclass(frozen=True)
 class Agreement:
     """One group under one limit. The test counts each case once; shares and money count every row."""
@@ -41,6 +50,9 @@ class Agreement:
     scalar: str
     limit: float
     mirror_share: float = MIRROR_SHARE
+    deadlines: Deadlines | None = None
+    #: A question for which the dear oracle's own gate holds answers back.
+    gated_in: QuestionSettings | None = None
 
     @property
     def bar(self) -> int:
@@ -59,6 +71,19 @@ class Agreement:
         return most_disagreements(self.cases, self.limit, self.bar)
 
     @cached_property
+    def in_turn_ms(self) -> Floats:
+        """What both calls take, one after the other. NaN where that is not known, or the dear one fails anyway."""
+        pairs, most = self.pairs, self.deadlines
+        if most is None or pairs.cheap_ms is None or pairs.dear_ms is None:
+            return np.full(len(pairs), np.nan)
+        both: Floats = np.minimum(pairs.cheap_ms, most.cheap) + np.minimum(pairs.dear_ms, most.dear)
+        return both
+
+    @cached_property
+    def is_late(self) -> Flags:
+        return self.in_turn_ms > (self.deadlines.decision if self.deadlines else math.inf)
+
+    @cached_property
     def by_cases(self) -> Gate | None:
         """Disagreement only falls as the threshold rises, so this is one test, and any higher gate passes it too."""
         return None if self.allowed is None else self._allowing(self.allowed, self.pairs.is_first)
@@ -68,12 +93,15 @@ class Agreement:
         """It is also under the limit on every row that was answered, so repeats and outages cannot hide harm."""
         if self.by_cases is None:
             return None
-        answered = self.pairs.is_answered
+        answered = self.pairs.is_answered | self.is_late
         by_rows = self._allowing(max(math.ceil(self.limit * answered.sum()) - 1, 0), answered)
-        return max(self.by_cases, by_rows, key=lambda gate: (gate.rule["threshold"], gate.operator == ">"))
+        return by_rows and max(self.by_cases, by_rows, key=lambda gate: (gate.rule["threshold"], gate.operator == ">"))
 
-    def _allowing(self, disagreements: int, among: Flags) -> Gate:
-        scores = np.sort(self.scores[among & self.pairs.differs & ~np.isnan(self.scores)])
+    def _allowing(self, disagreements: int, among: Flags) -> Gate | None:
+        """A late row counts at every threshold. If it counted only where it escalates, this would not be one test."""
+        if (disagreements := disagreements - int((among & self.is_late).sum())) < 0:
+            return None
+        scores = np.sort(self.scores[among & ~self.is_late & self.pairs.differs & ~np.isnan(self.scores)])
         if len(scores) <= disagreements:
             return self._at(">=", 0.0)
         # A score that stands for 0.7 may be 0.699999988 in a file, and 0.7 when it is served.
@@ -88,8 +116,12 @@ class Agreement:
     def taken(self, gate: Gate | None) -> Flags:
         return gate.is_cleared_by(self.scores) if gate else np.zeros(len(self.scores), dtype=bool)
 
+    def changed(self, gate: Gate) -> Flags:
+        """The rows on which the cascade does not give the dear oracle's answer."""
+        return np.where(self.taken(gate), self.pairs.differs, self.is_late)
+
     def disagreements(self, gate: Gate, among: Flags | bool = True) -> int:
-        return int((self.taken(gate) & self.pairs.differs & among).sum())
+        return int((self.changed(gate) & among).sum())
 
     @cached_property
     def costs(self) -> tuple[Floats, Floats]:
@@ -124,6 +156,8 @@ class Agreement:
         """As if this question had the dear oracle's calls to itself."""
         if refusal := self._why_not_gradable():
             return Ruling(refusal)
+        if self.is_late.any() and not self.pays(self.taken(self.gate)):
+            return self._why_not_in_time()
         if (gate := self.gate) is None:
             return Ruling(Cause.TOO_FEW, more_rows=statistics.fewest_to_pass(self.limit, self.bar) - self.cases)
         if self.pays(self.taken(gate)):
@@ -134,7 +168,17 @@ class Agreement:
             return Ruling(Cause.REPEATS_HARMED, gate)
         return Ruling(Cause.TOO_FEW, gate, more_rows=self._more_cases())
 
+    def _why_not_in_time(self) -> Ruling:
+        """The deadline is the cause only if a longer one would do."""
+        if not (unhurried := replace(self, deadlines=None).ruling).shipped:
+            return unhurried
+        late = int((self.is_late & self.pairs.is_first).sum())
+        is_shown = statistics.passes(self.cases - late, late, 1 - self.limit, _BAR_FOR_NO)
+        return Ruling(Cause.TOO_SLOW if is_shown else Cause.MAY_BE_TOO_SLOW)
+
     def _why_not_gradable(self) -> Cause | None:
+        if self.gated_in:
+            return Cause.REFERENCE_IS_GATED
         if self.pairs.is_censored:
             return Cause.ONLY_APPLIED
         if self.pairs.has_withdrawn_rows:
@@ -186,6 +230,26 @@ class Agreement:
         as_guarded = replace(pairs, answers=answers, scores={self.scalar: every * 1.0})
         alarm = recent_harm(Grading(as_guarded, Rule(self.scalar, max_harm=self.limit)), self._at(">=", 0.0))
         return alarm and replace(alarm, gate=gate)
+
+
+def as_configured(pairs: Pairs, scalar: str, limit: float, settings: Settings | None) -> Agreement:
+    if settings is None:
+        return Agreement(pairs, scalar, limit)
+    id, oracles = pairs.id, settings.oracles
+    cheap, dear = id.oracle or "", pairs.reference.oracle
+    # A file's rows may be meant for any question that they do not rule out.
+    meant = [each for each in settings.questions if id.decision in (None, each.decision)]
+    meant = [each for each in meant if id.question in (None, each.id)]
+    # With a successor on either side, the mirror that judges today's gate still names the old pair.
+    judged = [(name, g.agree_with.oracle) for each in meant for name, g in each.gates.items() if g.agree_with]
+    mirrors = [oracles[a].mirror for a, b in ((cheap, dear), *judged) if a in oracles and oracles[a].mirror_name == b]
+    share = next((each.share for each in mirrors if each and each.share), MIRROR_SHARE)
+    deadlines = None
+    if (decision := settings.decisions.get(id.decision or "")) and pairs.cheap_ms is not None:
+        ms = decision.deadline_ms
+        deadlines = Deadlines(ms, *(oracles[name].deadline_ms if name in oracles else ms for name in (cheap, dear)))
+    gated_in = next((each for each in meant if holds_answers_back(each, dear)), None)
+    return Agreement(pairs, scalar, limit, share, deadlines, gated_in)
 
 
 def rule_on(agreement: Agreement, among: Sequence[Agreement] = ()) -> tuple[Ruling, Flags]:

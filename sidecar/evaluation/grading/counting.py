@@ -120,9 +120,8 @@ class Grading:
         return self.scores[self.group.is_first & ~np.isnan(self.scores)]
 
     def coverage(self, gate: Gate) -> float:
-        """The share of cases on which it fires, with an outcome or without."""
-        is_first = self.group.is_first
-        return int(is_first[self.firing(gate)].sum()) / int(is_first.sum())
+        """The share of cases on which it fires, with an outcome or without. A failure is a case too."""
+        return int(self.group.is_first[self.firing(gate)].sum()) / self.group.all_cases
 
     @property
     def bar(self) -> int:

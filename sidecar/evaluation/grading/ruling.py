@@ -44,6 +44,7 @@ class Cause(Enum):
     HARM_UNDETERMINED = auto()
     EXCERPT = auto()
     WITHDRAWN = auto()
+    REFERENCE_IS_GATED = auto()
 
     NO_AGREEMENT = auto()
     ONLY_APPLIED = auto()
@@ -59,12 +60,14 @@ class Cause(Enum):
     UNDER_COMMONEST_CLASS = auto()
     TOO_HARMFUL = auto()
     TURNED_HARMFUL = auto()
+    TOO_SLOW = auto()
 
     ONE_SIDE_EMPTY = auto()
     NO_GAP = auto()
     TOO_FEW = auto()
     REPEATS_HARMED = auto()
     SAVES_NOTHING = auto()
+    MAY_BE_TOO_SLOW = auto()
     TOO_FEW_LABELS = auto()
     POOL_LABELLED = auto()
 
@@ -81,6 +84,8 @@ _VERDICTS = {
     **dict.fromkeys((Cause.SELECTED_BY_SCORE, Cause.SELECTED_BY_ANSWER, Cause.NOTHING_TO_COMPARE), Verdict.CENSORED),
     Cause.SELECTED_BY_THE_GATE: Verdict.CENSORED,
     **dict.fromkeys((Cause.UNDER_COMMONEST_CLASS, Cause.TOO_HARMFUL, Cause.TURNED_HARMFUL), Verdict.DOES_NOT_HELP),
+    Cause.TOO_SLOW: Verdict.DOES_NOT_HELP,
+    Cause.MAY_BE_TOO_SLOW: Verdict.NOT_ENOUGH_ROWS,
     Cause.ONE_SIDE_EMPTY: Verdict.ONE_SIDE_EMPTY,
     Cause.NO_GAP: Verdict.NO_GAP,
     **dict.fromkeys((Cause.TOO_FEW, Cause.REPEATS_HARMED, Cause.SAVES_NOTHING), Verdict.NOT_ENOUGH_ROWS),

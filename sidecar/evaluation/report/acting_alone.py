@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from sidecar.core.gate import Gate
-from sidecar.evaluation.evidence.cases import moment
+from sidecar.evaluation.evidence.cases import NONE, moment
 from sidecar.evaluation.grading import by_answer, max_harm, planned, statistics
 from sidecar.evaluation.grading.counting import Fired, Grading, count_effects
 from sidecar.evaluation.grading.rule import GRID_CASES, cases_for_grid
@@ -48,7 +50,7 @@ def headline(grading: Grading, ruling: Ruling) -> str:
     assert grading.rule.max_harm
     if gate := ruling.shipped:
         return (
-            f"Ship at {cutoff(gate)}. Acts alone on {_show_coverage(coverage(grading, ruling))} of cases, and is wrong "
+            f"Ship at {cutoff(gate)}. Acts alone on {_of_cases(grading, coverage(grading, ruling))}, and is wrong "
             f"on {error(grading, ruling):.1%} of those (at most {show_share(grading.rule.max_harm)})."
         )
     grading, stratum = ruling.about or grading, f"for {ruling.about.stratum}, " if ruling.about else ""
@@ -71,9 +73,9 @@ def reason(grading: Grading, ruling: Ruling) -> str:
     gate, limit, is_planned = ruling.shipped, grading.harm_limit, grading.group.pool is not None
     right, wrong, judged, unlabelled = grading.on_cases(gate)
     text = (
-        f"It acts on {grading.coverage(gate):.1%} of the {int(grading.group.is_first.sum()):,} cases. Of {judged:,} "
-        f"that {'were reviewed' if is_planned else 'have an outcome'}, it is wrong on {wrong:,}: {wrong / judged:.1%}. "
-        f"The evidence that the true error is under {show_share(limit)} is "
+        f"It acts on {grading.coverage(gate):.1%} of the {grading.group.all_cases:,} cases{_which_cases(grading)}. "
+        f"Of {judged:,} that {'were reviewed' if is_planned else 'have an outcome'}, it is wrong on {wrong:,}: "
+        f"{wrong / judged:.1%}. The evidence that the true error is under {show_share(limit)} is "
         f"{show_evidence(statistics.evidence(wrong, right, limit))} to 1, and {grading.bar} is enough."
     )
     if ruling.assumes_missing_at_random:
@@ -113,11 +115,22 @@ def fewest_labels(grading: Grading) -> str:
     return f"{text} for each one that the oracle gets wrong.{short}"
 
 
+def about_own_answers(grading: Grading, ruling: Ruling) -> Iterator[str]:
+    answers = grading.group.answers
+    if answers.had_own is None or answers.effect_on_own is None or not answers.had_own.any():
+        return
+    text = f"{answers.had_own.sum():,} rows have an own answer, and --max-error does not compare the oracle with it."
+    if gate := ruling.shipped:
+        effect = np.where(answers.had_own, answers.effect_on_own, np.int8(NONE))
+        fixed, broken, *_ = grading.reading(replace(answers, effect=effect)).on_rows(gate)
+        text += f" Of those with an outcome, this gate would fix {fixed:,} and break {broken:,}."
+    yield f"{text} If the application goes on giving own answers, grade with --max-harm instead."
+
+
 def cautions(grading: Grading) -> Iterator[str]:
-    group = grading.group
-    failed = len(group.join_keys().failed["id"]) if group.join_keys else 0
-    if (share := failed / (failed + len(group))) >= _NOTABLE_FAILURES:
-        yield f"The oracle gave no answer on {failed:,} more rows ({share:.0%}). The shares here leave those out."
+    failed = grading.group.failed_cases
+    if (share := failed / grading.group.all_cases) >= _NOTABLE_FAILURES:
+        yield f"The oracle gave no answer on {failed:,} cases ({share:.0%}). They count as passed on."
     if grading.rule.thresholds or len(scores := grading.case_scores) < GRID_CASES // 10:
         return
     early = scores[: cases_for_grid(len(scores))]
@@ -168,7 +181,7 @@ def _why_not(grading: Grading, ruling: Ruling) -> tuple[str, str]:
         more = "labels from `sidecar review`" if ruling.cause is Cause.TOO_FEW_LABELS else "like these"
         return "Not enough rows", (
             f"about {ruling.more_rows:,} more {more} could show that {cutoff(gate)}, which acts alone on "
-            f"{_show_coverage(grading.coverage(gate))} of cases, is wrong on under {limit}{note}"
+            f"{_of_cases(grading, grading.coverage(gate))}, is wrong on under {limit}{note}"
         )
     if ruling.cause is Cause.TOO_FEW_LABELS:
         note = ". `sidecar review` offers the cases that are left"
@@ -196,7 +209,7 @@ def _what_is_reachable(grading: Grading, at_worst: bool) -> str:
     best = min((gate for gate in seen if seen[gate].overrides), key=bound, default=None)
     if best is None:
         return "None acts on a case that has an outcome"
-    text = f"At best, {cutoff(best)} acts on {_show_coverage(grading.coverage(best))} of cases, and is "
+    text = f"At best, {cutoff(best)} acts on {_of_cases(grading, grading.coverage(best))}, and is "
     text += _wrong_on(seen[best])
     lowest = (math.floor(1000 * bound(best)) + 1) / 1000
     return text + f", so the lowest limit that passes is --max-error {lowest:g}" * (
@@ -209,6 +222,12 @@ def _wrong_on(fired: Fired, unit: str = "cases") -> str:
     return f"wrong on {fired.broken:,} of {fired.overrides:,} {unit}{share}"
 
 
-def _show_coverage(share: float) -> str:
+def _which_cases(grading: Grading) -> str:
+    limits = ["that reach it"] * bool(grading.group.after) + ["that --where keeps"] * bool(grading.group.selection)
+    return f" {' and '.join(limits)}".rstrip()
+
+
+def _of_cases(grading: Grading, share: float) -> str:
     """Rounding must not make it all, or none."""
-    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share == 1 else f"{min(share, 0.999):.1%}"
+    shown = f"{share:.0%}" if 0.01 <= share <= 0.99 or share == 1 else f"{min(share, 0.999):.1%}"
+    return f"{shown} of {'the ' * bool(_which_cases(grading))}cases{_which_cases(grading)}"

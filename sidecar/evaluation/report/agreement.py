@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from sidecar.config.cascade import deadline_for
 from sidecar.core.gate import Gate, Operator, Reference
 from sidecar.core.gate_file import GateFile
 from sidecar.core.labels import text_of
@@ -67,6 +68,9 @@ class AgreementReport(msgspec.Struct, kw_only=True):
     scalar: str
     max_disagreement: float
     mirror_share: float
+    #: The decision's, if the rows' latencies were held to it; and if some are late, one that fits them all.
+    deadline_ms: float | None
+    deadline_ms_needed: int | None
     rows_hash: str
     counts: dict[str, int]
     #: How many cases may disagree. Null where there are too few for any gate.
@@ -119,6 +123,7 @@ def build_report(agreement: Agreement, ruling: Ruling, spared: Flags) -> Agreeme
     best = _cascade(agreement, gate, spared) if gate else None
     counts = {"rows": len(pairs), "cases": agreement.cases}
     counts |= {"cheap_failed": int((~pairs.is_answered).sum()), "dear_failed": int(pairs.dear_failed.sum())}
+    late = int(agreement.is_late.sum())
     return AgreementReport(
         verdict=ruling.verdict,
         headline="Nothing ships. " * (not ruling.shipped) + _headline(agreement, ruling, best),
@@ -129,8 +134,10 @@ def build_report(agreement: Agreement, ruling: Ruling, spared: Flags) -> Agreeme
         scalar=agreement.scalar,
         max_disagreement=agreement.limit,
         mirror_share=agreement.mirror_share,
+        deadline_ms=agreement.deadlines.decision if agreement.deadlines else None,
+        deadline_ms_needed=_deadline_needed(agreement) if late else None,
         rows_hash=pairs.digest(agreement.scores),
-        counts=counts,
+        counts=counts | {"late": late},
         allowed=agreement.allowed,
         bar=agreement.bar,
         gate=best if ruling.shipped else None,
@@ -153,7 +160,7 @@ def _cascade(agreement: Agreement, gate: Gate, spared: Flags) -> Cascade:
 
 
 def _by_answer(agreement: Agreement, gate: Gate) -> list[AnswerRow]:
-    pairs, changed = agreement.pairs, agreement.taken(gate) & agreement.pairs.differs
+    pairs, changed = agreement.pairs, agreement.changed(gate)
     places = pairs.answers.truth - NONE
     rows, differing = (np.bincount(places, weights).astype(int).tolist() for weights in (None, changed))
     found = [AnswerRow(pairs.label(at + NONE), count, differing[at]) for at, count in enumerate(rows) if count]
@@ -198,6 +205,15 @@ def _headline(agreement: Agreement, ruling: Ruling, best: Cascade | None) -> str
 def _why_no_gate(agreement: Agreement, ruling: Ruling) -> str:
     pairs = agreement.pairs
     match ruling.cause:
+        case Cause.TOO_SLOW | Cause.MAY_BE_TOO_SLOW:
+            return f"Too slow for a limit of {show_share(agreement.limit)}. {_lateness(agreement)}"
+        case Cause.REFERENCE_IS_GATED:
+            cheap, dear = pairs.id.oracle, pairs.reference.oracle
+            return (
+                f"Cannot grade: in {agreement.gated_in}, {dear} has a gate of its own, and {cheap} would apply answers "
+                f"that it holds back. Earn {cheap} a gate on outcomes, with --max-harm or --max-error. Or, if every "
+                f"answer of {dear} may apply, remove its gate and grade again."
+            )
         case Cause.ONLY_APPLIED:
             both = f"{pairs.id.oracle} and {pairs.reference.oracle}"
             return f'No consult that was put to {both} stands for all the traffic. Ask both with mode = "shadow".'
@@ -217,6 +233,24 @@ def _why_no_gate(agreement: Agreement, ruling: Ruling) -> str:
     )
 
 
+def _deadline_needed(agreement: Agreement) -> int:
+    return deadline_for(float(np.nanmax(agreement.in_turn_ms)))
+
+
+def _lateness(agreement: Agreement) -> str:
+    pairs, late = agreement.pairs, agreement.is_late
+    assert agreement.deadlines and pairs.cheap_ms is not None
+    cheap, dear = pairs.id.oracle, pairs.reference.oracle
+    text = (
+        f"On {late.sum():,} of {len(pairs):,} rows, {cheap} and then {dear} would take longer than the decision's "
+        f"{agreement.deadlines.decision:g} ms. Escalated, such a case times out, so each counts against the limit. "
+        f"Set deadline_ms = {_deadline_needed(agreement)}, and grade again."
+    )
+    if timeouts := int(np.isinf(pairs.cheap_ms[late]).sum()):
+        text += f" On {timeouts:,} of them {cheap} timed out, so a lower deadline_ms of its own would also help."
+    return text
+
+
 def _warnings(agreement: Agreement, ruling: Ruling) -> Iterator[str]:
     pairs, rows = agreement.pairs, len(agreement.pairs)
     cheap, dear = pairs.id.oracle, pairs.reference.oracle
@@ -224,10 +258,13 @@ def _warnings(agreement: Agreement, ruling: Ruling) -> Iterator[str]:
     yield from cautions(Grading(without_truths, Rule(agreement.scalar)), ruling)
     if pairs.is_censored:
         return
+    if agreement.is_late.any() and ruling.cause not in (Cause.TOO_SLOW, Cause.MAY_BE_TOO_SLOW):
+        yield _lateness(agreement)
     if unplaced := pairs.answers.unplaced:
         yield f"{dear} answers {show_labels(list(unplaced))}, which {cheap} rarely or never does; see --map-label."
     if failed := int((~pairs.is_answered).sum()):
-        yield f"{cheap} failed on {count_of(failed, 'row')}. Such a case goes to {dear}, so it counts as agreement."
+        counts = "so it counts as agreement" + " unless it is late" * bool(agreement.is_late.any())
+        yield f"{cheap} failed on {count_of(failed, 'row')}. Such a case goes to {dear}, {counts}."
     if failed := int((pairs.dear_failed & pairs.is_answered).sum()):
         yield f"{dear} has no answer on {count_of(failed, 'row')} that {cheap} answered. Each counts as disagreement."
     if repeats := rows - agreement.cases:

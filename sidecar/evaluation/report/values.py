@@ -304,6 +304,7 @@ def build_report(
         worst=_worst_rows(grading) if has_effects else [],
         made_worse=made_worse,
         warnings=[
+            *acting_alone.about_own_answers(grading, ruling),
             *made_worse,
             *cautions(grading, ruling),
             *(about_the_gate(group, gate, acts_alone=rule.acts_alone) if gate else ()),

@@ -248,7 +248,7 @@ class Migration:
             if is_mirror and len(live := np.flatnonzero(new.times != NONE)) and hidden:
                 report = build_report(grading_of(new, inherited.rule))
                 if not (report.gate and _holds_at_worst(report, hidden)):
-                    new, hidden = new.take(live), 0
+                    new, hidden = replace(new.take(live), failures=new.failures.among(new.failures.times != NONE)), 0
             grading, ruling = self._ruled_on(new, inherited)
             report = build_report(grading, ruling)
             if report.gate and not _holds_at_worst(report, hidden):

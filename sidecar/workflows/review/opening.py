@@ -202,9 +202,9 @@ def _group(source: Source, request: ReviewRequest) -> Group:
     group = replace(source, groups=groups).only_group("sidecar review")
     if not group.has_withdrawn_rows:
         return group
-    if not len(later := group.rows_on_probation):
+    if not len(group.rows_on_probation):
         raise BadInput("the gate was withdrawn, a new one is earned on later consults alone, and there are none yet")
-    return replace(group.take(later), has_withdrawn_rows=False)
+    return replace(group.since_withdrawal(), has_withdrawn_rows=False)
 
 
 def _has_gate_to_guard(request: ReviewRequest) -> bool:
