@@ -10,7 +10,7 @@ async def earn_gate(scene):
 @pytest.mark.slow
 async def test_successor_acts_alone_under_the_same_limit_with_thresholds_of_its_own(scene):
     scene.traffic(range(120))
-    await scene.label("review", "--decision", "queue", "--grader", GRADER, "--max-error", 0.1, rows=80)
+    await scene.label("review", "--decision", "queue", "--grader", GRADER, "--max-error", 0.1, rows=100)
     await earn_gate(scene)
     scene.successor = lambda number: (old_model(number)[0], 0.7)
     gate = await scene.gate()
