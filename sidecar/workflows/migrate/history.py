@@ -41,6 +41,7 @@ class History:
     def time_of(self, id: str) -> int:
         return self.times.get(key_hash(id), NONE)
 
-    def times_of(self, group: Group) -> Ints:
+    def times_of(self, group: Group, *, failed: bool = False) -> Ints:
         assert group.join_keys
-        return np.array([self.times.get(id, NONE) for id in group.join_keys().answered["id"].tolist()], dtype=np.int64)
+        names = group.join_keys().failed if failed else group.join_keys().answered
+        return np.array([self.times.get(id, NONE) for id in names["id"].tolist()], dtype=np.int64)

@@ -242,7 +242,8 @@ class Migration:
                 later = np.flatnonzero(self._history.times_of(new) > past.withdrawn_at)
                 if not len(later):
                     raise BadInput(f"the gate of {inherited.question} was withdrawn, and there is no later consult yet")
-                new = new.take(later)
+                failures = new.failures.among(self._history.times_of(new, failed=True) > past.withdrawn_at)
+                new = replace(new.take(later), failures=failures)
             hidden, is_mirror = self._hidden(new, inherited), self.succession.new.name in self.asked.mirrors
             # A mirror's cases are drawn by hash, hidden ones too, so on their own they stand for all the traffic.
             if is_mirror and len(live := np.flatnonzero(new.times != NONE)) and hidden:
