@@ -69,7 +69,7 @@ def _why_another_reference(
     said = f"the gate was measured on agreement with {measured.oracle}"
     if (oracle := next((each for each in oracles if each.name == measured.oracle), None)) is None:
         return f"{said}, which is not one of the decision's oracles"
-    if measured.model and not oracle.pin_floats and measured.model not in oracle.pinned_models:
+    if not oracle.may_be(measured.model):
         return f"{said} as model {measured.model!r}, not {oracle.pin!r}"
     if measured.fingerprint not in (None, question.fingerprints[oracle.name]):
         return f"{said}, whose question has changed since"

@@ -182,7 +182,7 @@ MUTANTS = [
     Mutant(
         "another model's answers judge a gate that was measured on agreement",
         "workflows/watch/judging.py",
-        "measured.model in (None, mirror.model)",
+        "measured.model in (None, *models)",
         "True",
         ["watch/test_agreement.py::test_mirror_that_gives_no_evidence_is_no_harm_and_soon_makes_it_blind"],
     ),
@@ -255,5 +255,12 @@ MUTANTS = [
         [
             "grading/test_agree_with.py::TestFalseShips::test_written_gate_does_not_fire_on_a_tie_that_float_noise_split[0.7]"
         ],
+    ),
+    Mutant(
+        "a cascade ships though its two calls do not fit in the deadline",
+        "evaluation/grading/agreement.py",
+        "int((among & self.is_late).sum())",
+        "0",
+        ["grading/test_agree_with.py::TestDeadline"],
     ),
 ]
