@@ -44,14 +44,17 @@ def make_directories(directory: Path, mode: int | None = None) -> None:
             sync_directory(directory.parent)
 
 
+def partial_path(target: Path, unique: str = "") -> Path:
+    return target.with_name(f".{target.name}{unique}{PARTIAL}")
+
+
 @contextmanager
 def atomic_write(target: Path, *, is_private: bool = True, is_locked: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `target` once it is on the disk, or else not at all.
 
     A caller whose lock keeps other writers out reuses one temporary name, and so clears up after a crash.
     """
-    unique = "" if is_locked else f".{os.urandom(4).hex()}"
-    partial = target.with_name(f".{target.name}{unique}{PARTIAL}")
+    partial = partial_path(target, "" if is_locked else f".{os.urandom(4).hex()}")
     try:
         with open(partial, "wb", opener=private if is_private else None) as file:
             yield file

@@ -285,7 +285,11 @@ class SpanFinder:
     def frame(self, offset: int) -> bytes:
         if not (self._certain and self._ends):
             return b""
-        return _HEAD + _BODY.pack(offset, *((end(self._ends) - _EPOCH) // _MICROSECOND for end in (min, max)))
+        return span_frame(Span(min(self._ends), max(self._ends)), offset)
+
+
+def span_frame(span: Span, offset: int) -> bytes:
+    return _HEAD + _BODY.pack(offset, *((end - _EPOCH) // _MICROSECOND for end in span))
 
 
 def stated_span(path: Path) -> Span | None:
