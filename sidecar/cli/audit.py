@@ -3,13 +3,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from sidecar.cli import common
 from sidecar.cli.common import loader_for
 from sidecar.cli.options import NO_FILE_OPTIONS, FileOptions
 from sidecar.cli.terminal import print_json, print_table, run_with_progress, say
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
-from sidecar.runtime.oracles.oracle import Oracle, live_transports
+from sidecar.runtime.oracles.oracle import live_oracles
 from sidecar.workflows.batch import Pace
 from sidecar.workflows.check.results import EXITS, worst
 from sidecar.workflows.resending import narrowed
@@ -88,8 +90,8 @@ def run(
     audit = Audit(audited.id, gate, trials, repeats)
 
     async def work(advance: Callable[[], None]) -> None:
-        async with live_transports() as transports:
-            await audit.run(Oracle(target, transports(target)), pace, advance)
+        async with live_oracles(replace(settings, oracles={target.name: target}), is_batch=True) as oracles:
+            await audit.run(oracles[target.name], pace, advance)
 
     run_with_progress(calls, pace, work)
     results, noise = list(audit.results(tolerance)), audit.noise()

@@ -9,6 +9,7 @@ import msgspec
 
 from sidecar.config import schema
 from sidecar.config.loader import KILL_SWITCH, Loader
+from sidecar.config.network import without_credentials
 from sidecar.config.settings import Settings
 from sidecar.protocols.base import Options
 
@@ -66,6 +67,7 @@ def _in_force(file: schema.File, settings: Settings) -> schema.File:
 def _shown_with_care(settings: Settings) -> Iterator[tuple[str, Any]]:
     """None hides a key."""
     yield "log.dir", str(settings.log.directory)
+    yield "budget_store", settings.budget_store and without_credentials(settings.budget_store)
     for name, oracle in settings.oracles.items():
         yield f"oracles.{name}.path", oracle.path or None
         if oracle.breaker.failures:

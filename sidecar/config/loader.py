@@ -50,6 +50,8 @@ class Loader:
         admin_listen = _address("admin_listen", file.admin_listen, checker) if file.admin_listen else None
         if not (is_loopback(listen.host) or file.token_env or file.allow_anonymous):
             checker.fault("listen", "an address beyond loopback needs token_env, or allow_anonymous = true")
+        if file.budget_store is not None and not file.budget_store.startswith(("redis://", "rediss://", "unix://")):
+            checker.fault("budget_store", "must be an address such as redis://host:6379/0, or rediss:// for TLS")
         log = _log(file.log, context)
         oracles = {name: oracle for name in file.oracles if (oracle := build_oracle(name, file, context))}
         if len(oracles) < len(file.oracles):

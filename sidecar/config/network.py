@@ -75,3 +75,9 @@ def _is_in_range(host: str, entry: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
     except ValueError:
         return False
+
+
+def without_credentials(url: str) -> str:
+    """A password may be before the host, with any character in it, or in the query."""
+    scheme, _, rest = url.partition("://")
+    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"

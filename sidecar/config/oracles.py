@@ -12,6 +12,7 @@ from sidecar.config import schema
 from sidecar.config.context import Context
 from sidecar.config.network import proxy_for, trusting, trusting_the_system, web_address
 from sidecar.config.settings import MB, OracleSettings
+from sidecar.core.price import Price
 from sidecar.protocols import PROTOCOLS
 from sidecar.protocols.base import Options, Protocol
 from sidecar.protocols.errors import ErrorPattern
@@ -40,6 +41,10 @@ def build_oracle(name: str, file: schema.File, context: Context) -> OracleSettin
     for other in ("failure_share", "window"):
         if table.breaker.failures and f"{key}.breaker.{other}" in context.checker.origins:
             fault(f"{key}.breaker", f"give failures or {other}, not both: they belong to different rules")
+    if table.budget == schema.Budget():
+        fault(f"{key}.budget", "needs per_day or calls_per_day")
+    if table.budget and table.budget.per_day is not None and (table.price or Price()).is_free:
+        fault(f"{key}.budget.per_day", "needs a price above 0, or it could stop nothing; or give calls_per_day")
     url = _url(key, table, context)
     tls, errors = _tls(key, table, url, context), _errors(key, table, context)
     if (protocol := _protocol(key, table, context)) is None:

@@ -40,6 +40,8 @@ class Reloader:
         ]
         if self.loader.serving:
             fixed += [("listen", old.listen, new.listen), ("admin_listen", old.admin_listen, new.admin_listen)]
+            if old.budget_store != new.budget_store:
+                raise BadInput("budget_store changed, which takes a restart")
         for key, was, now in fixed:
             if was != now:
                 raise BadInput(f"{key} changed from {was} to {now}, which takes a restart")

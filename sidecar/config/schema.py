@@ -70,6 +70,11 @@ class Mirror(Struct, frozen=True):
     share: Share = 1
 
 
+class Budget(Struct, frozen=True):
+    per_day: Annotated[float, Meta(ge=0, le=1_000_000_000)] | None = None
+    calls_per_day: Annotated[int, Meta(ge=0, le=10**12)] | None = None
+
+
 class OracleKeys(Options, frozen=True, kw_only=True):
     url: str | None = None
     command: tuple[str, ...] | None = None
@@ -96,6 +101,7 @@ class OracleKeys(Options, frozen=True, kw_only=True):
     mirror: Mirror | None = None
     retires: date | None = None
     price: Price | None = None
+    budget: Budget | None = None
 
 
 class Oracle(OracleKeys, frozen=True, kw_only=True):
@@ -157,6 +163,7 @@ class FileKeys(Struct, frozen=True, kw_only=True):
     max_body_mb: Annotated[float, Meta(ge=0.001, le=1024)] = 16
     max_buffered_mb: Annotated[float, Meta(ge=0.001, le=2**20)] | None = None
     sentinel_status: SentinelStatus = 424
+    budget_store: str | None = None
 
 
 class File(FileKeys, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from sidecar.config import schema
 from sidecar.core import jsontext
 from sidecar.core.answer import Scalar
+from sidecar.core.budget import Unit, in_billionths
 from sidecar.core.case import Case, draw
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
@@ -145,6 +146,13 @@ class OracleSettings(schema.OracleKeys, frozen=True, kw_only=True, dict=True):
     @property
     def mirror_name(self) -> str | None:
         return self.mirror.oracle if self.mirror else None
+
+    @property
+    def caps(self) -> dict[Unit, int]:
+        budget = self.budget or schema.Budget()
+        money = None if budget.per_day is None else in_billionths(budget.per_day)
+        caps: dict[Unit, int | None] = {"calls": budget.calls_per_day, "money": money}
+        return {unit: cap for unit, cap in caps.items() if cap is not None}
 
     def may_be(self, model: str | None) -> bool:
         """Its pin does not rule out a model that was measured. None is one that is not known."""

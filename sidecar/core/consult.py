@@ -101,6 +101,8 @@ class Leg(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     #: Of all its calls, if the oracle has a price.
     cost: float | None = None
+    #: What a budget in money has kept beyond that, for calls that reported no usage.
+    kept_estimate: float = 0.0
     #: On the decide route, one for each question that it was asked.
     settlements: tuple[Settlement, ...] = ()
 

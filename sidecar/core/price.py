@@ -28,6 +28,10 @@ class Price(Struct, frozen=True):
     def counts_tokens(self) -> bool:
         return any((*self.input_rates, self.output_mtok))
 
+    @property
+    def is_free(self) -> bool:
+        return not (self.call or self.counts_tokens)
+
     def of_tokens(self, usage: Usage) -> float:
         plain, cached, written = self.input_rates
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)

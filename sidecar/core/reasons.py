@@ -9,6 +9,7 @@ class Reason(StrEnum):
     UNCONFIGURED = "unconfigured"
     CIRCUIT_OPEN = "circuit_open"
     SHED = "shed"
+    OVER_BUDGET = "over_budget"
 
     TIMEOUT = "timeout"
     UNREACHABLE = "unreachable"
@@ -44,5 +45,6 @@ KEY_FAULTS = frozenset({Reason.RATE_LIMITED, Reason.AUTH, Reason.QUOTA})
 FAILURES = (
     ORACLE_FAULTS
     | KEY_FAULTS
-    | {Reason.UNCONFIGURED, Reason.CIRCUIT_OPEN, Reason.SHED, Reason.PIN_RETIRED, Reason.MALFORMED, Reason.INTERNAL}
+    | {Reason.UNCONFIGURED, Reason.CIRCUIT_OPEN, Reason.SHED, Reason.OVER_BUDGET}
+    | {Reason.PIN_RETIRED, Reason.MALFORMED, Reason.INTERNAL}
 )

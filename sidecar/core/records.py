@@ -95,6 +95,7 @@ class LegRecord(Struct, kw_only=True):
     elapsed_ms: float = 0.0
     usage: UsageRecord | None = None
     cost: float | UnsetType = UNSET
+    kept_estimate: float | UnsetType = UNSET
     gate: GateRecord | None = None
     questions: tuple[QuestionRecord, ...] = ()
 
@@ -301,6 +302,7 @@ def _leg(leg: Leg, names_questions: bool = False, input_hash: str = "") -> LegRe
         elapsed_ms=round(leg.elapsed_s * 1000, 3),
         usage=_usage(leg.usage) if leg.usage else None,
         cost=UNSET if leg.cost is None else float(f"{leg.cost:.12g}"),
+        kept_estimate=leg.kept_estimate or UNSET,
         gate=_gate(leg.settlements[0]) if leg.settlements and not names_questions else None,
         questions=questions,
     )

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sidecar.config.settings import Settings
+from sidecar.core.budget import as_configured
 from sidecar.core.gate import Mode
 from sidecar.core.reasons import Reason
 from sidecar.core.withdrawal import GateName, Withdrawal
@@ -24,6 +25,7 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._oracles()
+        yield from self._budgets()
         yield from self._decisions()
         yield from self._process()
 
@@ -82,6 +84,34 @@ class Gauges(Collector):
             ("deadline_seconds", "The configured deadline.", [o.settings.deadline_s for _, o in oracles]),
         ):
             yield gauge(name, help, ("oracle",), zip([(oracle,) for oracle, _ in oracles], values, strict=True))
+
+    def _budgets(self) -> Iterator[Metric]:
+        leases = {name: each.budget.leases for name, each in self._service.pipeline.oracles.items() if each.budget}
+        yield gauge(
+            "budget_exhausted",
+            "1 while consults are refused: the day's cap is reached, or the lease has run out with the store down.",
+            ("oracle",),
+            (((name,), any(each.is_exhausted for each in its.values())) for name, its in leases.items()),
+        )
+        yield gauge(
+            "budget_store_failing",
+            "1 while the lease on a budget cannot be renewed.",
+            ("oracle",),
+            (((name,), any(each.fault for each in its.values())) for name, its in leases.items()),
+        )
+        each_cap = [(name, unit, lease) for name, its in leases.items() for unit, lease in its.items()]
+        yield gauge(
+            "budget_cap",
+            "The day's cap, in `calls` or `money`.",
+            ("oracle", "unit"),
+            (((name, unit), as_configured(unit, lease.cap)) for name, unit, lease in each_cap),
+        )
+        yield gauge(
+            "budget_used",
+            "What all processes that share it have used today. Take the highest over replicas, and not the sum.",
+            ("oracle", "unit"),
+            (((name, unit), as_configured(unit, lease.used)) for name, unit, lease in each_cap),
+        )
 
     def _decisions(self) -> Iterator[Metric]:
         settings, withdrawals = self._service.pipeline.settings, self._service.pipeline.withdrawals

@@ -6,6 +6,7 @@ import logging
 import resource
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.deadline import drain_s
 from sidecar.runtime import offload
 from sidecar.runtime.offload import may_hang
+from sidecar.runtime.oracles.budget import open_budgets
 from sidecar.runtime.oracles.oracle import Transports, live_transports
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
 from sidecar.server.app import App
@@ -46,7 +48,10 @@ class Running:
 
 @asynccontextmanager
 async def running(
-    settings: Settings, transports: Transports | None = None, environment: Mapping[str, str] | None = None
+    settings: Settings,
+    transports: Transports | None = None,
+    environment: Mapping[str, str] | None = None,
+    wall_clock: Callable[[], float] = time.time,
 ) -> AsyncIterator[Running]:
     """A sidecar that listens for as long as the block lasts, and then drains."""
     async with AsyncExitStack() as stack:
@@ -56,10 +61,12 @@ async def running(
             stack.push_async_callback(may_hang, tracing.close)
         log = LiveLog(settings.log).__enter__()
         stack.push_async_callback(may_hang, log.__exit__)
+        # A replay reaches no vendor, and must not spend a fleet's budget.
+        budgets = None if transports else await stack.enter_async_context(open_budgets(settings, clock=wall_clock))
         transports = transports or await stack.enter_async_context(live_transports())
         withdrawals = stack.enter_context(WithdrawalCache(settings.log))
         await may_hang(withdrawals.wait_for_first_looks, _FIRST_LOOK_S)
-        service = Service(settings, transports, log, withdrawals, readers)
+        service = Service(settings, transports, budgets, log, withdrawals, readers)
         service.metrics.registry.register(Gauges(service))
 
         # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.

@@ -10,6 +10,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.consult import Consult, Leg
 from sidecar.core.records import probe_line
 from sidecar.runtime.byte_budget import ByteBudgets
+from sidecar.runtime.oracles.budget import Budgets
 from sidecar.runtime.oracles.oracle import Transports, build_oracles
 from sidecar.runtime.oracles.probes import keep_alive, keep_probing
 from sidecar.runtime.pipeline import Pipeline, Reader
@@ -30,6 +31,7 @@ class Service:
         self,
         settings: Settings,
         transports: Transports,
+        budgets: Budgets | None,
         log: LiveLog,
         withdrawals: WithdrawalCache,
         more_readers: Sequence[Callable[[Consult], None]] = (),
@@ -42,7 +44,7 @@ class Service:
         self.reload_error: str | None = None
         #: Under any settings so far, since consults finish under those that they began with.
         self.longest_deadline_s = 0.0
-        self._transports = transports
+        self._transports, self._budgets = transports, budgets
         #: Probes and keepalives.
         self._background: list[asyncio.Task[None]] = []
         readers: list[Callable[[Consult], None]] = [self.metrics.count_consult, self.fit, *more_readers]
@@ -58,7 +60,7 @@ class Service:
 
     def apply(self, settings: Settings) -> None:
         """Switch to these settings. Consults under way finish with the pipeline that they began on."""
-        oracles = build_oracles(settings, self._transports, self.metrics.count_call)
+        oracles = build_oracles(settings, self._transports, self._budgets, self.metrics.count_call)
         for name in oracles.keys() & self.pipeline.oracles.keys():
             oracles[name].inherit_state(self.pipeline.oracles[name])
         self.fit.configure(settings)

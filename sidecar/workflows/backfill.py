@@ -15,7 +15,7 @@ from sidecar.core.errors import BadInput
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import FAILURES, Reason
 from sidecar.core.records import consult_line, outcome_lines
-from sidecar.runtime.oracles.oracle import build_oracles, live_transports
+from sidecar.runtime.oracles.oracle import live_oracles
 from sidecar.runtime.pipeline import Pipeline
 from sidecar.store.reading import consults_and_mirrors, logged_consults
 from sidecar.store.writer import LogWriter
@@ -24,7 +24,9 @@ from sidecar.workflows.inputs import Input
 from sidecar.workflows.resending import narrowed
 
 #: Going on would only repeat the failure.
-LASTING_FAILURES = frozenset({Reason.UNCONFIGURED, Reason.CIRCUIT_OPEN, Reason.AUTH, Reason.QUOTA, Reason.PIN_RETIRED})
+LASTING_FAILURES = frozenset(
+    {Reason.UNCONFIGURED, Reason.CIRCUIT_OPEN, Reason.OVER_BUDGET, Reason.AUTH, Reason.QUOTA, Reason.PIN_RETIRED}
+)
 
 _LEAST_RETRIES = 2
 
@@ -118,8 +120,7 @@ class Backfill:
             self._record(consult, by_id[consult.backfill_of or ""])
             advance()
 
-        async with live_transports() as transports:
-            oracles = build_oracles(settings, transports)
+        async with live_oracles(settings, is_batch=True) as oracles:
 
             async def send(work: Work) -> None:
                 pipeline = Pipeline(settings, oracles, [record])

@@ -21,7 +21,7 @@ from sidecar.core.text import printable
 from sidecar.protocols.chat import Chat
 from sidecar.runtime import settling
 from sidecar.runtime.oracles.faults import is_transient
-from sidecar.runtime.oracles.oracle import Oracle, build_oracles, live_transports
+from sidecar.runtime.oracles.oracle import Oracle, live_oracles
 from sidecar.runtime.oracles.probes import probe, read_listing
 from sidecar.runtime.oracles.replies import read_reply
 from sidecar.runtime.oracles.secrets import Secrets
@@ -96,8 +96,7 @@ class Checkup:
         )
 
     async def run(self) -> list[Finding]:
-        async with live_transports() as transports:
-            oracles = build_oracles(self._settings, transports)
+        async with live_oracles(self._settings, is_batch=False) as oracles:
             by_oracle = await asyncio.gather(*(self._check(oracles[name]) for name in self._decisions_of))
         return [finding for findings in by_oracle for finding in findings]
 

@@ -23,6 +23,7 @@ def answer(**fields):
 
 
 FAILURES = {
+    "over budget": ("over_budget", None, {"jev": {"budget": {"calls_per_day": 0}}}),
     "kill switch": ("disabled", None, {"env": {"SIDECAR_DISABLED": "1"}}),
     "mode off": ("disabled", None, {"queue": {"mode": "off"}}),
     "precondition false": ("precondition", None, {"queue": {"precondition": "input == 'no'"}}),
@@ -71,7 +72,7 @@ async def test_failure_returns_own_answer_unchanged(case, start, oracle):
     assert_fell_back(sidecar, await sidecar.request("POST", "/v1/decide/queue", BODY), reason)
     assert len(sidecar.records()) == 1
     assert await sidecar.metric("consults_total") == await sidecar.metric("consults_total", reason=reason) == 1
-    if reason in ("disabled", "precondition", "unconfigured"):
+    if reason in ("disabled", "precondition", "unconfigured", "over_budget"):
         assert not oracle.seen
 
 

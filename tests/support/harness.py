@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import json
 import socket
+import time
 from dataclasses import dataclass
 
 import aiohttp
@@ -159,9 +160,9 @@ async def caller(stack, url, log_dir=None, **more):
     return Caller(url, await stack.enter_async_context(session), log_dir, **more)
 
 
-async def start_sidecar(stack, directory, url, env=None, **changes):
+async def start_sidecar(stack, directory, url, env=None, wall_clock=time.time, **changes):
     settings = load(directory, url, env, **changes)
-    sidecar = await stack.enter_async_context(running(settings))
+    sidecar = await stack.enter_async_context(running(settings, wall_clock=wall_clock))
     return await caller(
         stack, sidecar.url, settings.log.directory, service=sidecar.service, admin_url=sidecar.admin_url
     )

@@ -33,17 +33,24 @@ class Attempt(Struct, frozen=True):
     def is_answer(self) -> bool:
         return self.reading.reason is Reason.ANSWERED
 
+    def followed_by(self, next: "Attempt") -> "Attempt":
+        """A failure stands if the budget lets no other call follow it."""
+        return self if next.reading.reason is Reason.OVER_BUDGET else next
+
 
 @dataclass(slots=True)
 class Attempts:
     call: Call
     time_budget: TimeBudget
-    send: Callable[[Call, CallKind], Awaitable[Attempt]]
+    #: It fills in the next three.
+    send: Callable[[Call, CallKind, "Attempts"], Awaitable[Attempt]]
     clock: Callable[[], float]
     #: How many of each kind have gone out.
     calls: dict[CallKind, int] = field(default_factory=dict)
     #: Of each that reported any, since a reply that was of no use is billed too.
     usages: list[Usage] = field(default_factory=list)
+    #: In billionths: what a budget has reserved for the tokens of the others.
+    kept_estimate: int = 0
     is_hedged: bool = False
     is_retried: bool = False
     #: The attempts whose reply has come, and is waiting for the sidecar.
@@ -54,14 +61,10 @@ class Attempts:
     async def once(self, kind: CallKind) -> Attempt:
         """With one resend on a new connection after a stale one, since others in the pool may be as stale."""
         call = replace(self.call, on_held_up=partial(self._held_up.add, kind))
-        self.calls[kind] = self.calls.get(kind, 0) + 1
-        if (attempt := await self.send(call, kind)).is_stale:
+        if (attempt := await self.send(call, kind, self)).is_stale:
             self._held_up.discard(kind)
-            self.calls["resend"] = self.calls.get("resend", 0) + 1
-            attempt = await self.send(replace(call, on_new_connection=True), "resend")
+            attempt = attempt.followed_by(await self.send(replace(call, on_new_connection=True), "resend", self))
         self._held_up.discard(kind)
-        if attempt.reading.usage:
-            self.usages.append(attempt.reading.usage)
         if kind != "hedge":
             self._standing = attempt
         return attempt
@@ -85,7 +88,9 @@ class Attempts:
             # A rate limit took the time that the retry lacks, so the oracle is not at fault for a timeout after it.
             if attempt.reading.reason is not Reason.RATE_LIMITED:
                 self._standing = None
-            attempt = await self.once("retry")
+            attempt = attempt.followed_by(retry := await self.once("retry"))
+            if attempt is not retry:
+                break
         return attempt
 
     async def hedged(

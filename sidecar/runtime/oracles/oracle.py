@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from sidecar.config.settings import OracleSettings, Settings
+from sidecar.core.budget import PER_MONEY
 from sidecar.core.consult import Asked, CallKind, Leg
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
@@ -22,6 +23,7 @@ from sidecar.runtime.offload import by_size
 from sidecar.runtime.oracles import faults
 from sidecar.runtime.oracles.attempts import Attempt, Attempts
 from sidecar.runtime.oracles.breaker import Breaker
+from sidecar.runtime.oracles.budget import Budget, Budgets, OverBudget, open_budgets
 from sidecar.runtime.oracles.command import CommandTransport
 from sidecar.runtime.oracles.faults import Fault, LoopLag
 from sidecar.runtime.oracles.health import OracleHealth, ProtocolErrorRate
@@ -86,6 +88,7 @@ class Oracle:
     hides_inputs: bool = False
     #: Told of each request before it goes out.
     on_call: CallCounter = lambda oracle, kind: None
+    budget: Budget | None = None
     clock: Callable[[], float] = time.monotonic
     state: OracleState = field(init=False)
 
@@ -176,8 +179,18 @@ class Oracle:
             call, time_budget, lambda each: each.once("probe" if call.is_question else "listing")
         )
 
-    async def send(self, call: Call, kind: CallKind) -> Attempt:
-        """The one place that every request to the vendor passes, and where it is counted."""
+    async def send(self, call: Call, kind: CallKind, attempts: Attempts) -> Attempt:
+        """The one place that every request to the vendor passes, and where it is counted and budgeted."""
+        reservation = None
+        if self.budget and call.is_question:
+            is_mirror = kind == "mirror" or "mirror" in attempts.calls
+            patience_s = (attempts.time_budget.ends_at - self.clock()) / 2
+            try:
+                reservation = await self.budget.reserve(call.body, is_mirror=is_mirror, patience_s=patience_s)
+            except OverBudget as why:
+                return Attempt(None, Reading(Reason.OVER_BUDGET, str(why)))
+            attempts.kept_estimate += reservation.amount if reservation else 0
+        attempts.calls[kind] = attempts.calls.get(kind, 0) + 1
         self.on_call(self.settings.name, kind)
         self.state.called_at = sent_at = self.clock()
         lag_before_s = self._loop_lag.lost_s
@@ -191,6 +204,11 @@ class Oracle:
             return Attempt(None, Reading(failure.reason, str(failure), failure.quote), is_stale=is_stale(failure))
         call.on_held_up()
         reply, reading = await by_size(len(reply.body), self._read, call, reply)
+        if reading.usage:
+            attempts.usages.append(reading.usage)
+            if self.budget and reservation:
+                self.budget.settle(reservation, call.body, reading.usage)
+                attempts.kept_estimate -= reservation.amount
         if call.is_token_count:
             # It has a rate limit of its own.
             return Attempt(reply, reading, is_stale=is_stale(reply))
@@ -306,6 +324,7 @@ class Oracle:
             elapsed_s=elapsed_s,
             usage=reading.usage,
             cost=price.of(sum(attempts.calls.values()), *attempts.usages) if price and call.is_question else None,
+            kept_estimate=attempts.kept_estimate / PER_MONEY,
         )
 
 
@@ -319,10 +338,28 @@ async def live_transports() -> AsyncIterator[Transports]:
 
 
 def build_oracles(
-    settings: Settings, transports: Transports, on_call: CallCounter = lambda oracle, kind: None
+    settings: Settings,
+    transports: Transports,
+    budgets: Budgets | None,
+    on_call: CallCounter = lambda oracle, kind: None,
 ) -> dict[str, Oracle]:
+    """Only transports that reach no vendor go without `budgets`."""
     hides_inputs = settings.log.privacy.hides_anything
     return {
-        name: Oracle(oracle, transports(oracle), settings.expected_models(oracle), hides_inputs, on_call)
+        name: Oracle(
+            oracle,
+            transports(oracle),
+            settings.expected_models(oracle),
+            hides_inputs,
+            on_call,
+            budgets.of(oracle) if budgets else None,
+        )
         for name, oracle in settings.oracles.items()
     }
+
+
+@asynccontextmanager
+async def live_oracles(settings: Settings, *, is_batch: bool) -> AsyncIterator[dict[str, Oracle]]:
+    """For a command. It spends from the same budgets as the sidecars."""
+    async with live_transports() as transports, open_budgets(settings, is_batch=is_batch) as budgets:
+        yield build_oracles(settings, transports, budgets)

@@ -10,9 +10,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from sidecar.core.consult import Asked, Leg
+from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.protocols import notices
 from sidecar.runtime.offload import by_size
+from sidecar.runtime.oracles.attempts import Attempts
 from sidecar.runtime.oracles.oracle import Exchange, Oracle
 from sidecar.runtime.oracles.pool import IDLE_S, LATE_CONNECT_S
 from sidecar.runtime.oracles.rationing import LONGEST_REST_S
@@ -125,9 +127,10 @@ async def _request_ends_connection(oracle: Oracle) -> bool:
     """A GET reaches no model. Many servers frame their reply to a HEAD so that the connection cannot be used again."""
     settings = oracle.settings
     call = Call(method="GET", path=settings.models_path or settings.path, headers=settings.protocol.headers)
+    attempts = Attempts(call, TimeBudget.whole(LATE_CONNECT_S, oracle.clock()), oracle.send, oracle.clock)
     try:
         async with asyncio.timeout(LATE_CONNECT_S):
-            attempt = await oracle.send(call, "keepalive")
+            attempt = await oracle.send(call, "keepalive", attempts)
     except TimeoutError:
         return False
     except Exception:

@@ -189,7 +189,7 @@ async def _replay_row(
         }
     else:
         transports = recordings(settings, [Fixture(about, (row,))])
-    oracles = build_oracles(settings, lambda oracle: transports[oracle.name])
+    oracles = build_oracles(settings, lambda oracle: transports[oracle.name], None)
     pipeline = Pipeline(settings, oracles, [ended.append, log.write])
     consult = (await pipeline.consult(request)).consult
     await pipeline.drain()

@@ -1,0 +1,93 @@
+"""Where budgets' ledgers are kept: in the log's directory, or for a fleet in Redis or Valkey. Every call may block."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from sidecar.config.network import without_credentials
+from sidecar.config.settings import Settings
+from sidecar.core.budget import VERSION, Ledger
+from sidecar.core.encodings import decode_versioned
+from sidecar.core.errors import BadInput, MissingExtra
+from sidecar.store import disk
+
+FOLDER = "budgets"
+_KEY_PREFIX = "oracle-sidecar:budget:"
+_KEPT_S = 3 * 86400
+_REDIS_PATIENCE_S = 1.0
+
+#: From the stored ledger, if any, to the one to store. It may be called more than once.
+Change = Callable[[Ledger | None], Ledger]
+
+
+class LedgerStore(Protocol):
+    def update(self, name: str, change: Change) -> Ledger:
+        """With no other process in between. Nothing is written if nothing changes. Raises BadInput."""
+
+
+def open_ledgers(settings: Settings) -> LedgerStore:
+    return _InRedis(settings.budget_store) if settings.budget_store else _InDirectory(settings.log.directory / FOLDER)
+
+
+def _decode(stored: bytes | None, source: object) -> Ledger | None:
+    return None if stored is None else decode_versioned(stored.decode(errors="replace"), Ledger, VERSION, source)
+
+
+class _InDirectory:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def update(self, name: str, change: Change) -> Ledger:
+        path = self._directory / f"{name}.json"
+        try:
+            self._directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._directory.mkdir(exist_ok=True)
+            lock = os.open(self._directory, os.O_RDONLY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                stored = _decode(path.read_bytes() if path.exists() else None, path)
+                if (changed := change(stored)) != stored:
+                    # Not private, since a backfill that root ran must not lock the sidecar out.
+                    with disk.atomic_write(path, is_private=False, is_locked=True) as file:
+                        file.write(msgspec.json.encode(changed))
+                return changed
+            finally:
+                os.close(lock)
+        except OSError as error:
+            raise BadInput(f"{path}: {error.strerror}") from None
+
+
+class _InRedis:
+    def __init__(self, url: str) -> None:
+        try:
+            from redis import Redis, RedisError
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise MissingExtra("budget_store", "redis") from None
+        self._address, self._error = without_credentials(url), RedisError
+        patience = {"socket_timeout": _REDIS_PATIENCE_S, "socket_connect_timeout": _REDIS_PATIENCE_S}
+        try:
+            self._client: Any = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **patience)
+        except (ValueError, TypeError):
+            raise BadInput(f"budget_store: redis-py cannot read the address {self._address}") from None
+
+    def update(self, name: str, change: Change) -> Ledger:
+        key = _KEY_PREFIX + name
+
+        def attempt(pipeline: Any) -> Ledger:
+            stored = _decode(pipeline.get(key), f"{self._address}, key {key}")
+            if (changed := change(stored)) != stored:
+                pipeline.multi()
+                pipeline.set(key, msgspec.json.encode(changed), ex=_KEPT_S)
+            return changed
+
+        try:
+            changed: Ledger = self._client.transaction(attempt, key, value_from_callable=True)
+        except self._error as error:
+            raise BadInput(f"{self._address}: {error}") from None
+        return changed
