@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 
 import orjson
 
+#: How much of a `place` an erased record keeps.
+PLACE_BYTES = 3
+
 
 class Case(NamedTuple):
     """What a consult is about. Either part is None where it is not known."""
@@ -50,3 +53,17 @@ def draw(purpose: Literal["enforce", "review", "mirror"], decision: str, case: C
     name = f"key {case.key}" if case.key is not None else f"input {case.input_hash}"
     digest = hashlib.sha256(f"{purpose}\n{decision}\n{name}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:6]) / 2**48
+
+
+def key_hash(key: str) -> int:
+    """evaluation/evidence/from_log.py does the same in SQL, here and below."""
+    return int.from_bytes(hashlib.md5(key.encode(errors="replace"), usedforsecurity=False).digest()[:8], "little")
+
+
+def input_hash(digest: str) -> int:
+    return int(digest.removeprefix("sha256:")[:16], 16)
+
+
+def place(seed: str, key: int, input: int) -> bytes:
+    """A plan's pool is in the order of these. It takes the two hashes above, with 0 for a part that is not known."""
+    return hashlib.sha256(f"{seed}\n{key:016x}{input:016x}".encode()).digest()

@@ -14,7 +14,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from sidecar.core import jsontext
 from sidecar.core.answer import OracleAnswer
-from sidecar.core.case import Case, hash_with_variables
+from sidecar.core.case import Case, draw, hash_with_variables
 from sidecar.core.consult import Asked, Consult, Leg, Settlement, Usage, new_id
 from sidecar.core.outcome import Outcome
 from sidecar.core.privacy import MASKED_VARIABLES, Privacy
@@ -69,6 +69,9 @@ class QuestionRecord(Struct, kw_only=True):
     gate: GateRecord | UnsetType = UNSET
     #: Only if it uses variables. It then stands in for the consult's.
     input_hash: str | UnsetType = UNSET
+    #: Only once erased: the first digits of its case's draw for `review_share`, and of its place under each seed.
+    review_draw: float | UnsetType = UNSET
+    places: dict[str, str] | UnsetType = UNSET
 
 
 class UsageRecord(Struct):
@@ -141,6 +144,9 @@ class ConsultRecord(Head, kw_only=True):
     variables: Raw | UnsetType = UNSET
     legs: tuple[LegRecord, ...] = ()
     incomplete: bool | UnsetType = UNSET
+    #: See core/erasure.py.
+    erased: bool | UnsetType = UNSET
+    had_tags: bool | UnsetType = UNSET
 
     @property
     def hides_input(self) -> bool:
@@ -157,6 +163,11 @@ class ConsultRecord(Head, kw_only=True):
     def case(self, question: str) -> Case:
         own = (each.input_hash for leg in self.legs for each in leg.questions if each.id == question)
         return Case(self.key, next(own, None) or self.input_hash)
+
+    def review_draw(self, question: str) -> float:
+        stored = (each.review_draw for leg in self.legs for each in leg.questions if each.id == question)
+        found = next(stored, UNSET)
+        return draw("review", self.decision or "", self.case(question)) if found is UNSET else found
 
 
 class OutcomeRecord(Head, kw_only=True):

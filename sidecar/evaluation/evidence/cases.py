@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidecar.core.answer import SCALARS, Scalar
+from sidecar.core.case import input_hash as input_hash
+from sidecar.core.case import key_hash as key_hash
 from sidecar.core.case import representatives
 from sidecar.core.effect import Effect
 from sidecar.core.labels import text_of
@@ -317,15 +319,6 @@ def _columns(table: Answers | Group, rows: Ints) -> dict[str, Any]:
 def _places_among(rows: Ints, wanted: Ints) -> Ints:
     order = np.argsort(rows, kind="stable")
     return order[np.searchsorted(rows, wanted[np.isin(wanted, rows)], sorter=order)]
-
-
-def key_hash(key: str) -> int:
-    """from_log.py does the same in SQL, here and below."""
-    return int.from_bytes(hashlib.md5(key.encode(errors="replace"), usedforsecurity=False).digest()[:8], "little")
-
-
-def input_hash(digest: str) -> int:
-    return int(digest.removeprefix("sha256:")[:16], 16)
 
 
 def moment(micros: int) -> datetime:
