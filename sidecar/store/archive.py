@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.core.errors import BadInput
-from sidecar.store import segments
+from sidecar.store import rewriting, segments
 from sidecar.store.inventory import Inventory
 from sidecar.store.object_store import Unreachable, open_store, require_s3
 
@@ -106,8 +106,9 @@ class Archive:
 
     def _upload(self, path: Path) -> None:
         # It may have been deleted or archived by another process since it was listed.
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            if segments.receipt_path(path).exists():
+        # The lock keeps an erasure waiting, so that the old bytes cannot reach the archive after it has looked there.
+        with suppress(FileNotFoundError, rewriting.InUse), rewriting.locked(path, shared=True) as file:
+            if file is None or segments.receipt_path(path).exists():
                 return
             try:
                 self._store.write(segments.archived_path(path), file)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import IO, Any, ClassVar, NamedTuple, Protocol
 
 from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.store import disk
@@ -27,7 +27,7 @@ _RENEW_EVERY_S = 2
 _RENEW_TEMPORARY_EVERY_S = 600
 
 #: An open file is streamed from its start.
-Content = bytes | io.BufferedReader
+Content = bytes | io.BufferedReader | io.BufferedRandom
 
 
 class Unreachable(BadInput):
@@ -40,6 +40,18 @@ class AccessDenied(BadInput):
 
 class InColdStorage(BadInput):
     """No credentials can read this object until it is restored."""
+
+
+class Changed(BadInput):
+    """The object is gone, or is no longer the one that was read."""
+
+
+class Revision(NamedTuple):
+    """Of an object in a bucket."""
+
+    etag: str
+    #: The bucket keeps it when it is replaced.
+    is_versioned: bool
 
 
 class StoredObject(NamedTuple):
@@ -237,14 +249,22 @@ class BucketStore:
 
     def read(self, path: str) -> bytes:
         with self._errors():
-            return bytes(self._body(path).read())
+            return bytes(self._client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].read())
 
     def fetch(self, path: str, into: Path) -> Path:
-        with self._errors(), into.open("wb") as copy:
-            shutil.copyfileobj(self._body(path), copy)
+        with into.open("wb") as copy:
+            self.download(path, copy)
         return into
 
-    def write(self, path: str, content: Content) -> None:
+    def download(self, path: str, into: IO[bytes]) -> Revision:
+        with self._errors():
+            reply = self._client.get_object(Bucket=self._bucket, Key=self._key(path))
+            shutil.copyfileobj(reply["Body"], into)
+        into.seek(0)
+        return Revision(reply.get("ETag", ""), reply.get("VersionId", "null") != "null")
+
+    def write(self, path: str, content: Content, *, over: Revision | None = None) -> None:
+        """Raises Changed if the object is no longer `over`."""
         # Every store knows Content-MD5, so an upload that was damaged on its way is still refused.
         digest = hashlib.file_digest(_rewound(content), lambda: hashlib.md5(usedforsecurity=False)).digest()
         with self._errors():
@@ -253,6 +273,7 @@ class BucketStore:
                 Key=self._key(path),
                 Body=_rewound(content),
                 ContentMD5=base64.b64encode(digest).decode(),
+                **({"IfMatch": over.etag} if over and over.etag else {}),
             )
 
     @property
@@ -262,9 +283,6 @@ class BucketStore:
     def _key(self, path: str) -> str:
         prefix = self.address.removeprefix(_S3).partition("/")[2].strip("/")
         return f"{prefix}/{path}" if prefix else path
-
-    def _body(self, path: str) -> Any:
-        return self._client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"]
 
     @property
     def _client(self) -> Any:
@@ -283,11 +301,13 @@ class BucketStore:
             code = error.response.get("Error", {}).get("Code") if isinstance(error, exceptions.ClientError) else None
             if code == "InvalidObjectState":
                 raise InColdStorage(f"{self.address}: {error}") from None
+            if code in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+                raise Changed(f"{self.address}: {error}") from None
             self._connection.has_failed = True
             raise (AccessDenied if code == "AccessDenied" else BadInput)(f"{self.address}: {error}") from None
 
 
-def _rewound(content: Content) -> io.BytesIO | io.BufferedReader:
+def _rewound(content: Content) -> io.BytesIO | io.BufferedReader | io.BufferedRandom:
     if isinstance(content, bytes):
         return io.BytesIO(content)
     content.seek(0)

@@ -1,7 +1,7 @@
 """Rewriting a segment line by line, beside whatever writes, seals, uploads or deletes it.
 
-Whoever replaces a segment holds its file lock, as its writer and its sealer do. The new file has the old one's name,
-owner, mode, modification time and span, and a receipt stays as it is.
+Whoever replaces a segment holds its file lock, as its writer, sealer and uploader do. The new file has the old one's
+name, owner, mode, modification time and span, and a receipt stays as it is.
 """
 
 import fcntl
@@ -14,11 +14,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from io import BufferedIOBase, BufferedReader
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, cast
 
 from sidecar.core.encodings import zstd
 from sidecar.core.errors import BadInput
 from sidecar.store import disk, segments
+from sidecar.store.object_store import BucketStore
 
 #: Is given each line once, with its line break if it has one, and gives the same or another. It must keep `ts`.
 Change = Callable[[bytes], bytes]
@@ -51,8 +53,24 @@ def rewrite(path: Path, change: Change, *, patience_s: float = 0) -> int:
         return sum(_rewrite(form, file, change) for form, file in reversed(held))
 
 
+def rewrite_stored(store: BucketStore, path: str, change: Change) -> int | None:
+    """The same for an archived segment. Gives its new size, or None if no line changed.
+
+    Raises Changed if someone replaced or deleted it meanwhile, so that two rewriters cannot undo each other's work.
+    """
+    # Files with no name, so that a kill leaves no copy behind.
+    with TemporaryFile() as old, TemporaryFile() as new:
+        revision = store.download(path, old)
+        if (first := _first_change(Path(path), old, change)) is None:
+            return None
+        _copy(Path(path), old, new, change, *first)
+        size = new.tell()
+        store.write(path, new, over=revision)
+        return size
+
+
 @contextmanager
-def locked(path: Path, patience_s: float = 0) -> Iterator[BufferedReader | None]:
+def locked(path: Path, patience_s: float = 0, *, shared: bool = False) -> Iterator[BufferedReader | None]:
     """The file of this name, which nobody else replaces until the block ends. None if there is none."""
     give_up_at = time.monotonic() + patience_s
     while True:
@@ -61,7 +79,7 @@ def locked(path: Path, patience_s: float = 0) -> Iterator[BufferedReader | None]
         except FileNotFoundError:
             break
         with file:
-            if _lock(file, path) and _is_at(file, path):
+            if _lock(file, path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX) and _is_at(file, path):
                 yield file
                 return
         if time.monotonic() >= give_up_at:
@@ -70,9 +88,9 @@ def locked(path: Path, patience_s: float = 0) -> Iterator[BufferedReader | None]
     yield None
 
 
-def _lock(file: BufferedReader, path: Path) -> bool:
+def _lock(file: BufferedReader, path: Path, kind: int) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:
@@ -88,16 +106,23 @@ def _is_at(file: BufferedReader, path: Path) -> bool:
         return False
 
 
-def _rewrite(path: Path, file: BufferedReader, change: Change) -> int:
-    try:
-        with _reader(path, file) as lines:
-            changes = ((number, new) for number, line in enumerate(lines) if (new := change(line)) != line)
-            if (first := next(changes, None)) is None:
-                return 0
-        with suppress(_Deleted):
-            return _replace(path, file, change, *first)
-    except segments.DAMAGE as error:
-        raise Damaged(f"{path}: it is damaged: {error}") from None
+def _rewrite(path: Path, old: BufferedReader, change: Change) -> int:
+    if (first := _first_change(path, old, change)) is None:
+        return 0
+    status = os.fstat(old.fileno())
+    with suppress(_Deleted), disk.atomic_write(path, is_locked=True) as file:
+        changed = _copy(path, old, file, change, *first)
+        # The sidecar must still be able to read what root has rewritten.
+        if os.fstat(file.fileno()).st_uid != status.st_uid:
+            os.fchown(file.fileno(), status.st_uid, -1)
+        with suppress(PermissionError):
+            os.fchown(file.fileno(), -1, status.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+        os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.fsync(file.fileno())
+        if not _is_at(old, path):
+            raise _Deleted
+        return changed
     return 0
 
 
@@ -105,33 +130,37 @@ class _Deleted(Exception):
     """Expiry takes no lock, and what it has deleted must not come back."""
 
 
-def _replace(path: Path, old: BufferedReader, change: Change, unchanged: int, first_changed: bytes) -> int:
-    status, span, changed = os.fstat(old.fileno()), segments.stated_span(path), 1
-    with disk.atomic_write(path, is_locked=True) as file:
-        with _reader(path, old) as lines, _writer(path, file) as target:
-            target.writelines(chain(islice(lines, unchanged), [first_changed]))
-            for line in islice(lines, 1, None):
-                target.write(new := change(line))
-                changed += new != line
-        if span:
-            file.write(segments.span_frame(span, file.tell()))
-        file.flush()
-        # The sidecar must still be able to read what root has rewritten.
-        if (made := os.fstat(file.fileno())).st_uid != status.st_uid or made.st_gid != status.st_gid:
-            os.fchown(file.fileno(), status.st_uid, status.st_gid)
-        os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-        os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-        os.fsync(file.fileno())
-        if not _is_at(old, path):
-            raise _Deleted
+def _first_change(name: Path, old: BufferedIOBase, change: Change) -> tuple[int, bytes] | None:
+    """How many lines come before it, and the new line."""
+    with reader(name, old) as lines:
+        return next(((number, new) for number, line in enumerate(lines) if (new := change(line)) != line), None)
+
+
+def _copy(name: Path, old: BufferedIOBase, new: IO[bytes], change: Change, unchanged: int, first: bytes) -> int:
+    changed = 1
+    with reader(name, old) as lines, _writer(name, new) as target:
+        target.writelines(chain(islice(lines, unchanged), [first]))
+        for line in islice(lines, 1, None):
+            target.write(result := change(line))
+            changed += result != line
+    if span := segments.span_in(old):
+        new.write(segments.span_frame(span, new.tell()))
+    new.flush()
     return changed
 
 
-def _reader(path: Path, file: BufferedReader) -> AbstractContextManager[BufferedIOBase]:
+@contextmanager
+def reader(name: Path, file: BufferedIOBase) -> Iterator[BufferedIOBase]:
+    """An open segment's content from its start, decompressed as its name says. Reading may raise Damaged."""
     file.seek(0)
-    if path.suffix == ".zst":
-        return zstd.ZstdFile(file)
-    return gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else nullcontext(file)
+    try:
+        if name.suffix not in (".zst", ".gz"):
+            yield file
+            return
+        with zstd.ZstdFile(file) if name.suffix == ".zst" else gzip.GzipFile(fileobj=file) as content:
+            yield content
+    except segments.DAMAGE as error:
+        raise Damaged(f"{name}: it is damaged: {error}") from None
 
 
 def _writer(path: Path, file: IO[bytes]) -> AbstractContextManager[BufferedIOBase]:

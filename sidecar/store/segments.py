@@ -62,6 +62,11 @@ def receipt_path(sealed: Path) -> Path:
     return sealed.with_name(f".{sealed.name}{_RECEIPT}")
 
 
+def handover_path(unsealed: Path) -> Path:
+    """While there is such a file, the segment's writer is asked to finish it."""
+    return unsealed.with_name(f".{unsealed.name}.handover")
+
+
 def receipted_name(name: str) -> str | None:
     """The sealed segment that a file of this name is the receipt for."""
     return name[1 : -len(_RECEIPT)] if name.startswith(".") and name.endswith(SEALED + _RECEIPT) else None
@@ -293,7 +298,13 @@ def span_frame(span: Span, offset: int) -> bytes:
 
 
 def stated_span(path: Path) -> Span | None:
-    with suppress(OSError, OverflowError, struct.error), path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
+        return span_in(file)
+    return None
+
+
+def span_in(file: BufferedIOBase) -> Span | None:
+    with suppress(OSError, OverflowError, struct.error):
         at = file.seek(-_FRAME_BYTES, os.SEEK_END)
         if file.read(len(_HEAD)) == _HEAD:
             offset, *ends = _BODY.unpack(file.read())

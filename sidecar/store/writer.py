@@ -197,7 +197,7 @@ class LogWriter:
         with self._sync_lock:
             current = self._current
             usable = current and self._sync(current)
-        if current and (not usable or self._clock() - current.opened_at >= self.segment_age_s):
+        if current and (not usable or self._is_due(current)):
             with self._lock:
                 if self._current is current:
                     self._finish()
@@ -212,6 +212,12 @@ class LogWriter:
         with self._lock:
             self._finish()
         self.sync()
+
+    def _is_due(self, segment: OpenSegment) -> bool:
+        """It is old enough, or `sidecar erase` is waiting for it."""
+        with self.health.syncing:
+            is_wanted = os.path.exists(segments.handover_path(segment.path))
+        return is_wanted or self._clock() - segment.opened_at >= self.segment_age_s
 
     def _open(self) -> OpenSegment:
         if self.written_bytes and not self.directory.is_dir():
