@@ -38,6 +38,12 @@ inhibit_rules:
     target_matchers:
       - alertname=~"OracleFailingOpen|OracleDegraded|OracleReplicaFailing|OracleModelDrift|OraclePinRetiringSoon"
     equal: [namespace, oracle]
+  - source_matchers: [alertname="OracleBudgetExhausted"]
+    target_matchers: [alertname=~"Oracle(BudgetNearlyUsed|BudgetStoreFailing|FailingOpen|Degraded|ReplicaFailing|MirrorFailing)"]
+    equal: [namespace, oracle]
+  - source_matchers: [alertname="OracleBudgetNearlyUsed"]
+    target_matchers: [alertname="OracleMirrorFailing"]
+    equal: [namespace, oracle]
   - source_matchers: [alertname="OracleFailingOpen"]
     target_matchers: [alertname=~"OracleDegraded|OracleReplicaFailing|OracleMisunderstanding"]
     equal: [namespace, oracle]

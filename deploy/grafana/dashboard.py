@@ -255,14 +255,25 @@ def money() -> list[Any]:
             (None, "blue"),
         )
         .no_value("no prices")
-        .height(8)
-        .span(6),
+        .span(12),
+        tile(
+            "Today's budget",
+            "The share of each cap that is used. Mirrors and backfills stop at 80%, and consults at 100%.",
+            f"max by (oracle, unit) (oracle_sidecar_budget_used{{{ORACLE}}} / oracle_sidecar_budget_cap)",
+            "{{oracle}} {{unit}}",
+            (None, "green"),
+            (0.8, "orange"),
+            (0.98, "red"),
+        )
+        .unit("percentunit")
+        .no_value("no budget")
+        .span(12),
         graph(
             "Spend an hour",
             "In the currency of `price`. Retries, hedges, mirrors and probes count.",
             "short",
             (f"3600 * {rate('spend_total', ORACLE, 'oracle')}", "{{oracle}}"),
-            span=6,
+            span=8,
         ),
         graph(
             "Escalated",
@@ -272,14 +283,14 @@ def money() -> list[Any]:
                 f"{escalated} / on (decision) group_left () {rate('consults_total', of_decision, 'decision')} >= 0",
                 "{{decision}} to {{oracle}}",
             ),
-            span=6,
+            span=8,
         ).max(1),
         graph(
             "Tokens a second",
             "As the vendor reports them.",
             "short",
             (rate("tokens_total", ORACLE, "oracle, direction"), "{{oracle}} {{direction}}"),
-            span=6,
+            span=8,
         ),
     ]
 

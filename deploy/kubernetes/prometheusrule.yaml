@@ -160,6 +160,49 @@ spec:
             summary: "The key for oracle {{ $labels.oracle }} does not work: {{ $labels.reason }}."
             runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclecredentialfault'
 
+        - alert: OracleBudgetExhausted
+          # An average, because near the cap a call still gets through whenever another has cost less than its estimate.
+          expr: max by (namespace, oracle) (avg_over_time(oracle_sidecar_budget_exhausted[2m])) > 0.4
+          for: 1m
+          keep_firing_for: 2m
+          labels:
+            severity: page
+          annotations:
+            summary: >-
+              Oracle {{ $labels.oracle }} is no longer asked, because
+              {{ if printf "max(oracle_sidecar_budget_store_failing{namespace=%q, oracle=%q}) == 1"
+              $labels.namespace $labels.oracle | query -}}
+              the store of its budget is down.
+              {{- else -}}
+              today's budget is used up. `sidecar status` says what spent it.
+              {{- end }}
+            runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclebudgetexhausted'
+
+        - alert: OracleBudgetNearlyUsed
+          # Mirrors stop just short of the share, so an oracle that is only a mirror may never reach it.
+          expr: |
+            (
+              max by (namespace, oracle) (oracle_sidecar_budget_used / oracle_sidecar_budget_cap) >= 0.8
+              or sum by (namespace, oracle) (rate(oracle_sidecar_mirrors_total{reason="over_budget"}[10m])) > 0
+              and max by (namespace, oracle) (oracle_sidecar_budget_used / oracle_sidecar_budget_cap) >= 0.7
+            )
+          for: 1m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "Oracle {{ $labels.oracle }} has used most of today's budget, so its mirrors and backfills have stopped."
+            runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclebudgetnearlyused'
+
+        - alert: OracleBudgetStoreFailing
+          expr: count by (namespace, oracle) (oracle_sidecar_budget_store_failing == 1)
+          for: 2m
+          keep_firing_for: 2m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $value }} sidecars cannot renew their lease on the budget of oracle {{ $labels.oracle }}, and stop at its end."
+            runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclebudgetstorefailing'
+
         - alert: OracleFailingOpen
           # Consults show it or, where they are too few, probes do, unless a fallback has been covering for this oracle.
           # Failing probes of a mirror that no consult has needed are no page either.
@@ -175,7 +218,7 @@ spec:
               unless (oracle:oracle_sidecar_mirrors:rate5m unless max_over_time(oracle:oracle_sidecar_legs:rate5m[1d]) > 0)
             )
             unless on (namespace, oracle)
-              max_over_time(ALERTS{alertname=~"OraclePinRetired|OracleCredentialFault", alertstate="firing"}[5m])
+              max_over_time(ALERTS{alertname=~"OraclePinRetired|OracleCredentialFault|OracleBudgetExhausted", alertstate="firing"}[5m])
           for: 5m
           keep_firing_for: 2m
           labels:
@@ -192,7 +235,7 @@ spec:
             unless on (namespace, oracle) sum_over_time(oracle:oracle_sidecar_failed_legs:rate5m[20m])
               / sum_over_time(oracle:oracle_sidecar_legs:rate5m[20m]) < 0.5
             unless on (namespace, oracle) max_over_time(ALERTS{
-              alertname=~"OraclePinRetired|OracleCredentialFault|OracleFailingOpen", alertstate="firing"}[5m])
+              alertname=~"OraclePinRetired|OracleCredentialFault|OracleBudgetExhausted|OracleFailingOpen", alertstate="firing"}[5m])
           for: 10m
           keep_firing_for: 5m
           labels:
@@ -214,7 +257,7 @@ spec:
               oracle:oracle_sidecar_unanswered:bool
             )
             unless on (namespace, oracle) max_over_time(ALERTS{
-              alertname=~"Oracle(PinRetired|CredentialFault|FailingOpen|ReplicaFailing|Misunderstanding|QuestionFailing)",
+              alertname=~"Oracle(PinRetired|CredentialFault|BudgetExhausted|FailingOpen|ReplicaFailing|Misunderstanding|QuestionFailing)",
               alertstate="firing"}[5m])
           for: 30m
           labels:
@@ -263,7 +306,7 @@ spec:
               )
             )
             unless on (namespace, oracle) max_over_time(ALERTS{
-              alertname=~"OraclePinRetired|OracleCredentialFault|OracleFailingOpen", alertstate="firing"}[5m])
+              alertname=~"OraclePinRetired|OracleCredentialFault|OracleBudgetExhausted|OracleFailingOpen", alertstate="firing"}[5m])
           for: 10m
           keep_firing_for: 5m
           labels:

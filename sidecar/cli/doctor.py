@@ -12,7 +12,7 @@ from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
-from sidecar.workflows.doctor import Checkup, examine_gates_in_force
+from sidecar.workflows.doctor import Checkup, examine_budgets, examine_gates_in_force
 from sidecar.workflows.recent import examine_recent
 
 
@@ -42,9 +42,9 @@ def run(
     settings = loader.load()
     print_table(("key", "origin", "value"), effective_values(loader, settings))
     say("")
-    findings = _show(
-        [*examine(settings), *examine_gates_in_force(settings), *examine_recent(settings, datetime.now(UTC))]
-    )
+    now = datetime.now(UTC)
+    findings = _show([*examine(settings), *examine_gates_in_force(settings), *examine_budgets(settings, now.date())])
+    findings += _show(list(examine_recent(settings, now)))
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))

@@ -14,6 +14,7 @@ from sidecar.config.loader import DEFAULT_PATH
 from sidecar.config.settings import Address, Settings
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.text import count_of, money
+from sidecar.workflows.status.budgets import in_words
 from sidecar.workflows.status.report import OracleReport, Status
 from sidecar.workflows.status.survey import survey
 from sidecar.workflows.status.words import FAILURES, when
@@ -116,6 +117,7 @@ def _show(status: Status, *, has_configuration: bool) -> None:
     else:
         say("None was consulted.")
     say(*(line for oracle in status.oracles for line in _notes(oracle)))
+    say(*map(in_words, status.budgets))
     for step in status.escalations:
         share = f"{step.escalated / step.consults:.1%} of {count_of(step.consults, 'consult')}"
         say(f"{step.decision}: {share} escalated to {step.oracle}.")

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ import msgspec
 
 from sidecar.config.network import without_credentials
 from sidecar.config.settings import Settings
-from sidecar.core.budget import VERSION, Ledger
+from sidecar.core.budget import VERSION, Ledger, Unit
 from sidecar.core.encodings import decode_versioned
 from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.store import disk
@@ -28,6 +29,20 @@ class LedgerStore(Protocol):
     def update(self, name: str, change: Change) -> Ledger:
         """With no other process in between. Nothing is written if nothing changes. Raises BadInput."""
 
+    def read(self, name: str) -> Ledger | None:
+        """It needs no right to write. Raises BadInput."""
+
+
+def name_of(oracle: str, unit: Unit) -> str:
+    return f"{oracle}.{unit}"
+
+
+def used_today(settings: Settings, today: date) -> dict[tuple[str, Unit], int]:
+    """By oracle and unit, with what processes hold ahead."""
+    caps = [(name, unit) for name, oracle in settings.oracles.items() for unit in oracle.caps]
+    store = open_ledgers(settings)
+    return {cap: sum(Ledger(day=today).joined(store.read(name_of(*cap))).leases.values()) for cap in caps}
+
 
 def open_ledgers(settings: Settings) -> LedgerStore:
     return _InRedis(settings.budget_store) if settings.budget_store else _InDirectory(settings.log.directory / FOLDER)
@@ -41,6 +56,15 @@ class _InDirectory:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
+    def read(self, name: str) -> Ledger | None:
+        path = self._directory / f"{name}.json"
+        try:
+            return _decode(path.read_bytes(), path)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise BadInput(f"{path}: {error.strerror}") from None
+
     def update(self, name: str, change: Change) -> Ledger:
         path = self._directory / f"{name}.json"
         try:
@@ -49,7 +73,7 @@ class _InDirectory:
             lock = os.open(self._directory, os.O_RDONLY)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                stored = _decode(path.read_bytes() if path.exists() else None, path)
+                stored = self.read(name)
                 if (changed := change(stored)) != stored:
                     # Not private, since a backfill that root ran must not lock the sidecar out.
                     with disk.atomic_write(path, is_private=False, is_locked=True) as file:
@@ -75,6 +99,12 @@ class _InRedis:
             self._client: Any = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **patience)
         except (ValueError, TypeError):
             raise BadInput(f"budget_store: redis-py cannot read the address {self._address}") from None
+
+    def read(self, name: str) -> Ledger | None:
+        try:
+            return _decode(self._client.get(key := _KEY_PREFIX + name), f"{self._address}, key {key}")
+        except self._error as error:
+            raise BadInput(f"{self._address}: {error}") from None
 
     def update(self, name: str, change: Change) -> Ledger:
         key = _KEY_PREFIX + name

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Iterator, Sequence
+from datetime import date
 from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import Literal
@@ -13,7 +14,9 @@ from msgspec.structs import replace
 from sidecar.config.findings import Finding
 from sidecar.config.settings import DecisionSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.answer import SCALARS, OracleAnswer, Scalar
+from sidecar.core.budget import as_configured
 from sidecar.core.consult import Asked, Leg
+from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
 from sidecar.core.state import gate_state
@@ -28,6 +31,7 @@ from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.request import QuestionToSettle, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
+from sidecar.store.ledgers import used_today
 from sidecar.workflows.cures import cure, new_pin_cure
 from sidecar.workflows.recent import unmetered
 
@@ -52,6 +56,22 @@ def examine_gates_in_force(settings: Settings) -> Iterator[Finding]:
         if state := gate_state(is_withdrawn=bool(withdrawal), misfit=misfit):
             where, next = f"{question}, oracle {name.oracle}", cure(state, settings, name)
             yield Finding("failed", f"{where}: {withdrawal or f'the gate is {state}'}. Next: {next}")
+
+
+def examine_budgets(settings: Settings, today: date) -> Iterator[Finding]:
+    try:
+        used = used_today(settings, today)
+    except MissingExtra as error:
+        yield Finding("fault", str(error))
+    except BadInput as error:
+        # Only a warning, since a configuration is often checked far from its store.
+        yield Finding("warning", f"budgets: no oracle that has one is asked until this is mended: {error}")
+    else:
+        for (name, unit), amount in used.items():
+            spent, cap = (as_configured(unit, each) for each in (amount, settings.oracles[name].caps[unit]))
+            yield Finding("ok", f"oracle {name}: {spent:,.10g} of today's {cap:,.10g} in {unit} are used or leased")
+        if used and settings.log.archive and not settings.budget_store:
+            yield Finding("warning", "budgets: with no budget_store, each replica with its own disk has the whole cap")
 
 
 def _reading_of(withdrawals: WithdrawalCache, settings: Settings) -> Iterator[Finding]:
@@ -228,7 +248,7 @@ def _describe_probe(oracle: Oracle, leg: Leg) -> Iterator[Finding]:
 
 
 def _failure(where: str, settings: OracleSettings, leg: Leg) -> Finding | None:
-    if is_transient(leg.reason):
+    if is_transient(leg.reason) or leg.reason is Reason.OVER_BUDGET:
         return Finding("deferred", f"{where}: could not be checked: {_cause(leg)}")
     if leg.reason is Reason.AUTH and not settings.holds_key:
         return Finding("deferred", f"{where}: could not be checked, since callers bring the key: {_cause(leg)}")

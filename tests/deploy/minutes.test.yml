@@ -576,3 +576,60 @@ tests:
             exp_annotations:
               summary: "100% of the consults mirrored to oracle next get no answer."
               runbook: docs/runbook.md#oraclemirrorfailing
+
+  - name: a budget raises a ticket at 80%, pages once when it is used up, and resolves at midnight
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_budget_cap{oracle="jev", unit="money"}'
+        values: 20x120
+      - series: 'oracle_sidecar_budget_used{oracle="jev", unit="money"}'
+        values: 15.9x19 16x19 20x39 0x40
+      - series: 'oracle_sidecar_budget_exhausted{oracle="jev"}'
+        values: 0x39 1 1 0 1 1 1 0 1x32 0x40
+      - series: 'oracle_sidecar_consults_total{oracle="jev", decision="queue", reason="over_budget"}'
+        values: 0x39 0+15x39 600x40
+    alert_rule_test:
+      - { eval_time: 4m45s, alertname: OracleBudgetNearlyUsed }
+      - eval_time: 6m
+        alertname: OracleBudgetNearlyUsed
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev has used most of today's budget, so its mirrors and backfills have stopped."
+              runbook: docs/runbook.md#oraclebudgetnearlyused
+      - { eval_time: 10m, alertname: OracleBudgetExhausted }
+      - eval_time: 12m30s
+        alertname: OracleBudgetExhausted
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev is no longer asked, because today's budget is used up. `sidecar status` says what spent it."
+              runbook: docs/runbook.md#oraclebudgetexhausted
+      - { eval_time: 19m, alertname: OracleFailingOpen }
+      - { eval_time: 25m, alertname: OracleFailingOpen }
+      - { eval_time: 25m, alertname: OracleBudgetExhausted }
+
+  - name: a budget's store that is down is a ticket, and a page once the lease has run out
+    interval: 15s
+    input_series:
+      - series: 'oracle_sidecar_budget_store_failing{oracle="jev"}'
+        values: 0x3 1x60
+      - series: 'oracle_sidecar_budget_exhausted{oracle="jev"}'
+        values: 0x23 1x40
+    alert_rule_test:
+      - { eval_time: 2m, alertname: OracleBudgetStoreFailing }
+      - eval_time: 4m
+        alertname: OracleBudgetStoreFailing
+        exp_alerts:
+          - exp_labels: { severity: ticket, oracle: jev }
+            exp_annotations:
+              summary: "1 sidecars cannot renew their lease on the budget of oracle jev, and stop at its end."
+              runbook: docs/runbook.md#oraclebudgetstorefailing
+      - { eval_time: 5m, alertname: OracleBudgetExhausted }
+      - eval_time: 9m
+        alertname: OracleBudgetExhausted
+        exp_alerts:
+          - exp_labels: { severity: page, oracle: jev }
+            exp_annotations:
+              summary: "Oracle jev is no longer asked, because the store of its budget is down."
+              runbook: docs/runbook.md#oraclebudgetexhausted

@@ -48,7 +48,9 @@ def test_one_address_moves_every_link(tmp_path):
 
 
 async def test_rules_and_dashboard_name_only_metrics_that_exist(start):
-    exported = {sample.name for sample in await (await start(**triage(), **with_successor(DEAD_URL, MIRROR))).samples()}
+    changes = with_successor(DEAD_URL, MIRROR) | triage(oracles=["jev", "next"], escalate="unsure")
+    changes["jev"] = changes["jev"] | {"price": {"call": 1}, "budget": {"per_day": 1}}
+    exported = {sample.name for sample in await (await start(**changes)).samples()}
     exported |= {family.name for family in WatchGauges(whole_pass_at=0).collect()}
     for path in (RULES, ROOT / "deploy" / "grafana" / "dashboards" / "oracle-sidecar.json"):
         assert set(re.findall(r"(?<!:)\boracle_sidecar_\w+", path.read_text())) <= exported

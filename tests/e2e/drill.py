@@ -45,7 +45,8 @@ questions.english = {{ type = "yes_no", instructions = "Is it English?" }}
 def with_successor(config):
     """`next` mirrors `langid`, and is its fallback on both routes, under a gate of its own."""
     gate = f'gates.next = {{ threshold = {NEXT_THRESHOLD}, reason = "The drill." }}'
-    leads = 'mirror = { oracle = "next", share = 1 }\nfallback = "next"\nprice = { call = 0.0001 }'
+    leads = 'mirror = { oracle = "next", share = 1 }\nfallback = "next"'
+    leads += "\nprice = { call = 0.0001 }\nbudget = { per_day = 20 }"
     config = config.replace('oracles = ["langid"]', f'oracles = ["langid", "next"]\nescalate = "unsure"\n{gate}')
     return config.replace("[oracles.langid]", f"[oracles.langid]\n{leads}") + SUCCESSOR
 

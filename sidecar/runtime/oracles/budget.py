@@ -12,7 +12,7 @@ from sidecar.core.budget import PER_MONEY, SPARE_SHARE, HighEstimate, Unit, in_b
 from sidecar.core.consult import Usage
 from sidecar.core.price import Price
 from sidecar.runtime.oracles.lease import Day, Lease
-from sidecar.store.ledgers import LedgerStore, open_ledgers
+from sidecar.store.ledgers import LedgerStore, name_of, open_ledgers
 
 _FIRST_LEASE_S = 2.0
 
@@ -118,7 +118,7 @@ class Budgets:
             return None
         leases: dict[Unit, Lease] = {}
         for unit, cap in oracle.caps.items():
-            if (name := f"{oracle.name}.{unit}") not in self.leases:
+            if (name := name_of(oracle.name, unit)) not in self.leases:
                 self.leases[name] = Lease(name, self._store, cap, self._clock)
             leases[unit] = self.leases[name]
             leases[unit].cap = cap

@@ -35,7 +35,7 @@ _KEY_FAULTS = (Reason.UNCONFIGURED, Reason.AUTH, Reason.QUOTA)
 
 class OracleStatus:
     def __init__(self, name: str, legs: Legs, settings: Settings, since: float, now: float) -> None:
-        self._name, self._since, self._now = name, since, now
+        self.name, self._since, self._now = name, since, now
         # The log may have oracles that the configuration lacks.
         self._settings = oracle = settings.oracles.get(name)
         self._new_pin = partial(new_pin_cure, settings, name)
@@ -54,7 +54,7 @@ class OracleStatus:
         replies = self._of_pin.where(lambda leg: leg.model).present()
         spent = self._all.between(self._since).cost or (0.0 if self._settings and self._settings.price else None)
         return OracleReport(
-            name=self._name,
+            name=self.name,
             consults=consults.total(),
             skipped=sum(count for leg, count in consults.items() if is_skipped(leg)),
             failures=dict(_failures(consults).most_common()),
@@ -68,8 +68,10 @@ class OracleStatus:
             spent=spent and float(f"{spent:.12g}"),
         )
 
-    def attention(self) -> list[Attention]:
-        """A refusal explains the failures that follow from it."""
+    def attention(self, *, is_capped: bool) -> list[Attention]:
+        """A refusal explains the failures that follow from it, and so does a budget that is reported already."""
+        if is_capped:
+            self._live = self._live.where(lambda leg: leg.reason != Reason.OVER_BUDGET)
         refusals = [*self._retired(), *self._key_refused()]
         failures = refusals or [*self._failing()] or [*self._failing_questions(), *self._failing_mirror()]
         return [*failures, *self._other_model(), *(() if refusals else self._retiring())]
@@ -81,7 +83,7 @@ class OracleStatus:
             refusals = _unanswered(legs.where(requested_model=model)).where(reason=Reason.PIN_RETIRED)
             if not (began := refusals.oldest):
                 continue
-            what = f"Oracle {self._name} has not served the model {model or 'that is asked for'} since {when(began)}."
+            what = f"Oracle {self.name} has not served the model {model or 'that is asked for'} since {when(began)}."
             if self._pin:
                 move = self._new_pin(is_retired=True)
                 yield Attention(what, f"confirm it with `sidecar doctor --live`. If it is gone, {move}")
@@ -97,7 +99,7 @@ class OracleStatus:
             refusals = _unanswered(self._live).where(lambda leg: leg.reason in _KEY_FAULTS)
             if began := refusals.oldest:
                 why, cure = FAILURES[refusals.present()[-1].reason]
-                what = f"Oracle {self._name} has given no answer since {when(began)}: {why}."
+                what = f"Oracle {self.name} has given no answer since {when(began)}: {why}."
                 yield Attention(what, f"{cure}. Then confirm it with `sidecar doctor --live`.")
 
     def _failing(self) -> Iterator[Attention]:
@@ -106,13 +108,13 @@ class OracleStatus:
             counts = failing.counts()
             failed, began = _failures(counts), failing.oldest or 0
             share = f"{failed.total():,} of {count_of(counts.total(), 'consult')} since {when(began)}"
-            what = f"Oracle {self._name} gave no answer to {share}"
+            what = f"Oracle {self.name} gave no answer to {share}"
         else:
             # Without consults, probes are all that there is to go by.
             probes = _unanswered(self._live).between(self._since).where(_shows_a_fault, origin="probe")
             if (failed := _failures(probes.counts())).total() < FEWEST_FAILURES:
                 return
-            what = f"Oracle {self._name} has answered none of the sidecar's checks since {when(probes.oldest or 0)}"
+            what = f"Oracle {self.name} has answered none of the sidecar's checks since {when(probes.oldest or 0)}"
         yield self._because(what, failed)
 
     def _failing_questions(self) -> Iterator[Attention]:
@@ -124,7 +126,7 @@ class OracleStatus:
                     failed += (its_own := _failures(counts := failing.counts()))
                     shares[question] = f"{question} in {its_own.total():,} of {count_of(counts.total(), 'consult')}"
             if shares:
-                what = f"Oracle {self._name} answers some questions of decision {decision}, but gave no answer to"
+                what = f"Oracle {self.name} answers some questions of decision {decision}, but gave no answer to"
                 flags = "--decision", str(decision), "--question", next(iter(shares))
                 yield self._because(f"{what} {', '.join(shares.values())}", failed, *flags)
 
@@ -133,7 +135,7 @@ class OracleStatus:
         if _fails(lately, MIRROR_SHARE) and lately.latest(RECOVERED_S).where(is_failure).newest:
             failed = _failures(counts := lately.counts())
             share = f"{failed.total():,} of {count_of(counts.total(), 'consult')} mirrored to it"
-            what = f"Oracle {self._name} gave no answer to {share} since {when(lately.oldest or 0)}"
+            what = f"Oracle {self.name} gave no answer to {share} since {when(lately.oldest or 0)}"
             yield self._because(what, failed, "--type", "mirror")
 
     def _because(self, what: str, failed: Counter[str], *flags: str) -> Attention:
@@ -154,7 +156,7 @@ class OracleStatus:
             if sum(others.values()) > DRIFT_SHARE * counts.total():
                 models = ", ".join(sorted({str(leg.model) for leg in others}))
                 yield Attention(
-                    f"Oracle {self._name} answers from the model {models}, not {' or '.join(expected)}.",
+                    f"Oracle {self.name} answers from the model {models}, not {' or '.join(expected)}.",
                     f"if that is the same model under another name, add it to resolves_to."
                     f" If not, {self._new_pin(is_retired=True)}",
                 )
@@ -170,14 +172,14 @@ class OracleStatus:
             before := replies.between(0, began).where(lambda leg: leg.model != model).present()
         ):
             yield Attention(
-                f"Oracle {self._name} changed its model from {before[-1].model} to {model} at {when(began)}.",
+                f"Oracle {self.name} changed its model from {before[-1].model} to {model} at {when(began)}.",
                 "check that its answers still suit you, and ask for an exact model: docs/comparing.md.",
             )
 
     def _retiring(self) -> Iterator[Attention]:
         if (date := self._retires_at()) and date.timestamp() < self._now + RETIRING_S:
             model = f"the model {self._pin}" if self._pin else "a model that is in use"
-            what = f"Oracle {self._name} is due to retire {model} on {date:%Y-%m-%d}."
+            what = f"Oracle {self.name} is due to retire {model} on {date:%Y-%m-%d}."
             yield Attention(what, self._new_pin(is_retired=False))
 
     def _retires_at(self) -> datetime | None:
@@ -190,7 +192,7 @@ class OracleStatus:
 
     def _log(self, *flags: str) -> str:
         since = f"{datetime.fromtimestamp(self._since, UTC):%Y-%m-%dT%H:%M}"
-        words = ["--oracle", self._name, *flags, "--since", since, "--json"]
+        words = ["--oracle", self.name, *flags, "--since", since, "--json"]
         return f"`sidecar log {shlex.join(words)}`"
 
 

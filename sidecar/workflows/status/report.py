@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from sidecar.core.budget import Unit
 from sidecar.workflows.watch.report import GateReport
 
 
@@ -43,10 +44,29 @@ class Escalation(msgspec.Struct, frozen=True):
     escalated: int
 
 
+class BudgetReport(msgspec.Struct, frozen=True, kw_only=True):
+    """One cap, over the present UTC day. Amounts are in its unit."""
+
+    oracle: str
+    unit: Unit
+    cap: float
+    used: float
+    #: By the log, the largest first.
+    spent_on: dict[str, float]
+    busiest_hour: datetime | None
+    in_busiest_hour: float
+    failed_calls: int
+    #: Consults that ended as `over_budget`, and whether the newest did.
+    refused: int
+    is_refusing: bool
+    store_error: str | None
+
+
 class Status(msgspec.Struct, frozen=True, kw_only=True):
     attention: list[Attention]
     oracles: list[OracleReport]
     escalations: list[Escalation]
+    budgets: list[BudgetReport]
     gates: list[GateReport]
     sources: list[str]
     since: datetime

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from sidecar.core.errors import BadInput
 from sidecar.core.records import latest_credible_time
 from sidecar.store.object_store import is_local, is_missing
-from sidecar.workflows.status import gates, traffic
+from sidecar.workflows.status import budgets, gates, traffic
 from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.oracles import OracleStatus
-from sidecar.workflows.status.report import Attention, Escalation, OracleReport, Status
+from sidecar.workflows.status.report import Attention, BudgetReport, Escalation, OracleReport, Status
 from sidecar.workflows.watch.index import LEGS_KEPT_S, Index
 from sidecar.workflows.watch.report import Pass
 from sidecar.workflows.watch.watcher import GUARDED_AT, Watcher
@@ -26,6 +26,7 @@ class _Seen:
 
     oracles: list[OracleReport] = field(default_factory=list)
     escalations: list[Escalation] = field(default_factory=list)
+    budgets: list[BudgetReport] = field(default_factory=list)
     attention: list[Attention] = field(default_factory=list)
     has_consults: bool = False
     guarded_at: float | None = None
@@ -59,6 +60,7 @@ def survey(watcher: Watcher, since: float) -> Status:
         attention=attention,
         oracles=seen.oracles,
         escalations=seen.escalations,
+        budgets=seen.budgets,
         gates=done.gates,
         sources=watcher.sources,
         since=datetime.fromtimestamp(since, UTC),
@@ -79,13 +81,16 @@ def _look(watcher: Watcher, since: float) -> tuple[Pass, _Seen]:
         consults = with_questions.where(question=None)
         seen.oracles = [oracle.report() for oracle in oracles]
         seen.escalations = list(traffic.escalations(consults.between(since), settings))
+        seen.budgets = list(budgets.reports(legs, settings, now))
+        capped = [(each.oracle, about) for each in seen.budgets for about in budgets.attention(each)]
         seen.has_consults = any(oracle.consults for oracle in seen.oracles)
         seen.guarded_at = index.note(GUARDED_AT)
         # A record reaches an archive only when its segment is sealed.
         lag_s = 0 if all(map(is_local, watcher.sources)) else settings.log.segment_age_s
         seen.attention = [
             *traffic.kill_switch(consults.between(since)),
-            *(each for oracle in oracles for each in oracle.attention()),
+            *(about for _, about in capped),
+            *(each for oracle in oracles for each in oracle.attention(is_capped=oracle.name in dict(capped))),
             *(traffic.gone_silent(consults, settings, now - lag_s) if seen.has_consults else ()),
             *gates.unknown_gates(with_questions.between(since), settings),
         ]
