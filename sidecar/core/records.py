@@ -147,6 +147,7 @@ class ConsultRecord(Head, kw_only=True):
     #: See core/erasure.py.
     erased: bool | UnsetType = UNSET
     had_tags: bool | UnsetType = UNSET
+    was: str | UnsetType = UNSET
 
     @property
     def hides_input(self) -> bool:
