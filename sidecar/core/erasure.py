@@ -48,7 +48,11 @@ _DRAW_DIGITS = Context(prec=3, rounding=ROUND_DOWN)
 
 #: What a torn line becomes. It stays torn.
 TORN = b"(a torn line was erased) "
-_WAS = re.compile(rb'"was":"(\d{1,18}):([0-9a-f]{4})"\}\r?\n?\Z')
+#: Too few to search for the line's content by.
+WAS_DIGITS = 6
+#: Lines without these were not rewritten, or not erased, which is far quicker to see than by parsing them.
+REWRITTEN_MARK, ERASED_MARK = b'"was":"', b'"erased":true'
+_WAS = re.compile(rb'"was":"(\d{1,18}):([0-9a-f]{%d})"\}\r?\n?\Z' % WAS_DIGITS)
 
 Fields = dict[str, Any]
 
@@ -66,9 +70,11 @@ class Pseudonyms:
         kind = "v1" if digest.startswith("v1:") else "sha256"
         return digest if is_pseudonym(digest) else f"{kind}:{self._hex('hash', digest)}{'0' * 32}"
 
-    def of_answer(self, answer: Any) -> str:
+    def of_answer(self, answer: Any, free_text: Container[str]) -> Any:
         """Two spellings of one answer differ only in capitals, and so are still two spellings of one answer."""
-        letters = self._hex("answer", _answer_key(answer)).translate(_LETTERS)
+        if not (_may_be_text(answer) and answer_key(answer) in free_text):
+            return answer
+        letters = self._hex("answer", answer_key(answer)).translate(_LETTERS)
         spelling = self._hex("spelling", repr(answer))
         return "erased-" + "".join(a.upper() if b > "7" else a for a, b in zip(letters, spelling, strict=True))
 
@@ -94,6 +100,12 @@ def was(line: bytes) -> Was | None:
     return found and Was(int(found[1]), found[2].decode())
 
 
+def as_first_written(line: bytes) -> Was:
+    """The same for any line, before and after it is rewritten."""
+    whole = line.removesuffix(b"\n") + b"\n"
+    return was(line) or Was(len(whole), hashlib.sha256(whole).hexdigest()[:WAS_DIGITS])
+
+
 def erased(
     line: bytes,
     pseudonyms: Pseudonyms,
@@ -109,7 +121,7 @@ def erased(
     """
 
     def answer(value: Any) -> Any:
-        return pseudonyms.of_answer(value) if _may_be_text(value) and _answer_key(value) in free_text else value
+        return pseudonyms.of_answer(value, free_text)
 
     def change(record: Fields) -> None:
         if not record.get("erased"):
@@ -154,17 +166,17 @@ def free_text_in(lines: Iterable[bytes]) -> set[str]:
         for question in _questions(record):
             options, is_by_request = _options(question), _is_by_request(record, question)
             if is_drop_in or is_by_request or not options:
-                free |= _keys((*options, question.get("oracle_answer"), question.get("own_answer")))
+                free |= answer_keys((*options, question.get("oracle_answer"), question.get("own_answer")))
             elif record.get("input_stored", True):
-                configured |= _keys(options)
+                configured |= answer_keys(options)
             else:
                 # With no input stored, the log does not say whose options they are.
-                free |= _beyond_words(options)
+                free |= beyond_words(options)
             if is_drop_in and str(fingerprint := question.get("fingerprint")).startswith("v1:"):
                 free.add(str(fingerprint))
-        free |= _beyond_words(part[name] for part, name in _answers(record))
+        free |= beyond_words(part[name] for part, name in _answers(record))
         if isinstance(grader := record.get("grader"), str) and ("@" in grader or grader == record.get("key")):
-            free |= _keys([grader])
+            free |= answer_keys([grader])
     return {each for each in free - configured if not is_pseudonym(each)}
 
 
@@ -175,14 +187,14 @@ def answers_in(line: bytes) -> set[str]:
     said = [record.get("grader"), *(part[name] for part, name in _answers(record))]
     questions = list(_questions(record))
     fingerprints = {str(each.get("fingerprint")) for each in questions}
-    return _keys((*said, *(option for each in questions for option in _options(each)))) | fingerprints
+    return answer_keys((*said, *(option for each in questions for option in _options(each)))) | fingerprints
 
 
 def _rewritten(line: bytes, change: Callable[[Fields], None], also_kept: Sequence[str]) -> bytes:
     body = line.removesuffix(b"\n")
     if not body.strip() or (body.startswith(TORN) and was(line)):
         return line
-    first = was(line) or Was(len(body) + 1, hashlib.sha256(body + b"\n").hexdigest()[:4])
+    first = as_first_written(line)
     ending = b'"was":"%d:%b"}%b' % (first.length, first.hash.encode(), line[len(body) :])
     if (record := _parsed(line)) is None:
         return TORN + ending
@@ -285,21 +297,21 @@ def _answers(record: Fields) -> Iterator[tuple[Fields, str]]:
         )
 
 
-def _answer_key(value: Any) -> str:
+def answer_key(value: Any) -> str:
     return label_key(unwrapped(value))
 
 
 def _may_be_text(value: Any) -> bool:
     """Yes and no, blanks, levels and the reserved truths mean something to grading, and name nobody."""
-    if value is None or is_missing(key := _answer_key(value)):
+    if value is None or is_missing(key := answer_key(value)) or is_pseudonym(key):
         return False
     return switch(key) is None and key not in (CANNOT_TELL, UNDONE) and not _SMALL_NUMBER.fullmatch(key)
 
 
-def _keys(values: Iterable[Any]) -> set[str]:
-    return {_answer_key(each) for each in values if _may_be_text(each)}
+def answer_keys(values: Iterable[Any]) -> set[str]:
+    return {answer_key(each) for each in values if _may_be_text(each)}
 
 
-def _beyond_words(values: Iterable[Any]) -> set[str]:
+def beyond_words(values: Iterable[Any]) -> set[str]:
     """One word may be a spelling that `--map-label` gives a meaning."""
-    return {key for key in _keys(values) if not _WORD.fullmatch(key)}
+    return {key for key in answer_keys(values) if not _WORD.fullmatch(key)}

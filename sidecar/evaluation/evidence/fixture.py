@@ -27,6 +27,9 @@ ENDPOINT_VERSION = 2
 QUESTIONS_VERSION = 3
 ABOUT, ROWS, TARGETS, LOCK = "fixture.json", "verdicts.jsonl", "targets.toml", "lock.json"
 
+#: In place of an erased row's input. No precondition can be put to that, so it says how the real one fared.
+ERASED, ERASED_AND_EXCLUDED = b'"[erased]"', b'"[erased, and it failed the precondition]"'
+
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _NULL = msgspec.Raw(b"null")
 
@@ -181,6 +184,10 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         # An earlier release could record a margin below 0, which is no margin.
         margin = None if self.margin is None or self.margin < 0 else self.margin
         return OracleAnswer(self.oracle_answer, self.top_probability, margin, self.confidence, self.distribution)
+
+    @property
+    def is_erased(self) -> bool:
+        return bytes(self.input) in (ERASED, ERASED_AND_EXCLUDED)
 
     @property
     def case(self) -> Case:

@@ -10,7 +10,7 @@ from sidecar.core.consult import Leg
 from sidecar.core.question import same_answer
 from sidecar.core.reasons import Reason
 from sidecar.core.records import ConsultRecord
-from sidecar.evaluation.evidence.fixture import Fixture
+from sidecar.evaluation.evidence.fixture import ERASED_AND_EXCLUDED, Fixture
 from sidecar.workflows.check.results import CheckResult, judged
 from sidecar.workflows.replay.failures import FIVE_MODES, can_be_missed
 from sidecar.workflows.replay.rows import Replayed, replay
@@ -161,6 +161,8 @@ def _precondition(fixture: Fixture, settings: Settings, replayed: Sequence[Repla
     precondition = settings.decisions[fixture.about.decision].precondition
 
     def is_excluded(row: Replayed) -> bool:
+        if row.row.is_erased:
+            return precondition is not None and bytes(row.row.input) == ERASED_AND_EXCLUDED
         try:
             body = jsontext.parse(row.row.request_body(fixture.about))
             return precondition is not None and precondition.search(body) is not True

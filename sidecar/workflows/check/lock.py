@@ -6,7 +6,7 @@ It holds what the files mean and not their bytes, so that line endings and comme
 import hashlib
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,6 +33,8 @@ _PARTS = {
 }
 # Older locks were written before there were such fields, so they are hashed only where a row has them.
 _LATER_FIELDS = ("ruled_out", "tags", "variables", "question_input_hash", "other_own_answers", "needs")
+#: In place of the hash of an erased row that did not match it.
+_EDITED = "edited"
 
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,11 +55,23 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
             for key, value in msgspec.structs.asdict(target).items()
             if value is not None
         }
-        rows = {row.id: " ".join(_hash(row, names) for names in _PARTS.values()) for row in fixture.rows}
-        hashes = {row.id: row.request_hash for row in fixture.rows if row.request_hash}
-        requests = _short_hash(json.dumps(hashes, sort_keys=True)) if hashes else msgspec.UNSET
+        rows = {row.id: " ".join(_hashes(row)) for row in fixture.rows}
         about, gate = _plain(fixture.about), _gate(fixture, settings)
-        return cls(fixture=about, targets=flat, gate=gate, rows=rows, requests=requests)
+        return cls(fixture=about, targets=flat, gate=gate, rows=rows, requests=_requests(fixture.rows))
+
+    def after_erasure(self, before: Sequence[Row], after: Sequence[Row]) -> Self:
+        """What did not match before does not match afterwards."""
+
+        def renewed(locked: str, old: object, new: str) -> str:
+            return locked if old == new else new if locked in (old, new) else _EDITED
+
+        rows, requests = dict(self.rows), self.requests
+        for old, new in zip(before, after, strict=True):
+            if old != new and old.id in rows:
+                rows[old.id] = " ".join(map(renewed, rows[old.id].split(), _hashes(old), _hashes(new)))
+        if requests is not msgspec.UNSET:
+            requests = renewed(requests, _requests(before) or "", _requests(after) or "") or msgspec.UNSET
+        return msgspec.structs.replace(self, rows=rows, requests=requests)
 
     def changes_since(self, old: "Lock", *, allow_stricter: bool = False) -> list[str]:
         changes = [*_changed("fixture", old.fixture, self.fixture), *_changed("gate", old.gate, self.gate)]
@@ -134,6 +148,15 @@ def _gate(fixture: Fixture, settings: Settings) -> dict[str, Any]:
         return {}
     rule = gate.rule | {"measured": gate.measured}
     return rule | _plain(read_gate_file(question.gate_files[oracle])) if gate.measured else rule
+
+
+def _requests(rows: Sequence[Row]) -> str | msgspec.UnsetType:
+    hashes = {row.id: row.request_hash for row in rows if row.request_hash}
+    return _short_hash(json.dumps(hashes, sort_keys=True)) if hashes else msgspec.UNSET
+
+
+def _hashes(row: Row) -> list[str]:
+    return [_hash(row, names) for names in _PARTS.values()]
 
 
 def _hash(row: Row, names: tuple[str, ...]) -> str:

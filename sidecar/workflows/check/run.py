@@ -96,7 +96,7 @@ def check(directory: Path, settings: Settings, required: Tier = "must_pass", bas
         protocol = settings.oracles[about.oracle].protocol.name
         if same_requests := requests.check_requests(about, settings, replayed):
             results.append(same_requests)
-        if unhashed := sum(row.request_hash is None for row in fixture.rows):
+        if unhashed := sum(row.request_hash is None and not row.is_erased for row in fixture.rows):
             not_checked.append(
                 f"whether the request has changed, for {unhashed:,} rows that were recorded with no request_hash; "
                 "`sidecar record --force` adds it"

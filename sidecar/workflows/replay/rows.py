@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import jmespath
 import msgspec
 from msgspec.structs import replace
 
@@ -25,7 +26,7 @@ from sidecar.core.labels import Vocabulary
 from sidecar.core.privacy import Privacy
 from sidecar.core.reasons import Reason
 from sidecar.core.records import ConsultRecord
-from sidecar.evaluation.evidence.fixture import Fixture, Row
+from sidecar.evaluation.evidence.fixture import ERASED_AND_EXCLUDED, Fixture, Row
 from sidecar.runtime.oracles.oracle import build_oracles
 from sidecar.runtime.pipeline import Pipeline
 from sidecar.server.decide import reply_body
@@ -176,6 +177,10 @@ async def _replay_row(
     fixture: Fixture, row: Row, settings: Settings, failure: Reason | None, log: ScratchLog
 ) -> Replayed:
     about = fixture.about
+    if row.is_erased and failure is not Reason.PRECONDITION and settings.decisions[about.decision].precondition:
+        as_before = jmespath.compile("`false`" if bytes(row.input) == ERASED_AND_EXCLUDED else "`true`")
+        decision = replace(settings.decisions[about.decision], precondition=as_before)
+        settings = replace(settings, decisions={decision.name: decision})
     if failure is Reason.BELOW_THRESHOLD:
         own_answers = {about.question_id: bytes(row.own_answer)}
         decision = with_unsure_rules(settings.decisions[about.decision], own_answers, narrowly=True)

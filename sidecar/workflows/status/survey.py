@@ -15,6 +15,7 @@ from sidecar.workflows.status import budgets, gates, traffic
 from sidecar.workflows.status.legs import Legs
 from sidecar.workflows.status.oracles import OracleStatus
 from sidecar.workflows.status.report import Attention, BudgetReport, Escalation, OracleReport, Status
+from sidecar.workflows.watch.forgetting import cache_directory
 from sidecar.workflows.watch.index import LEGS_KEPT_S, Index
 from sidecar.workflows.watch.report import Pass
 from sidecar.workflows.watch.watcher import GUARDED_AT, Watcher
@@ -140,7 +141,7 @@ def _watchers_directory(watcher: Watcher) -> Path | None:
 
 def _cache_directory() -> Path | None:
     with suppress(OSError, RuntimeError):
-        directory = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "oracle-sidecar")
+        directory = cache_directory()
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(directory, os.W_OK):
             return directory

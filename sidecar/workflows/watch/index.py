@@ -7,6 +7,7 @@ nor the order and number of times in which records come can change what it holds
 import hashlib
 import logging
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,10 @@ logger = logging.getLogger(__name__)
 #: In the file's name. Another layout is another file, so that releases never share one.
 LAYOUT = 4
 _EARLIER_LAYOUTS = (3, 2)
+#: Of an index of any layout.
+NAME = re.compile(r"index-(\d+-)?([0-9a-f]{12})\.sqlite")
+#: A note that says that what was removed may still be in the file's unused space.
+_TO_SCRUB = "to scrub"
 #: The oldest that the watcher is tested on, as in Debian 11 and Rocky Linux 9.
 OLDEST_SQLITE = (3, 34)
 #: For this long, an outcome waits for its consult, and a key for a `correct` about it.
@@ -55,6 +60,8 @@ CREATE TABLE IF NOT EXISTS numbered (number INTEGER PRIMARY KEY, kind TEXT, valu
 -- Lines that could not be read, with a message for those that are more than torn.
 CREATE TABLE IF NOT EXISTS unread (line BLOB PRIMARY KEY, error TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS downloaded (address, path, size, PRIMARY KEY (address, path, size)) WITHOUT ROWID;
+-- When each of those was uploaded. An erasure replaces it, perhaps by one of the same size.
+CREATE TABLE IF NOT EXISTS uploads (address, path, written, PRIMARY KEY (address, path)) WITHOUT ROWID;
 -- Archived segments that could not be read. From `refused_from` on, the rest is judged without them.
 CREATE TABLE IF NOT EXISTS failed (
     turn INTEGER PRIMARY KEY AUTOINCREMENT, address, path, written, size, error, refused_from, UNIQUE (address, path)
@@ -138,7 +145,14 @@ class Index:
         self.execute("SAVEPOINT undone")
         yield
         self.execute("ROLLBACK TO undone")
+        self.forget_numbers()
+
+    def forget_numbers(self) -> None:
         self._numbers.clear()
+
+    def scrub_later(self) -> None:
+        """Once this batch is saved, or failing that a later one."""
+        self.set_note(_TO_SCRUB, os.urandom(8))
 
     def note(self, name: str) -> Any:
         return next((value for (value,) in self.execute("SELECT value FROM notes WHERE name = ?", [name])), None)
@@ -183,7 +197,7 @@ class Damaged(Exception):
 
 
 @contextmanager
-def opened(path: Path, cache_mb: int) -> Iterator[Index]:
+def opened(path: Path, cache_mb: int, *, must_scrub: bool = False) -> Iterator[Index]:
     """For one batch, which is kept only if the block ends well."""
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         floor = ".".join(map(str, OLDEST_SQLITE))
@@ -200,8 +214,16 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
                 _forget_what_was_read(database)
                 _convert(Index(database))
                 database.execute(f"PRAGMA user_version = {LAYOUT}")
-            yield Index(database)
+            yield (index := Index(database))
+            to_scrub = index.note(_TO_SCRUB)
             database.execute("COMMIT")
+            try:
+                if to_scrub:
+                    _scrub(path, database, to_scrub)
+            except (OSError, sqlite3.OperationalError) as error:
+                if must_scrub:
+                    raise
+                logger.warning("erased data may still be in unused parts of %s: %s", path, error)
     except (OSError, sqlite3.OperationalError) as error:
         raise BadInput(f"cannot keep the watcher's index in {path}: {error}; give another place with --state") from None
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
@@ -209,6 +231,16 @@ def opened(path: Path, cache_mb: int) -> Iterator[Index]:
         for each in (path, *_earlier_layouts(path)):
             each.unlink(missing_ok=True)
         raise Damaged from None
+
+
+def _scrub(path: Path, database: sqlite3.Connection, note: bytes) -> None:
+    """The journal is a file of its own, which SQLite deletes."""
+    for other in path.parent.iterdir():
+        found, own = NAME.match(other.name), NAME.fullmatch(path.name)
+        if found and own and found[2] == own[2] and int((found[1] or "1").rstrip("-")) < LAYOUT:
+            other.unlink(missing_ok=True)
+    database.execute("VACUUM")
+    database.execute("DELETE FROM notes WHERE name = ? AND value = ?", [_TO_SCRUB, note])
 
 
 def _earlier_layouts(path: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import codecs
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import groupby
@@ -13,8 +13,7 @@ from zlib import crc32
 
 import msgspec
 
-from sidecar.core import records
-from sidecar.core.case import draw
+from sidecar.core import erasure, records
 from sidecar.core.gate import Reference
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.reasons import SETTLED, Reason
@@ -32,6 +31,7 @@ from sidecar.workflows.watch.index import (
     hashed,
     micros,
 )
+from sidecar.workflows.watch.renaming import Renaming
 from sidecar.workflows.watch.skew import ClockSkew, note_skew
 
 _ROWS_AT_ONCE = 50_000
@@ -106,8 +106,16 @@ class Indexer:
         self._rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _INSERTS}
         self._traffic: dict[int, list[tuple[int, float, bool]]] = defaultdict(list)
         self._fits: dict[int, tuple[float, str, int]] = {}
+        self._forgetter: Forgetter | None = None
         self._asking, self._gate, self._value = map(self._numbering, (Asking, LoggedGate, OutcomeValue))
         self._kind, self._measured = map(self._numbering, (LegKind, MeasurementKey))
+
+    def forget(self, block: bytes, erased_by: float) -> None:
+        """What the index holds of any erased record among these lines goes, at the `finish`."""
+        if erasure.REWRITTEN_MARK in block and (erasure.ERASED_MARK in block or erasure.TORN in block):
+            self._forgetter = self._forgetter or Forgetter(self._index)
+            for line in block.split(b"\n"):
+                self._forgetter.add(line, erased_by)
 
     def add(self, block: bytes, source: object, stored: float) -> None:
         """Its records were all written by the time `stored`, whatever they say."""
@@ -134,7 +142,7 @@ class Indexer:
                     newest = ts
             except (ValueError, msgspec.DecodeError, LookupError, RecursionError):
                 if line.strip():
-                    self._rows["unread"].append((hashed(repr(line)), None))
+                    self._rows["unread"].append((repr(tuple(erasure.as_first_written(line))), None))
         if newest > latest:
             note_skew(self._index, ClockSkew(newest - stored, stored, f"{source} has a record from the future"))
             self._rows["postdated"] += [(id, stored) for id, ts, *_ in overrides[first:] if ts > latest]
@@ -146,6 +154,10 @@ class Indexer:
     def finish(self) -> None:
         """Adds to `touched` the overrides that are new, or whose outcome may have changed."""
         self._insert()
+        if self._forgetter:
+            # With the outcomes in their table, and before the pseudonyms' own sightings are in theirs.
+            self._index.execute(_MERGE[0])
+            self._forgetter.finish()
         for rows in self._traffic.values():
             self._index.insert("INSERT OR IGNORE INTO traffic", rows)
         for gate, fit in self._fits.items():
@@ -232,7 +244,7 @@ class Indexer:
         own, models = bytes(question.own_answer).decode(), (leg.model, leg.requested_model)
         said, case = None if is_passed_on else question.oracle_answer, consult.case(question.id)
         answers = self._index.number(AnswerPair(own, said, question.options, models, is_applied))
-        marked = SAMPLED if logged.sampled else draw("review", consult.decision or "", case)
+        marked = SAMPLED if logged.sampled else consult.review_draw(question.id)
         input = case.input_hash and hashed(case.input_hash)
         self._rows["overrides"].append((consult.id, ts, gate, key, input, answers, marked, name or ""))
         if logged.agree_with and logged.sampled and logged.fires:
@@ -271,6 +283,38 @@ class Indexer:
         for newest in self._traffic.values():
             # Copies of a segment give the same rows.
             newest[:] = [row for row, _ in groupby(sorted(newest))][-self._traffic_kept :]
+
+
+class _RowMaker(Indexer):
+    """Its rows are never stored."""
+
+    def rows_of(self, line: bytes) -> dict[str, list[tuple[Any, ...]]]:
+        self._rows, self._traffic = {table: [] for table in _INSERTS}, defaultdict(list)
+        self.add(line, "", math.inf)
+        return self._rows
+
+
+class Forgetter:
+    """Is shown erased records, and then removes what the index holds of them as they were."""
+
+    def __init__(self, index: Index) -> None:
+        self._index, self._renaming, self._has_torn = index, Renaming(index), False
+        self._maker = _RowMaker(index, 0, math.inf, 0)
+
+    def add(self, line: bytes, erased_by: float) -> None:
+        self._has_torn |= line.startswith(erasure.TORN)
+        if erasure.ERASED_MARK in line and erasure.was(line):
+            self._renaming.add(self._maker.rows_of(line), erased_by)
+
+    def finish(self, keys: Mapping[str, str] = {}) -> bool:
+        has_changed = self._renaming.finish(keys)
+        if self._has_torn:
+            # An earlier release told torn lines apart by their whole hash.
+            query = "UPDATE unread SET line = hex(randomblob(8)) WHERE error IS NULL AND typeof(line) = 'blob'"
+            has_changed |= self._index.execute(query).rowcount > 0
+        if has_changed:
+            self._index.scrub_later()
+        return has_changed
 
 
 def _names_questions(consult: Any) -> bool:

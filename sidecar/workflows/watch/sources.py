@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from sidecar.core.erasure import ERASED_MARK, REWRITTEN_MARK
 from sidecar.core.errors import BadInput
 from sidecar.store import disk, segments
 from sidecar.store.following import START, Cursor, Follower
@@ -49,6 +50,7 @@ _PASSING_FAULT_S = 600
 _RECENT_S = 3600
 #: A segment is taken to span this much at the least, in case some replica has another `segment_age_s`, or a slow clock.
 _LEAST_SPAN_S = 86400
+_DOWNLOADED = "SELECT path, size, written FROM downloaded LEFT JOIN uploads USING (address, path) WHERE address = ?"
 
 
 class Progress(NamedTuple):
@@ -100,12 +102,23 @@ class DirectoryReader:
         if index.note(read_at := f"stamp of {source}") == stamp:
             return Progress()
         stored = index.note(name := f"cursor of {source}")
-        follower = Follower(
-            [source], Skipped(), before := msgspec.json.decode(stored, type=Cursor) if stored else START
-        )
+        before = msgspec.json.decode(stored, type=Cursor) if stored else START
+
+        def forget(path: Path, block: bytes) -> None:
+            if REWRITTEN_MARK in block:
+                indexer.forget(block, (_stamp(str(path)) or (0, math.inf))[1] / 1e9)
+
+        def met_again(path: Path, block: bytes) -> None:
+            forget(path, block)
+            if ERASED_MARK in block:
+                # The cursor may have held the hash of such a line.
+                index.scrub_later()
+
+        follower = Follower([source], Skipped(), before, on_rewritten=met_again)
         faults: list[BadInput] = []
         try:
             for path, block in follower.new_blocks(faults):
+                forget(path, block)
                 indexer.add(block, path, clock())
         except BadInput as error:
             faults.append(error)
@@ -125,7 +138,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 class ArchiveReader:
-    """Its segments never change, so each is downloaded once: several at a time, and the newest first."""
+    """Each segment is downloaded once, and again if it is replaced: several at a time, and the newest first."""
 
     def __init__(self, archive: ObjectStore, segment_age_s: float, will_retry: Callable[[Index], bool]) -> None:
         self._will_retry = will_retry
@@ -171,9 +184,11 @@ class ArchiveReader:
         listed, self._listed_at = segments.listed_in(self._archive, after), time.monotonic()
         dated = all(re.match(r"date=\d", stored.path) for stored in listed)
         self._is_long = not after and dated and len(listed) > _LONG_LISTING
-        query = "SELECT path, size FROM downloaded WHERE address = ? AND path > ?"
-        downloaded = set(index.execute(query, [self._address, after]))
-        wanted = {stored.path: stored for stored in listed if (stored.path, stored.size) not in downloaded}
+        downloaded = {row[:2]: row[2] for row in index.execute(f"{_DOWNLOADED} AND path > ?", [self._address, after])}
+        # An earlier release did not note the time.
+        undated = [each for each in listed if downloaded.get((each.path, each.size), 0) is None]
+        index.insert("REPLACE INTO uploads", [(self._address, e.path, e.written.timestamp()) for e in undated])
+        wanted = {e.path: e for e in listed if not _is_same(e, downloaded.get((e.path, e.size), math.inf))}
         for failure in self._failures(index):
             if failure.path <= after:
                 wanted[failure.path] = failure.stored
@@ -199,6 +214,7 @@ class ArchiveReader:
             for stored, blocks in downloads:
                 try:
                     for block in blocks.result():
+                        indexer.forget(block, stored.written.timestamp() + 1)
                         indexer.add(block, f"{self._address}/{stored.path}", min(stored.written.timestamp(), now))
                 except BadInput as error:
                     if isinstance(error, Unreachable) and not store_answers:
@@ -207,7 +223,8 @@ class ArchiveReader:
                         store_answers = True
                     self._add_failure(index, stored, error, now)
                     continue
-                index.execute("INSERT INTO downloaded VALUES (?, ?, ?)", [self._address, stored.path, stored.size])
+                index.execute("REPLACE INTO downloaded VALUES (?, ?, ?)", [self._address, stored.path, stored.size])
+                index.insert("REPLACE INTO uploads", [(self._address, stored.path, stored.written.timestamp())])
                 self._forget_failure(index, stored.path)
                 if stored.path in self._refused_to_retry:
                     # What kept it out may have kept out the others too, so all of them are unread again.
@@ -231,8 +248,8 @@ class ArchiveReader:
 
     def _has(self, index: Index, stored: StoredObject) -> bool:
         """Another watcher may have read it since the listing."""
-        query = "SELECT 1 FROM downloaded WHERE (address, path, size) = (?, ?, ?)"
-        return bool(index.execute(query, [self._address, stored.path, stored.size]).fetchone())
+        found = index.execute(f"{_DOWNLOADED} AND (path, size) = (?, ?)", [self._address, stored.path, stored.size])
+        return any(_is_same(stored, written) for _, _, written in found.fetchall())
 
     def _add_failure(self, index: Index, stored: StoredObject, error: BadInput, now: float) -> None:
         self._failed.add(stored.path)
@@ -264,6 +281,11 @@ class ArchiveReader:
 
     def _refused(self, index: Index, now: float) -> list["_Failure"]:
         return [failure for failure in self._failures(index) if failure.refused_from <= now]
+
+
+def _is_same(stored: StoredObject, written: float | None) -> bool:
+    """Takes the upload time of a download that had its path and size, or infinity if none had."""
+    return written is None or stored.written.timestamp() <= written < math.inf
 
 
 class _Failure(NamedTuple):
