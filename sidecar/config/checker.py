@@ -56,7 +56,9 @@ def is_placeholder(text: str) -> bool:
 
 
 #: A value of these keys may be a secret, if only by mistake, so a message never quotes it.
-_DISCREET = frozenset({"api_key_env", "api_key_header", "token_env", "headers", "url", "command", "template"})
+_DISCREET = frozenset(
+    {"api_key_env", "api_key_header", "token_env", "headers", "url", "command", "template", "budget_store"}
+)
 _NOUNS = {
     inspect.AnyType: "a value that JSON can hold",
     inspect.BoolType: "true or false",

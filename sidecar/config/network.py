@@ -77,7 +77,13 @@ def _is_in_range(host: str, entry: str) -> bool:
         return False
 
 
-def without_credentials(url: str) -> str:
-    """A password may be before the host, with any character in it, or in the query."""
+def split_login(url: str) -> tuple[str, str]:
+    """What is before the host's `@`, and the address without it. A password there may hold any character."""
     scheme, _, rest = url.partition("://")
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+    login = "" if rest.startswith("/") else re.split(r"[?&]\w*password=", rest)[0].rpartition("@")[0]
+    return login, f"{scheme}://{rest.removeprefix(login + '@')}"
+
+
+def without_credentials(url: str) -> str:
+    """The query may hold a password too."""
+    return split_login(url)[1].partition("?")[0]

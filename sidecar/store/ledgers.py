@@ -2,14 +2,16 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import msgspec
 
-from sidecar.config.network import without_credentials
+from sidecar.config.network import split_login, without_credentials
 from sidecar.config.settings import Settings
 from sidecar.core.budget import VERSION, Ledger, Unit
 from sidecar.core.encodings import decode_versioned
@@ -86,6 +88,8 @@ class _InDirectory:
 
 
 class _InRedis:
+    _client: Any
+
     def __init__(self, url: str) -> None:
         try:
             from redis import Redis, RedisError
@@ -94,30 +98,44 @@ class _InRedis:
         except ImportError:
             raise MissingExtra("budget_store", "redis") from None
         self._address, self._error = without_credentials(url), RedisError
-        patience = {"socket_timeout": _REDIS_PATIENCE_S, "socket_connect_timeout": _REDIS_PATIENCE_S}
+        # redis-py would take a password's `/`, `?` or `#` for the end of the host, and connect to a part of it.
+        login, rest = split_login(url)
+        username, _, password = map(unquote, login.partition(":"))
+        options: dict[str, Any] = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _REDIS_PATIENCE_S)
+        options |= {"username": username or None, "password": password or None, "retry": Retry(NoBackoff(), 0)}
         try:
-            self._client: Any = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **patience)
-        except (ValueError, TypeError):
-            raise BadInput(f"budget_store: redis-py cannot read the address {self._address}") from None
+            self._client = Redis.from_url(rest, **options)
+            # This opens no socket, and shows an option that redis-py does not know.
+            self._password: str | None = self._client.connection_pool.make_connection().password
+        except (ValueError, TypeError, RedisError):
+            raise BadInput(f"budget_store: redis-py cannot read the address {self._address}, or its query") from None
 
     def read(self, name: str) -> Ledger | None:
-        try:
-            return _decode(self._client.get(key := _KEY_PREFIX + name), f"{self._address}, key {key}")
-        except self._error as error:
-            raise BadInput(f"{self._address}: {error}") from None
+        with self._reaching():
+            return self._get(self._client, _KEY_PREFIX + name)
 
     def update(self, name: str, change: Change) -> Ledger:
         key = _KEY_PREFIX + name
 
         def attempt(pipeline: Any) -> Ledger:
-            stored = _decode(pipeline.get(key), f"{self._address}, key {key}")
+            stored = self._get(pipeline, key)
             if (changed := change(stored)) != stored:
                 pipeline.multi()
                 pipeline.set(key, msgspec.json.encode(changed), ex=_KEPT_S)
             return changed
 
-        try:
+        with self._reaching():
             changed: Ledger = self._client.transaction(attempt, key, value_from_callable=True)
-        except self._error as error:
-            raise BadInput(f"{self._address}: {error}") from None
         return changed
+
+    def _get(self, client: Any, key: str) -> Ledger | None:
+        return _decode(client.get(key), f"{self._address}, key {key}")
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except self._error as error:
+            # A server that does not know the command to log in quotes its arguments.
+            said = str(error).replace(self._password, "***") if self._password else error
+            raise BadInput(f"{self._address}: {said}") from None
