@@ -2,7 +2,7 @@ ARG PYTHON_IMAGE=python:3.13.7-slim-bookworm
 
 FROM ${PYTHON_IMAGE} AS build
 # Add `grade` to grade inside the container, or `demo` for the demo's oracle.
-ARG EXTRAS=s3,otel
+ARG EXTRAS=s3,otel,redis
 WORKDIR /src
 COPY pyproject.toml README.md deploy/constraints.txt ./
 COPY sidecar ./sidecar

@@ -15,7 +15,7 @@ spec:
         app.kubernetes.io/name: your-application
         oracle-sidecar: enabled
     spec:
-      # The application stops first. What is left must cover the longest deadline, and 31 s more.
+      # The application stops first. What is left must cover the longest deadline, and 33 s more.
       terminationGracePeriodSeconds: 60
       securityContext:
         fsGroup: 10001

@@ -6,9 +6,11 @@ resources:
   - podmonitor.yaml
   - prometheusrule.yaml
 
-# The watcher, which withdraws a gate that does harm. It reads the pods' logs from log.archive, so set that first,
-# and keep log.require_withdrawals.
-# components: [watcher]
+# Optional parts. Keep those that you want:
+# - watcher withdraws a gate that does harm. It reads the pods' logs from log.archive, so set that first, and keep
+#   log.require_withdrawals.
+# - budget-store lets the pods share one budget. Create its Secret, and set budget_store in sidecar.toml.
+# components: [watcher, budget-store]
 
 # kube-prometheus-stack ignores a PodMonitor or PrometheusRule unless this is the name of its Helm release.
 labels:

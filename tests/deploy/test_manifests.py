@@ -11,8 +11,8 @@ from sidecar.store.log import LAST_UPLOAD_S, LAST_WRITE_S
 from tests.support.monitoring import DEPLOY
 from tests.support.shared import ROOT, program
 
-#: What stopping may take beyond the longest deadline: consults, the log, the last upload, spans.
-STOPPING_S = 6 + LAST_WRITE_S + LAST_UPLOAD_S + 5
+#: What stopping may take beyond the longest deadline: consults, leases, the log, the last upload, spans.
+STOPPING_S = 6 + 2 + LAST_WRITE_S + LAST_UPLOAD_S + 5
 
 
 def longest_stop_s(config):

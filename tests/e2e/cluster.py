@@ -28,6 +28,7 @@ WATCHER = {
     f"{kind}/oracle-sidecar-watch"
     for kind in ("serviceaccount", "persistentvolumeclaim", "deployment.apps", "podmonitor.monitoring.coreos.com")
 }
+BUDGET_STORE = {f"{kind}/oracle-sidecar-budgets" for kind in ("service", "persistentvolumeclaim", "deployment.apps")}
 
 
 class Cluster:
@@ -110,10 +111,10 @@ def test_kustomization_applies_strictly_and_without_a_warning(cluster, applying)
     assert set(cluster.kubectl(*applying).split()) == SIDECARS
 
 
-def test_watcher_can_be_added_later(cluster, applying, manifests):
+def test_components_can_be_added_later(cluster, applying, manifests):
     cluster.kubectl(*applying)
     edit(manifests / "kustomization.yaml", "# components:", "components:")
-    assert set(cluster.kubectl(*applying).split()) == SIDECARS | WATCHER
+    assert set(cluster.kubectl(*applying).split()) == SIDECARS | WATCHER | BUDGET_STORE
 
 
 def test_release_label_can_be_set_later(cluster, applying, namespace, manifests):
@@ -130,7 +131,7 @@ def test_alert_rules_are_stored_whole(cluster, applying, namespace):
     assert stored["spec"] == yaml.safe_load((DEPLOY / "prometheus" / "alerts.yml").read_text())
 
 
-@pytest.mark.parametrize("deployment", ["your-application", "oracle-sidecar-watch"])
+@pytest.mark.parametrize("deployment", ["your-application", "oracle-sidecar-watch", "oracle-sidecar-budgets"])
 def test_our_containers_are_admitted_under_the_restricted_pod_security_standard(
     deployment, cluster, applying, namespace, manifests
 ):

@@ -103,5 +103,5 @@ def test_it_holds_only_pinned_versions(container):
         return set(re.sub(r"[_.]", "-", text.lower()).split())
 
     installed = names(container.run("pip", "freeze", "--exclude", "oracle-sidecar").out)
-    assert any(name.startswith("boto3==") for name in installed)
+    assert {"boto3", "redis"} <= {name.partition("==")[0] for name in installed}
     assert installed - names((DEPLOY / "constraints.txt").read_text()) == set()

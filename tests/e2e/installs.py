@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from sidecar.client import Client
-from tests.support.harness import DEAD_URL
+from tests.support.budget_store import BudgetStore
+from tests.support.harness import DEAD_URL, write_config
 from tests.support.shared import ROOT
 
 AWAY = {"PYTHONPATH": str(ROOT / "tests" / "support" / "guard")}
@@ -31,7 +32,15 @@ def test_wheel_serves_without_extras_and_names_those_that_are_missing(processes,
     for extra in ("grade", "demo"):
         refused = processes.run(extra, command=[sidecar], env=AWAY)
         assert (refused.code, f'pip install ".[{extra}]"' in refused.err) == (2, True)
-    sh(pip, "install", f"{wheel}[demo]")
+    capped = {"jev": {"budget": {"calls_per_day": 10}}}
+    write_config(tmp_path, **capped)
+    assert processes.serve(command=[sidecar], env=AWAY).stop() == 0
+    write_config(tmp_path, **capped, budget_store=BudgetStore(processes).url)
+    refused = processes.run("serve", command=[sidecar], env=AWAY)
+    assert (refused.code, 'pip install ".[redis]"' in refused.err) == (2, True)
+    sh(pip, "install", f"{wheel}[demo,redis]")
+    with Client(processes.serve(command=[sidecar], env=AWAY).url) as client:
+        assert client.decide("queue", "Hello", own_answer="other").reason == "unreachable"
     assert processes.run("demo", command=[sidecar], env=AWAY).code == 0
 
 

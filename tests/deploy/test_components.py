@@ -1,17 +1,23 @@
-"""The watcher in Compose and on Kubernetes."""
+"""The optional parts: the watcher in Compose and on Kubernetes, and the budgets' store."""
 
+import re
 import shutil
 import subprocess
 import tomllib
+from datetime import date
 
 import kubernetes_validate
 import pytest
 import yaml
 
+from sidecar.config.loader import Loader
+from sidecar.core.budget import Ledger
+from sidecar.store.ledgers import open_ledgers
+from tests.support.harness import free_port
 from tests.support.monitoring import DEPLOY
 from tests.support.shared import program
 
-NAME = "oracle-sidecar-watch"
+NAME, STORE = "oracle-sidecar-watch", "oracle-sidecar-budgets"
 
 
 def built(directory):
@@ -35,8 +41,8 @@ def options(arguments):
     return dict(argument.split("=") for argument in arguments if argument.startswith("--"))
 
 
-def test_kubernetes_runs_no_watcher_unless_asked():
-    assert [kind for kind, name in built(DEPLOY / "kubernetes") if name == NAME] == []
+def test_kubernetes_runs_neither_unless_asked():
+    assert [kind for kind, name in built(DEPLOY / "kubernetes") if name in (NAME, STORE)] == []
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "PersistentVolumeClaim", "ServiceAccount"])
@@ -92,3 +98,42 @@ def test_the_compose_command_guards_the_sidecars_gate(cli, tmp_path):
     ran = cli(*(each.replace("/", f"{tmp_path}/", 1) for each in command), "--once", "--json")
     assert [(gate["decision"], gate["state"]) for gate in ran.json["gates"]] == [("language", "idle")]
     assert [path.name for path in log.iterdir()] == ["withdrawals"]
+
+
+class TestBudgetStore:
+    @pytest.fixture
+    def containers(self, objects):
+        (sidecar,) = objects["Deployment", "your-application"]["spec"]["template"]["spec"]["initContainers"]
+        (store,) = objects["Deployment", STORE]["spec"]["template"]["spec"]["containers"]
+        return sidecar, store
+
+    def test_it_meets_the_schema_and_is_as_restricted_as_the_sidecar(self, objects, containers):
+        kinds = ("Deployment", "PersistentVolumeClaim", "Service")
+        for key in [("Deployment", "your-application"), *((kind, STORE) for kind in kinds)]:
+            kubernetes_validate.validate(objects[key], "1.32", strict=True)
+        sidecar, store = containers
+        assert store["securityContext"] == sidecar["securityContext"]
+        labels = objects["Deployment", STORE]["spec"]["template"]["metadata"]["labels"]
+        assert objects["Service", STORE]["spec"]["selector"].items() <= labels.items()
+
+    def test_its_arguments_keep_a_sidecars_count_over_kill_9(self, objects, containers, processes, tmp_path):
+        sidecar, store = containers
+        (given,), (asked,), (volume,) = sidecar["env"], store["env"], store["volumeMounts"]
+        assert given["valueFrom"]["secretKeyRef"] == asked["valueFrom"]["secretKeyRef"] | {"optional": True}
+        (served,), port, password = objects["Service", STORE]["spec"]["ports"], free_port(), "a/b+c="
+        text = re.sub("(?m)^# budget", "budget", objects["ConfigMap", "oracle-sidecar"]["data"]["sidecar.toml"])
+        (config := tmp_path / "sidecar.toml").write_text(text.replace(f"{STORE}:{served['port']}", f"127.0.0.1:{port}"))
+        assert Loader(config, {}).load().oracles["jev"].caps, "the watcher reads it without the password"
+        ledgers = open_ledgers(Loader(config, {given["name"]: password}).load())
+
+        def start():
+            filled = {f"$({asked['name']})": password, volume["mountPath"]: tmp_path}
+            arguments = [*(filled.get(each, each) for each in store["args"]), "--bind", "127.0.0.1", "--port", port]
+            (server := processes.spawn(program(*store["command"], "redis-server"), *arguments)).wait_for("Ready to")
+            return server
+
+        server, ledger = start(), Ledger(day=date(2030, 1, 1), leases={"a": 5})
+        ledgers.update("jev.calls", lambda _: ledger)
+        server.kill()
+        start()
+        assert ledgers.read("jev.calls") == ledger
