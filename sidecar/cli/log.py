@@ -198,7 +198,7 @@ def _row(record: Record, fields: dict[str, Any], id: str | None, emitted: dict[s
         *map(_cell, (reason, own, said)),
         "" if score is None else f"{score:.3f}",
         "" if elapsed_ms is None else f"{elapsed_ms:.1f}",
-    )
+    ) + "  (erased)" * bool(fields.get("erased"))
 
 
 def _cell(value: Any) -> str:

@@ -49,6 +49,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     after: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
     #: Consult ids, in the order in which they count. Later consults come after them, in blocks of their own.
     pool: tuple[str, ...]
+    #: Those of them that were erased before they had a label. Until one comes, each counts as `cannot tell`.
+    erased: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    #: Those whose inputs had aged out before any threshold counted them. None does, with a label or without.
+    passed_over: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     #: Only once it is read with its blocks: where each ends in the pool.
     block_ends: tuple[int, ...] = ()
 

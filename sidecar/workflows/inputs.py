@@ -215,7 +215,8 @@ def _from_log(
     for consult in logged_consults(paths, asked.name):
         id = consult.backfill_of or consult.id
         if consult.hides_input:
-            left_out["consults were left out, since their input is masked or was not stored"] += id not in rows
+            cause = "was erased or has aged out" if consult.was else "is masked or was not stored"
+            left_out[f"consults were left out, since their input {cause}"] += id not in rows
             continue
         fields = {name: getattr(consult, name) for name in ("input", "key", "own_version", "tags")}
         rows.setdefault(id, _Logged(fields)).add(consult, outcomes)

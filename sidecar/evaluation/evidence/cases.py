@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -116,6 +117,18 @@ class Answers:
         return replace(self, effect=effect, truth=np.where(rows, self.oracle, self.truth))
 
 
+class Loss(IntEnum):
+    """What has been removed from a consult's record. Each includes those before it."""
+
+    NOTHING = 0
+    #: Its input, by age.
+    CONTENT = 1
+    #: It was erased.
+    IDENTITY = 2
+    #: It had tags, so that its segment is no longer known.
+    TAGS = 3
+
+
 @dataclass(kw_only=True)
 class Columns:
     """What a log, a file and a fixture all say about the rows of one group, oldest first."""
@@ -132,6 +145,9 @@ class Columns:
     #: From `key_hash` and `input_hash`; 0 where the row has none. A row that has neither has its id for a key.
     keys: Hashes
     inputs: Hashes
+    #: Only from a log: each row's `Loss`; and by their key and input, where each seed had put erased cases.
+    loss: NDArray[np.int8] | None = None
+    places: Mapping[tuple[int, int], Mapping[str, str]] = field(default_factory=dict)
     #: How many rows have neither a key nor an input.
     unidentified: int = 0
     #: Looks up the rows' names, for as long as the source is open. None where `keys` and `inputs` are all there is.
@@ -179,6 +195,8 @@ class Group(Columns):
     pool: Ints | None = None
     #: For each row, the block of the pool that it is in, or NONE.
     blocks: Ints | None = None
+    #: The rows of its pool that do not count, since their inputs aged out.
+    is_passed_over: Flags | None = None
     #: The conditions that kept only part of the traffic.
     selection: tuple[Condition, ...] = ()
     #: In seconds since 1970.
@@ -227,6 +245,12 @@ class Group(Columns):
             assumed_models=min(self.assumed_models, len(rows)),
             dates=dates_of(self.times[rows], answers.effect != NONE) or self.dates,
         )
+
+    def has_lost(self, loss: Loss) -> Flags:
+        return np.zeros(len(self), dtype=bool) if self.loss is None else self.loss >= loss.value
+
+    def without_passed_over(self, rows: Ints) -> Ints:
+        return rows if self.is_passed_over is None else rows[~self.is_passed_over[rows]]
 
     @cached_property
     def labelled(self) -> Flags:

@@ -14,7 +14,7 @@ from sidecar.core.records import latest_credible_time
 from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.evaluation.evidence import cells
-from sidecar.evaluation.evidence.cases import NONE, Example, Failures, Hashes, Ints, JoinKeys, Period
+from sidecar.evaluation.evidence.cases import NONE, Example, Failures, Hashes, Ints, JoinKeys, Loss, Period
 from sidecar.evaluation.evidence.extras import ID, INPUT, SEGMENT, TAGS, Calls, Spending, Values, Wanted, tag_of, values
 from sidecar.evaluation.evidence.loading import LoadedRows, partition
 from sidecar.evaluation.evidence.log_join import RAW_ROW, JoinedLog, raw_row
@@ -38,7 +38,7 @@ _ROWS = f"""
 SELECT row, epoch_us(ts) AS ts, backfill_of IS NOT NULL AS is_backfill, hash({_GROUP}, has_own_answer) AS group_hash,
        hash({RAW_ROW}) AS raw_row, hash(grader) AS grader, reason = 'applied' AND type = 'consult' AS applied,
        {KEY_HASH} AS keys,
-       {INPUT_HASH} AS inputs,
+       {INPUT_HASH} AS inputs, loss,
        {", ".join(f"coalesce({scalar}, 'NaN') AS {scalar}" for scalar in SCALARS)}
 FROM chosen_rows WHERE oracle_answer IS NOT NULL
 """
@@ -60,6 +60,7 @@ SELECT row, if(oracle_answer IS NULL, hash({_ASKED}), 0) AS failure,
        {sql_key_hash("key")} AS key, {INPUT_HASH} AS input, {sql_key_hash("id")} AS id
 FROM chosen_rows ORDER BY row
 """
+_PLACES = f"SELECT DISTINCT {KEY_HASH}, {INPUT_HASH}, places::VARCHAR FROM consults WHERE places IS NOT NULL"
 _MIRRORS = """
 SELECT row, coalesce(list_contains(overrides, question), false) AS of_override
 FROM chosen_rows LEFT JOIN mirrored USING (id) WHERE type = 'mirror'
@@ -211,7 +212,9 @@ def _selecting(log: JoinedLog, condition: Condition, table: str) -> str:
     # Few values are equal to the one named, however many there are.
     equal = [text for text in texts if condition.holds(json.loads(text)) != condition.negated]
     log.database.execute(f"CREATE TABLE {table} AS SELECT unnest(?::VARCHAR[]) AS text", [equal])
-    return f"{found} {'NOT ' * condition.negated}IN (FROM {table})"
+    holds = f"{found} {'NOT ' * condition.negated}IN (FROM {table})"
+    # One whose tags were erased may be in the segment. See `with_erased_at_worst`.
+    return f"({holds} OR loss = {Loss.TAGS:d})" if tag else holds
 
 
 class _Extras(NamedTuple):
@@ -282,6 +285,8 @@ def _load(
         scores={scalar: columns[scalar] for scalar in SCALARS},
         keys=columns["keys"],
         inputs=columns["inputs"],
+        loss=columns["loss"],
+        places=_places(log) if (columns["loss"] >= Loss.IDENTITY).any() else {},
         times=columns["ts"],
         is_backfill=columns["is_backfill"],
         grader=grader,
@@ -296,6 +301,13 @@ def _load(
         spending=Spending.of((kind.calls for kind in kinds), (kind.calls for kind in its_failed)),
         failures=_failures(log, id, oracle_names) if its_failed else Failures(),
     )
+
+
+def _places(log: JoinedLog) -> dict[tuple[int, int], dict[str, str]]:
+    places: dict[tuple[int, int], dict[str, str]] = {}
+    for key, input, by_seed in log.database.execute(_PLACES).fetchall():
+        places.setdefault((key, input), {}).update(json.loads(by_seed))
+    return places
 
 
 def _encoded(column: Hashes, distinct: Iterable[int]) -> tuple[Hashes, Ints]:

@@ -63,7 +63,7 @@ def _type(kind: inspect.Type, wanted: Collection[str]) -> str:
 
 _FIELDS = {
     *("v", "type", "id", "ts", "route", "reason", "oracle", "decision", "key", "own_version", "backfill_of"),
-    *("backfill_after", "mode", "cost"),
+    *("backfill_after", "mode", "cost", "erased", "had_tags", "was", "places"),
     *("mirror_of", "input", "input_hash", "own_answer", "emitted", "answer", "answers"),
     *("legs", "requested_model", "model", "model_assumed", "endpoint", "host"),
     *("attempts", "usage", "input_tokens", "output_tokens"),
@@ -95,6 +95,8 @@ WITH records AS (
 SELECT v, type, coalesce(mirror_of, id) AS id, if(type = 'mirror', id, NULL) AS mirror_id, ts, route, decision, key,
        own_version, coalesce(q.input_hash, input_hash) AS input_hash, consult_id, grader, correct,
        truth::VARCHAR AS truth, judged, backfill_of, backfill_after, mode,
+       -- As `Loss` numbers them.
+       ((was IS NOT NULL)::TINYINT + (erased IS TRUE)::TINYINT + (had_tags IS TRUE)::TINYINT) AS loss, q.places,
        v IS NULL OR type IS NULL OR id IS NULL OR ts IS NULL AS torn,
        leg_number, question_number, coalesce(len(leg.questions), 0) AS questions, names_questions,
        coalesce(leg.oracle, oracle) AS oracle, fallback_of,

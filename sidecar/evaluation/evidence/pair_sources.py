@@ -9,6 +9,7 @@ from sidecar.core.answer import SCALARS
 from sidecar.core.errors import BadInput
 from sidecar.evaluation.evidence import pairs_from_files, pairs_from_log
 from sidecar.evaluation.evidence import sources as single
+from sidecar.evaluation.evidence.erased_tags import with_erased_at_worst
 from sidecar.evaluation.evidence.from_log import choose_rows
 from sidecar.evaluation.evidence.log_join import joined_log
 from sidecar.evaluation.evidence.pairs import Oracles, Pairs
@@ -79,4 +80,5 @@ def _from_logs(logs: list[str], query: Query, oracles: Oracles, summary: ReadSum
             choose_rows(log, (query.since, query.until), None, selection)
             rows, chosen = log.count("consults"), log.count("chosen_rows")
             summary.counts.update(rows=rows, torn=log.torn, duplicate=log.duplicates, filtered=rows - chosen)
-            return list(pairs_from_log.read_pairs(log, oracles, query.read_options))
+            every = pairs_from_log.read_pairs(log, oracles, query.read_options)
+            return list(filter(len, map(with_erased_at_worst, every)) if selection else every)

@@ -71,7 +71,7 @@ _ROWS = f"""
 SELECT hash(source) AS consult, hash({_KIND}) AS kind, coalesce(place, {NONE}) AS place, epoch_us(ts) AS ts,
        backfill_of IS NOT NULL AS is_backfill, is_backfill AND backfill_after IS NULL AS is_whole_backfill,
        coalesce(first_row, row) {_IS_CHOSEN},
-       {KEY_HASH} AS keys, {INPUT_HASH} AS inputs, {", ".join(f"coalesce({s}, 'NaN') AS {s}" for s in SCALARS)},
+       loss, {KEY_HASH} AS keys, {INPUT_HASH} AS inputs, {", ".join(f"coalesce({s}, 'NaN') AS {s}" for s in SCALARS)},
        questions, coalesce(cost, 'NaN') AS cost, coalesce(attempts, 1) AS calls, turn_ms,
        -- A failure is the oracle's own, unless it timed out on what an earlier one left it.
        if(oracle_answer IS NOT NULL OR (is_later AND isinf(leg_ms)), leg_ms, 'NaN') AS answer_ms,
@@ -184,6 +184,7 @@ def _paired(
         scores={scalar: ours[scalar] for scalar in SCALARS},
         keys=ours["keys"],
         inputs=ours["inputs"],
+        loss=ours["loss"],
         times=np.append(consults["ts"], NONE)[ours["place"]],
         grader=np.zeros(len(which), dtype=np.int64),
         graders=[oracles.dear],

@@ -1,15 +1,19 @@
 """A plan's pool among a group's rows: overrides, one a case, in an order that no label has touched."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from msgspec import UNSET
 
+from sidecar.core.case import place
+from sidecar.core.effect import Effect
 from sidecar.core.errors import BadInput
 from sidecar.core.plan import Plan
 from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case, key_hash
+
+#: The grader of an erased case that has no label.
+_NOBODY = "(erased)"
 
 
 def plan_for(group: Group, plans: Sequence[Plan]) -> Plan | None:
@@ -48,7 +52,27 @@ def with_plan(group: Group, plan: Plan) -> Group:
     places = places[first_of_each_case(group.keys[rows[places]], group.inputs[rows[places]])]
     blocks = np.full(len(group), NONE)
     blocks[rows[places]] = np.searchsorted(plan.block_ends, places, side="right")
-    return replace(group, plan=plan, pool=rows[places], blocks=blocks, is_reviewed=True)
+    return with_lost_inputs(replace(group, pool=rows[places], blocks=blocks, is_reviewed=True), plan)
+
+
+def with_lost_inputs(group: Group, plan: Plan) -> Group:
+    """Under this plan, and what it says of the cases that could not be shown to a grader."""
+    if not (plan.erased or plan.passed_over):
+        return replace(group, plan=plan)
+    assert group.join_keys
+    ids, effect = group.join_keys().answered["id"], group.answers.effect
+    is_erased, is_passed_over = (
+        np.isin(ids, np.fromiter(map(key_hash, each or ()), np.uint64)) for each in (plan.erased, plan.passed_over)
+    )
+    is_erased &= (effect == NONE) | (effect > Effect.BOTH_WRONG)
+    return replace(
+        group,
+        plan=plan,
+        is_passed_over=is_passed_over,
+        answers=replace(group.answers, effect=np.where(is_erased, np.int8(Effect.CANNOT_TELL), effect)),
+        grader=np.where(is_erased & (effect == NONE), len(group.graders), group.grader),
+        graders=[*group.graders, _NOBODY],
+    )
 
 
 def with_block(group: Group, block: Ints) -> Group:
@@ -63,5 +87,5 @@ def next_block(group: Group, overrides: Ints, pool: Ints, seed: str) -> Ints:
     rows = np.concatenate([pool, np.setdiff1d(overrides, pool)])
     rows = rows[len(pool) :][first_of_each_case(group.keys[rows], group.inputs[rows])[len(pool) :]]
     cases = zip(group.keys[rows].tolist(), group.inputs[rows].tolist(), strict=True)
-    places = [hashlib.sha256(f"{seed}\n{key:016x}{input:016x}".encode()).digest() for key, input in cases]
+    places = [bytes.fromhex(group.places.get(case, {}).get(seed, "")) or place(seed, *case) for case in cases]
     return rows[sorted(range(len(rows)), key=places.__getitem__)]

@@ -21,6 +21,7 @@ from sidecar.core.tags import tag_in
 from sidecar.core.text import printable
 from sidecar.core.withdrawal import Withdrawals
 from sidecar.evaluation.evidence.cases import Group
+from sidecar.evaluation.evidence.erased_tags import with_erased_at_worst
 from sidecar.evaluation.evidence.extras import ANSWERS, NOTHING, Spending, Wanted
 from sidecar.evaluation.evidence.fixture import ABOUT, Fixture
 from sidecar.evaluation.evidence.from_files import read_files
@@ -198,6 +199,8 @@ def _read(sources: Sequence[str], query: Query) -> Iterator[Source]:
             logged = [build_group(rows, query.read_options) for rows in loaded]
             # Its columns would be kept beside the groups' own for as long as the source is open.
             del loaded
+            if any(tag_in(condition.column) for condition in selection):
+                logged = list(filter(len, map(with_erased_at_worst, logged)))
             mirrored = [each for each in mirrored_in(log) if query.decision in (None, each.decision)]
             groups += choose_groups(
                 logged, [c for c in query.shape.where if c.column in MeasurementKey._fields], summary

@@ -143,7 +143,7 @@ class Grading:
         if self.group.pool is None:
             rows = self.firing(gate)
             return rows.compress(self.group.is_new[rows])
-        rows = self.pooled(gate)
+        rows = self.group.without_passed_over(self.pooled(gate))
         return rows[: np.argmin(np.append(self.is_settled[rows], False))]
 
     def pooled(self, gate: Gate) -> Ints:
@@ -153,7 +153,7 @@ class Grading:
 
     def unlabelled(self, gate: Gate) -> Ints:
         """Those of them that a review has yet to ask about."""
-        rows = self.pooled(gate)
+        rows = self.group.without_passed_over(self.pooled(gate))
         unlabelled: Ints = rows[~self.is_settled[rows]]
         return unlabelled
 

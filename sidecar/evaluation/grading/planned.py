@@ -114,7 +114,8 @@ def rows_to_label(strata: Sequence[tuple[Grading, Ruling]]) -> Iterator[int]:
 def labels_behind_a_gap(grading: Grading) -> int:
     """Those that no threshold counts yet."""
     counted = np.unique(np.concatenate([grading.counted(gate) for gate in grading.tested.values()]))
-    return int(grading.is_settled[grading.pooled(next(iter(grading.tested.values())))].sum()) - len(counted)
+    pooled = grading.group.without_passed_over(grading.pooled(next(iter(grading.tested.values()))))
+    return int(grading.is_settled[pooled].sum()) - len(counted)
 
 
 def _rows_of_one(grading: Grading, ruling: Ruling) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """Freezing a log's graded consults as a fixture, with targets and a lock that it meets."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ from sidecar.config.settings import OracleSettings, QuestionSettings, Settings
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.evaluation.evidence import fixture
-from sidecar.evaluation.evidence.cases import Group
+from sidecar.evaluation.evidence.cases import Group, Loss
 from sidecar.evaluation.evidence.fixture import About, Fixture
 from sidecar.evaluation.evidence.reach import Cascades
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
@@ -26,6 +27,8 @@ from sidecar.store.reading import consults_and_mirrors
 from sidecar.workflows.check.contracts import gate_fits
 from sidecar.workflows.check.requests import request_hash
 from sidecar.workflows.replay.rows import Replayed, replay
+
+logger = logging.getLogger(__name__)
 
 
 class NotRecordable(Exception):
@@ -69,7 +72,9 @@ def freeze(
         # A fixture takes undetermined rows at their worst, so it can be made whether or not they were harmful.
         if ruling.verdict.is_in_doubt and ruling.cause is not Cause.HARM_UNDETERMINED:
             raise NotRecordable(headline(grading, ruling))
-        recorded, requested_model = _rows(source, group, _to_keep(grading, gate), question, needs, oracle)
+        recorded, requested_model = _rows(
+            source, group, _with_inputs(group, _to_keep(grading, gate)), question, needs, oracle
+        )
 
     assert group.id.model and group.dates
     about = About(
@@ -138,6 +143,15 @@ def _to_keep(grading: Grading, gate: Gate | None) -> list[int]:
     if not kept.any():
         raise NotRecordable("Cannot record: none of the review's labels counts for this gate yet.")
     return list(np.flatnonzero(kept).tolist())
+
+
+def _with_inputs(group: Group, rows: list[int]) -> list[int]:
+    is_lost = group.has_lost(Loss.CONTENT)
+    if not (kept := [row for row in rows if not is_lost[row]]):
+        raise NotRecordable("Cannot record: the inputs of all graded consults were erased, or have aged out.")
+    if lost := len(rows) - len(kept):
+        logger.warning("%s graded consults were left out, since their inputs were erased or have aged out", f"{lost:,}")
+    return kept
 
 
 def _rows(

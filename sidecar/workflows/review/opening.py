@@ -4,7 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -13,15 +13,14 @@ import numpy as np
 
 from sidecar.config.settings import DecisionSettings, LogSettings, OracleSettings, QuestionSettings, Settings
 from sidecar.core.answer import Scalar
-from sidecar.core.case import draw
 from sidecar.core.errors import BadInput
 from sidecar.core.gate import Gate
 from sidecar.core.measurement import MeasurementKey
 from sidecar.core.outcome import DEFAULT_RULES, Candidate, OutcomeRules, names_the_oracle
 from sidecar.core.plan import Plan
 from sidecar.core.records import ConsultRecord
-from sidecar.evaluation.evidence.cases import NONE, Group, Ints, first_of_each_case
-from sidecar.evaluation.evidence.pool import next_block, with_block
+from sidecar.evaluation.evidence.cases import NONE, Group, Ints, Loss, first_of_each_case
+from sidecar.evaluation.evidence.pool import next_block, with_block, with_lost_inputs
 from sidecar.evaluation.evidence.reach import Cascades
 from sidecar.evaluation.evidence.selection import selection_in
 from sidecar.evaluation.evidence.sources import Query, Source, open_source, require_logs
@@ -38,6 +37,8 @@ from sidecar.workflows.review.tasks import Task, Tasks
 
 #: For each threshold. When they are used up, the log is read again.
 _TASKS_AHEAD = 1000
+#: A case that cannot be shown is dealt with once it is among this many next ones, and so not if it is never needed.
+_WANTED_NOW = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +128,7 @@ class OpenedReview:
     candidates: dict[int, dict[str, Candidate]]
 
 
-def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> OpenedReview:
+def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD, now: int = _WANTED_NOW) -> OpenedReview:
     """Also adds to `tasks` those that could be asked for soon."""
     require_logs(request.sources)
     if selection := selection_in(request.query.shape):
@@ -145,19 +146,22 @@ def open_review(request: Request, tasks: Tasks, ahead: int = _TASKS_AHEAD) -> Op
             assert isinstance(request, ReviewRequest)
             group, gate = _without_self_grading(group), request.question.gates[request.oracle.name]
             grading = Grading(group, Rule(gate.scalar, acts_alone=gate.terms.acts_alone))
-            queue, soon = Queue(grading, _marked(source, grading, gate, request)), []
+            queue, soon, block = Queue(grading, _marked(source, grading, gate, request)), [], list[int]()
         else:
             queue, block = _under_plan(group, stored, request)
+            queue = _past_lost_inputs(queue, now)
             waiting = (
                 each.unlabelled(gate) for each in by_answer.split(queue.grading) for gate in each.tested.values()
             )
             soon = [row for rows in waiting for row in rows[:ahead].tolist()]
 
-        rows = queue.rows.tolist()
+        rows = list(dict.fromkeys([*queue.rows.tolist(), *block]))
         ids = {row: example.id for row, example in zip(rows, group.examples(rows), strict=True)}
         assert group.candidates
         candidates = dict(zip(rows, group.candidates(rows), strict=True))
-        wanted = {ids[row] for row in (*soon, *islice(queue.to_label(), ahead)) if ids[row] not in tasks}
+        is_lost, soon = group.has_lost(Loss.CONTENT), [*soon, *islice(queue.to_label(), ahead)]
+        wanted = {ids[row] for row in soon if ids[row] not in tasks and not is_lost[row]}
+        tasks.drop(ids[row] for row in rows if is_lost[row])
         tasks.add(map(request.task, consults_with_ids(source.segments, wanted)))
 
     # Last, so that a review that is refused leaves no plan behind.
@@ -232,13 +236,15 @@ def _marked(source: Source, grading: Grading, gate: Gate, request: ReviewRequest
     rows = dict(zip((example.id for example in group.examples(fired)), fired, strict=True))
     consults = consults_with_ids(source.segments, rows.keys())
     marked = [rows[consult.id] for consult in consults if _is_marked(consult, gate, request)]
-    return _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))[::-1]
+    judged = _judged_by_the_watcher(group, np.unique(np.array(marked, dtype=np.int64)))
+    # One that cannot be shown stays pending, which the watcher takes at its worst once it is overdue.
+    return judged[grading.is_settled[judged] | ~group.has_lost(Loss.CONTENT)[judged]][::-1]
 
 
 def _is_marked(consult: ConsultRecord, gate: Gate, request: ReviewRequest) -> bool:
     """By `review_share` or, for a gate that acts alone, by being outside `enforce_share`."""
     decision, question = request.decision, request.question
-    is_drawn = draw("review", decision.name, consult.case(question.id)) < decision.review_share
+    is_drawn = consult.review_draw(question.id) < decision.review_share
     asked = [each for leg in consult.legs for each in leg.questions if each.id == question.name]
     settled = asked if question.name else consult.legs
     records = [(each.gate, each.reason) for each in settled if each.gate and each.gate.id in (None, gate.id)]
@@ -263,6 +269,33 @@ def _under_plan(group: Group, stored: Plan | None, request: Request) -> tuple[Qu
     pool = np.empty(0, dtype=np.int64) if group.pool is None else group.pool
     block = next_block(group, grading.overrides, pool, plan.seed)
     return Queue(replace(grading, group=with_block(grading.group, block))), block.tolist()
+
+
+def _past_lost_inputs(queue: Queue, wanted: int) -> Queue:
+    """Nobody can label a case with no input, and it would keep all that come after it from counting.
+
+    Someone chose which to erase, so those count against the oracle. Age picks by time alone.
+    """
+    while True:
+        grading, group = queue.grading, queue.grading.group
+        rows = np.fromiter(islice(queue.to_label(), wanted), np.int64)
+        is_erased, plan = group.has_lost(Loss.IDENTITY), group.plan
+        is_aged = group.has_lost(Loss.CONTENT) & ~is_erased
+        if not (is_erased | is_aged)[rows].any():
+            return queue
+        assert plan
+        aged = queue.rows[is_aged[queue.rows] & is_aged[rows].any()]
+        for stratum in by_answer.split(grading):
+            aged = np.setdiff1d(aged, np.concatenate([stratum.counted(gate) for gate in stratum.tested.values()]))
+        erased_ids, aged_ids = ([e.id for e in group.examples(each.tolist())] for each in (rows[is_erased[rows]], aged))
+        plan = msgspec.structs.replace(
+            plan,
+            # Just enough to be the newest: a plan's time also says which consults it could have drawn.
+            ts=plan.ts + timedelta(microseconds=1),
+            erased=(*(plan.erased or ()), *erased_ids) or msgspec.UNSET,
+            passed_over=(*(plan.passed_over or ()), *aged_ids) or msgspec.UNSET,
+        )
+        queue = Queue(replace(grading, group=with_lost_inputs(group, plan)))
 
 
 def _revised(group: Group, plan: Plan, request: Request) -> Plan:

@@ -43,7 +43,7 @@ class Queue:
         """All that it could ask about."""
         rows = self.grading.group.pool if self.marked is None else self.marked
         assert rows is not None
-        return rows
+        return self.grading.group.without_passed_over(rows)
 
     @property
     def labels(self) -> int:

@@ -93,7 +93,7 @@ class Batch:
 
 def next_batch(request: Request, rows: int) -> Batch:
     with closing(Tasks()) as tasks:
-        opened = open_review(request, tasks, ahead=rows)
+        opened = open_review(request, tasks, ahead=rows, now=rows)
         wanted = _in_blind_order(list(islice(opened.queue.to_label(), rows)), opened.queue.rows.tolist())
         return Batch(opened, [tasks[opened.ids[row]] for row in wanted], request.named_question)
 

@@ -106,5 +106,11 @@ class Tasks:
             start = self._file.seek(0, 2)
             self._places[task.consult_id] = start, self._file.write(msgspec.json.encode(task))
 
+    def drop(self, consult_ids: Iterable[str]) -> None:
+        for consult_id in consult_ids:
+            start, size = self._places.pop(consult_id, (0, 0))
+            self._file.seek(start)
+            self._file.write(bytes(size))
+
     def close(self) -> None:
         self._file.close()
