@@ -101,5 +101,10 @@ def run(
     if is_mirror:
         place = f"comes right after {about.behind[-1]}" if about.behind else "is the decision's first oracle"
         say(f"{judge.name} is only a mirror so far. The fixture fits once it {place}.")
+    say(
+        f"Warning: {out / fixture.ROWS} holds these consults' inputs, keys and tags. Commit it only if they hold no "
+        "personal data: neither log.keep_inputs_days nor `sidecar erase` reaches git history.",
+        stderr=True,
+    )
     say(f"Review {out / fixture.TARGETS}, then run: sidecar check {out}")
     return Exit.YES
