@@ -657,6 +657,16 @@ groups:
           summary: "A log segment has waited {{ $value | humanizeDuration }} for the archive."
           runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oraclearchivebacklog'
 
+      # A sidecar shows 1 until it has looked, which this outlasts.
+      - alert: OracleInputsOverdue
+        expr: max by (namespace, place) (oracle_sidecar_inputs_overdue) == 1
+        for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Inputs in log.{{ $labels.place }} may have outlasted log.keep_inputs_days."
+          runbook: '{{ range query "runbook:oracle_sidecar:info" }}{{ .Labels.url }}{{ end }}#oracleinputsoverdue'
+
       - alert: OracleKillSwitchOn
         expr: max by (namespace) (oracle_sidecar_disabled) == 1
         for: 1h

@@ -12,7 +12,7 @@ from sidecar.config.effective import effective_values
 from sidecar.config.findings import Finding, examine
 from sidecar.core import jsontext
 from sidecar.core.errors import BadInput, Exit
-from sidecar.workflows.doctor import Checkup, examine_budgets, examine_gates_in_force
+from sidecar.workflows.doctor import Checkup, examine_budgets, examine_gates_in_force, examine_old_inputs
 from sidecar.workflows.recent import examine_recent
 
 
@@ -44,7 +44,7 @@ def run(
     say("")
     now = datetime.now(UTC)
     findings = _show([*examine(settings), *examine_gates_in_force(settings), *examine_budgets(settings, now.date())])
-    findings += _show(list(examine_recent(settings, now)))
+    findings += _show([*examine_old_inputs(settings, now.timestamp()), *examine_recent(settings, now)])
     if live:
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
         checkup = Checkup(settings, _as_json("Hello" if input is None else input))

@@ -1,5 +1,5 @@
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from sidecar.core.errors import BadInput, Exit
 from sidecar.core.labels import text_of
 from sidecar.core.question import subject
 from sidecar.core.text import count_of, csv_of
+from sidecar.store.aging import WatcherAging
 from sidecar.store.object_store import is_local
 from sidecar.workflows.watch.harmed import Harmed, add_keys
 from sidecar.workflows.watch.watcher import Watcher
@@ -94,9 +95,15 @@ def run(
             raise BadInput(f"--listen {error}") from None
         has_archive = any(not is_local(source) for source in watcher.sources)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            if (archive := watcher.settings.log.archive) and watcher.withdraws and _is_among(archive, watcher.sources):
+                stack.enter_context(WatcherAging(lambda: watcher.settings.log, archive, watcher.index_path.parent))
             keep_watching(watcher, loader, address, every or (_ARCHIVE_EVERY_S if has_archive else _LOCAL_EVERY_S), say)
     return Exit.YES
+
+
+def _is_among(archive: str, sources: list[str]) -> bool:
+    return archive.rstrip("/") in (each.rstrip("/") for each in sources)
 
 
 def _pass_once(watcher: Watcher, json: bool) -> Exit:

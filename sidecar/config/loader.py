@@ -137,5 +137,15 @@ def _log(table: schema.Log, context: Context) -> LogSettings:
         context.checker.fault("log.max_mb", f"must leave room for {_FEWEST_SEGMENTS} segments; {advice}")
     # What is not sealed is not archived, and dies with the disk.
     segment_age_s = table.segment_age_s or (300 if table.archive else SEGMENT_AGE_S)
+    if days := table.keep_inputs_days:
+        # Inputs go a sealed segment at a time.
+        if segment_age_s > (longest_s := max(round(days * 86400, 6), 1)):
+            if table.segment_age_s:
+                advice = f"raise it, or lower log.segment_age_s to {longest_s:g}"
+                context.checker.fault("log.keep_inputs_days", f"is shorter than a segment stays open; {advice}")
+            segment_age_s = longest_s
+        if table.keep_days and days > table.keep_days and not table.archive:
+            cause = "would never apply, since log.keep_days deletes segments sooner; lower it, or leave it out"
+            context.checker.fault("log.keep_inputs_days", cause)
     keys = schema.values(table, schema.LogKeys, segment_age_s=segment_age_s)
     return LogSettings(**keys, directory=context.path(table.dir))

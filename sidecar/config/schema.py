@@ -40,6 +40,7 @@ class LogKeys(Struct, frozen=True, kw_only=True):
     segment_age_s: Annotated[float, Meta(ge=1, le=7 * 86400)] | None = None
     max_mb: Annotated[float, Meta(gt=0, le=2**30)] | None = None
     keep_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
+    keep_inputs_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     archive: Annotated[str, Meta(pattern=r"^s3://[\w.-]+(/\S*)?\Z", description="s3://bucket/prefix")] | None = None
     require_withdrawals: bool = False
 

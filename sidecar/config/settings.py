@@ -354,6 +354,10 @@ class LogSettings(schema.LogKeys, frozen=True, kw_only=True, dict=True):
     def max_bytes(self) -> float | None:
         return self.max_mb and self.max_mb * MB
 
+    @property
+    def keep_inputs_s(self) -> float:
+        return (self.keep_inputs_days or float("inf")) * 86400
+
 
 class Settings(schema.FileKeys, frozen=True, kw_only=True):
     max_buffered_mb: float

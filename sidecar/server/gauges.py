@@ -15,13 +15,14 @@ from sidecar.core.reasons import Reason
 from sidecar.core.withdrawal import GateName, Withdrawal
 from sidecar.server.metrics import PREFIX
 from sidecar.server.service import Service
+from sidecar.store.aging import SidecarAging
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
 
 
 class Gauges(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, aging: SidecarAging) -> None:
+        self._service, self._aging = service, aging
 
     def collect(self) -> Iterator[Metric]:
         yield from self._oracles()
@@ -165,6 +166,12 @@ class Gauges(Collector):
         yield CounterMetricFamily(PREFIX + "log_lost_records", "Records that were lost.", value=log.lost_records)
         failures = log.archive.failures if log.archive else 0
         yield CounterMetricFamily(PREFIX + "archive_failures", "Uploads that failed.", value=failures)
+        yield gauge(
+            "inputs_overdue",
+            "1 while inputs in `dir` or `archive` may have outlasted log.keep_inputs_days.",
+            ("place",),
+            (((place,), is_overdue) for place, is_overdue in self._aging.overdue.items()),
+        )
 
 
 class GateLabels(NamedTuple):

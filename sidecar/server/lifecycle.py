@@ -26,6 +26,7 @@ from sidecar.server.gauges import Gauges
 from sidecar.server.listener import listening
 from sidecar.server.service import Service
 from sidecar.server.tracing import open_tracing
+from sidecar.store.aging import SidecarAging
 from sidecar.store.log import LiveLog
 
 logger = logging.getLogger(__name__)
@@ -67,7 +68,9 @@ async def running(
         withdrawals = stack.enter_context(WithdrawalCache(settings.log))
         await may_hang(withdrawals.wait_for_first_looks, _FIRST_LOOK_S)
         service = Service(settings, transports, budgets, log, withdrawals, readers)
-        service.metrics.registry.register(Gauges(service))
+        archived = next((store for store in withdrawals.store.stores if not store.is_local), None)
+        aging = stack.enter_context(SidecarAging(lambda: log.settings, archived))
+        service.metrics.registry.register(Gauges(service, aging))
 
         # Undone in reverse: stop taking requests, finish them, finish the shadows, and only then go dark.
         admin_url = None

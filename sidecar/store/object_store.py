@@ -59,6 +59,8 @@ class StoredObject(NamedTuple):
     path: str
     written: datetime
     size: int
+    #: In a bucket.
+    etag: str = ""
 
 
 class ObjectStore(Protocol):
@@ -77,7 +79,7 @@ class ObjectStore(Protocol):
     def fetch(self, path: str, into: Path) -> Path:
         """Copy an object of any size to a local file. Raises OSError if that cannot be written."""
 
-    def write(self, path: str, content: Content) -> None:
+    def write(self, path: str, content: Content) -> object:
         """Durably, and whole or not at all."""
 
 
@@ -245,7 +247,8 @@ class BucketStore:
             pages = self._client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **start):
                 for each in page.get("Contents", ()):
-                    yield StoredObject(each["Key"].removeprefix(prefix), each["LastModified"], each["Size"])
+                    path = each["Key"].removeprefix(prefix)
+                    yield StoredObject(path, each["LastModified"], each["Size"], each.get("ETag", ""))
 
     def read(self, path: str) -> bytes:
         with self._errors():
@@ -263,18 +266,19 @@ class BucketStore:
         into.seek(0)
         return Revision(reply.get("ETag", ""), reply.get("VersionId", "null") != "null")
 
-    def write(self, path: str, content: Content, *, over: Revision | None = None) -> None:
-        """Raises Changed if the object is no longer `over`."""
+    def write(self, path: str, content: Content, *, over: Revision | None = None) -> str:
+        """Gives its ETag. Raises Changed if the object is no longer `over`."""
         # Every store knows Content-MD5, so an upload that was damaged on its way is still refused.
         digest = hashlib.file_digest(_rewound(content), lambda: hashlib.md5(usedforsecurity=False)).digest()
         with self._errors():
-            self._client.put_object(
+            reply = self._client.put_object(
                 Bucket=self._bucket,
                 Key=self._key(path),
                 Body=_rewound(content),
                 ContentMD5=base64.b64encode(digest).decode(),
                 **({"IfMatch": over.etag} if over and over.etag else {}),
             )
+        return str(reply.get("ETag", ""))
 
     @property
     def _bucket(self) -> str:

@@ -53,8 +53,8 @@ def rewrite(path: Path, change: Change, *, patience_s: float = 0) -> int:
         return sum(_rewrite(form, file, change) for form, file in reversed(held))
 
 
-def rewrite_stored(store: BucketStore, path: str, change: Change) -> int | None:
-    """The same for an archived segment. Gives its new size, or None if no line changed.
+def rewrite_stored(store: BucketStore, path: str, change: Change) -> str | None:
+    """The same for an archived segment. Gives its new ETag, or None if no line changed.
 
     Raises Changed if someone replaced or deleted it meanwhile, so that two rewriters cannot undo each other's work.
     """
@@ -64,9 +64,7 @@ def rewrite_stored(store: BucketStore, path: str, change: Change) -> int | None:
         if (first := _first_change(Path(path), old, change)) is None:
             return None
         _copy(Path(path), old, new, change, *first)
-        size = new.tell()
-        store.write(path, new, over=revision)
-        return size
+        return store.write(path, new, over=revision)
 
 
 @contextmanager

@@ -60,6 +60,8 @@ def delete_old(inventory: Inventory, before: float, *, must_be_archived: bool) -
 def delete(sealed: Path) -> None:
     sealed.unlink()
     segments.receipt_path(sealed).unlink(missing_ok=True)
+    # Left by a rewrite that was killed.
+    disk.partial_path(sealed).unlink(missing_ok=True)
 
 
 def records_in(sealed: Path) -> int:

@@ -20,7 +20,7 @@ from sidecar.core.errors import BadInput, MissingExtra
 from sidecar.core.question import Question
 from sidecar.core.reasons import Reason
 from sidecar.core.state import gate_state
-from sidecar.core.text import printable
+from sidecar.core.text import count_of, printable
 from sidecar.protocols.chat import Chat
 from sidecar.runtime import settling
 from sidecar.runtime.oracles.faults import is_transient
@@ -31,7 +31,10 @@ from sidecar.runtime.oracles.secrets import Secrets
 from sidecar.runtime.oracles.transport import Call, Reply
 from sidecar.runtime.request import QuestionToSettle, sent_to
 from sidecar.runtime.withdrawal_cache import WithdrawalCache
+from sidecar.store import aging
 from sidecar.store.ledgers import used_today
+from sidecar.store.object_store import open_store
+from sidecar.store.withdrawals import FOLDER
 from sidecar.workflows.cures import cure, new_pin_cure
 from sidecar.workflows.recent import unmetered
 
@@ -91,6 +94,35 @@ def _reading_of(withdrawals: WithdrawalCache, settings: Settings) -> Iterator[Fi
         yield Finding("warning", f"withdrawals: this log has a watcher, so set log.require_withdrawals; else {risk}")
     else:
         yield Finding("ok", f"withdrawals: those in {settings.log.archive} can be read")
+
+
+def examine_old_inputs(settings: Settings, now: float) -> Iterator[Finding]:
+    """Only warnings, since the cure is often to start the sidecar that this check comes before."""
+    log, key = settings.log, "log.keep_inputs_days"
+    if not log.keep_inputs_days:
+        return
+    try:
+        if due := aging.Sweeper(str(log.directory), log.directory).due(log, aging.overdue_before(log, now)):
+            found = f"{count_of(len(due), 'segment')} in {log.directory} may hold older inputs"
+            cure = "a running sidecar removes them, or says in its output why it cannot"
+            yield Finding("warning", f"{key}: {found}, the oldest being {due[0].segment.path}; {cure}")
+        else:
+            yield Finding("ok", f"{key}: nothing is overdue in {log.directory}")
+    except (BadInput, OSError) as error:
+        yield Finding("warning", f"{key}: {error}")
+    if not log.archive:
+        return
+    cure = "only a running `sidecar watch` with this key removes them there"
+    try:
+        progress = aging.read_progress(open_store(log.archive, FOLDER))
+    except BadInput as error:
+        yield Finding("warning", f"{key}: older inputs may be left in {log.archive}; {cure}, and none says so: {error}")
+        return
+    if progress.error or progress.is_overdue(log, now):
+        cause = f"the watcher says: {printable(progress.error, 500)}" if progress.error else cure
+        yield Finding("warning", f"{key}: older inputs may be left in {log.archive}; {cause}")
+    else:
+        yield Finding("ok", f"{key}: nothing is overdue in {log.archive}")
 
 
 class Checkup:

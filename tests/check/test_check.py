@@ -180,6 +180,12 @@ def test_record_then_check_passes_and_record_overwrites_nothing(example, edit, c
     assert cli(*flags, "--force").code == 3
 
 
+def test_record_warns_that_the_fixture_holds_inputs(example, cli):
+    log, config = ROOT / "fixtures" / "v1" / "log", example / "sidecar.toml"
+    ran = cli("record", log, "--decision", "queue", "--config", config, "--out", "new")
+    assert (ran.code, "new/verdicts.jsonl holds these consults' inputs" in ran.err) == (0, True)
+
+
 @pytest.mark.parametrize(("tier", "code"), [("must_pass", 0), ("could_pass", 1)])
 def test_reader_that_hangs_up_does_not_change_the_exit_code(tier, code, example):
     with subprocess.Popen(

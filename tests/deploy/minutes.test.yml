@@ -392,6 +392,24 @@ tests:
               runbook: docs/runbook.md#oraclearchivebacklog
       - { eval_time: 42m, alertname: OracleArchiveBacklog }
 
+  - name: nobody removes old inputs from the archive, while a new pod catches up on its own disk
+    interval: 1m
+    input_series:
+      - series: 'oracle_sidecar_inputs_overdue{pod="a", place="archive"}'
+        values: 1x65 0x5
+      - series: 'oracle_sidecar_inputs_overdue{pod="a", place="dir"}'
+        values: 1x20 0x50
+    alert_rule_test:
+      - { eval_time: 50m, alertname: OracleInputsOverdue }
+      - eval_time: 61m
+        alertname: OracleInputsOverdue
+        exp_alerts:
+          - exp_labels: { severity: ticket, place: archive }
+            exp_annotations:
+              summary: "Inputs in log.archive may have outlasted log.keep_inputs_days."
+              runbook: docs/runbook.md#oracleinputsoverdue
+      - { eval_time: 67m, alertname: OracleInputsOverdue }
+
   - name: the kill switch is left on
     interval: 1m
     input_series:

@@ -263,4 +263,11 @@ MUTANTS = [
         "0",
         ["grading/test_agree_with.py::TestDeadline"],
     ),
+    Mutant(
+        "inputs outlast log.keep_inputs_days",
+        "store/aging.py",
+        "return without_content(line)",
+        "return line",
+        ["store/test_aging.py::test_old_records_lose_their_content_and_nothing_else"],
+    ),
 ]
