@@ -81,12 +81,13 @@ async def test_watcher_ages_the_archive_and_sidecars_show_when_it_does_not(
         watcher.wait_for("cannot remove old inputs")
         wait_until(lambda: "AccessDenied" in processes.run("doctor", env=aws).out)
         assert await sidecar.metric("inputs_overdue", place="archive") == 1
-        proxy.refuses = None
-        await sidecar.metric_becomes("inputs_overdue", 0, place="archive")
-        await eventually(lambda: b"secret" not in archived())
-        assert b'"ticket-1"' in archived()
         watcher.stop()
 
+    watcher = watch({})
+    await sidecar.metric_becomes("inputs_overdue", 0, place="archive")
+    await eventually(lambda: b"secret" not in archived())
+    assert b'"ticket-1"' in archived()
+    watcher.stop()
     log = load(tmp_path, **changes).log
     assert Sweeper(ADDRESS, tmp_path / "state").due(log, time.time()) == [], "a restart would read it again"
     await sidecar.metric_becomes("inputs_overdue", 1, place="archive")
