@@ -26,7 +26,7 @@ _KEPT = {
         consult_id question grader truth correct about judged""",
     "emitted": "answer source answers status reason oracle",
     "legs": """oracle reason status requested_model model model_assumed endpoint host attempts calls retires_at
-        elapsed_ms usage cost gate questions""",
+        elapsed_ms usage cost kept_estimate gate questions""",
     "questions": """id type fingerprint options reason has_own_answer own_answer oracle_answer top_probability margin
         confidence distribution gate input_hash review_draw places""",
     "gate": " ".join(records.GateRecord.__struct_fields__),

@@ -5,9 +5,12 @@ import shutil
 
 import pytest
 
-from sidecar.config.loader import Loader
+from sidecar.cli.common import loader_for
 from sidecar.core.erasure import Pseudonyms
 from sidecar.workflows.check.erasing import erase_rows
+from tests.support.harness import QUESTION, load
+from tests.support.logs import Log
+from tests.support.oracle import PIN
 from tests.support.shared import ROOT
 
 PSEUDONYMS = Pseudonyms(b"secret")
@@ -33,7 +36,7 @@ def test_check_ends_as_before_and_nothing_of_the_rows_is_left(cli, copy, name):
     config = next(each for each in (directory / "sidecar.toml", directory.parent / "sidecar.toml") if each.exists())
     check = ("check", directory, "--config", config, "--json")
     before, rows, lock = cli(*check).json, rows_in(directory), json.loads((directory / "lock.json").read_text())
-    done = erase_rows(directory, with_ids(rows[::3]), PSEUDONYMS, Loader(config).load())
+    done = erase_rows(directory, with_ids(rows[::3]), PSEUDONYMS, loader_for(config).load())
     after = cli(*check).json
     assert [each for each in after["results"] if each not in before["results"] and each["name"] != "request"] == []
     assert (after["status"], after["tier"], len(done.notes)) == (before["status"], before["tier"], 1)
@@ -66,3 +69,23 @@ def test_second_run_finishes_one_that_was_killed_between_the_two_files(cli, copy
     (directory / "verdicts.jsonl").write_text(text)
     assert erase_rows(directory, with_ids(rows[:2]), PSEUDONYMS, None).rows == 2
     assert cli("check", directory).code == 0
+
+
+def test_rows_keep_their_precondition_and_their_options_by_request(cli, tmp_path):
+    question = {**QUESTION, "criteria": "request"}
+    settings = load(tmp_path, queue={"question": question, "precondition": "tags.plan == 'gold'"})
+    log, fingerprint = Log(tmp_path / "consults"), settings.decision("queue").question().fingerprints["jev"]
+    for number in range(12):
+        options = ["other", f"Ann's order {number}" if number < 4 else "billing"]
+        criteria = json.dumps(dict.fromkeys(options, "Ann's" if number < 4 else "")).encode()
+        tags = json.dumps({"plan": ["gold", "free"][number % 2]}).encode()
+        asked = {"options": options, "criteria": criteria, "model": PIN, "fingerprint": fingerprint, "tags": tags}
+        log.consult("other", options[1], 0.99, truth=options[number % 3 > 0], key=f"key {number}", **asked)
+    assert cli("record", "--decision", "queue", "--out", "fixture").code == 0
+    before = cli("check", "fixture", "--json").json
+    done = erase_rows(tmp_path / "fixture", lambda line: b"Ann" in line, PSEUDONYMS, settings)
+    assert (done.rows, "Ann" in (tmp_path / "fixture/verdicts.jsonl").read_text()) == (4, False)
+    changed = [
+        each["name"] for each in cli("check", "fixture", "--json").json["results"] if each not in before["results"]
+    ]
+    assert changed == ["request"]

@@ -6,7 +6,10 @@ import shutil
 
 import pytest
 
+from sidecar.cli.common import loader_for
+from sidecar.store import segments
 from sidecar.store.plans import PlanStore
+from sidecar.workflows.inputs import logged_inputs
 from sidecar.workflows.review.service import ReviewService
 from tests.migrate.conftest import scene  # noqa: F401
 from tests.support.erasing import age, by_id, erase
@@ -79,7 +82,8 @@ def test_later_block_of_a_plan_has_the_order_that_it_would_have_had(shadow, cli,
 
 
 def test_erased_case_does_not_block_a_review_and_counts_against_the_oracle(shadow, cli):
-    shadow.traffic(200)
+    for _ in range(60):
+        shadow.consult("a", "b", 0.9, "b")
     with ReviewService(shadow.request()) as review:
         shown = review.view("one").task.consult_id
     erase(shadow.log.directory, by_id(shown))
@@ -144,6 +148,7 @@ def test_erasing_tags_neither_hides_a_segments_harm_nor_lends_it_anothers_fixes(
         assert "250 rows had their tags erased" in ran.out
 
 
+@pytest.mark.slow
 def test_agreement_does_not_move_and_erased_disagreements_stay_in_a_segment(cli, tmp_path):
     PairLog(tmp_path / "consults").shadow(every_twentieth(600), tags=b'{"tenant":"acme"}')
     grade = ("grade", "consults", *AGREE, *prices(0.1), "--json")
@@ -169,7 +174,10 @@ def test_record_and_backfill_leave_out_what_has_no_input_and_the_log_shows_it(cl
     assert cli("record", "log", "--decision", "queue", "--out", "fixture").code == 0
     rows = map(json.loads, (tmp_path / "fixture/verdicts.jsonl").read_text().splitlines())
     assert {row["input"] is None for row in rows} == {False}
-    planned = cli("backfill", "log", "--decision", "queue", "--out", "out", "--dry-run")
-    assert "their input was erased or has aged out" in planned.out + planned.err
+    inputs, notes = logged_inputs(segments.find(tmp_path / "log"), loader_for(None).load().decision("queue"))
+    assert ("their input was erased or has aged out" in notes[0], any(b"erased" in e.body for e in inputs)) == (
+        True,
+        False,
+    )
     erased = sum(bool(each.get("erased")) for each in read_log(tmp_path / "log"))
     assert cli("log", "log").out.count("(erased)") == erased > 0

@@ -19,6 +19,8 @@ class History:
     own_versions: dict[str, str | None] = field(default_factory=dict)
     #: The consults that cannot be put again as they were.
     hidden: list[str] = field(default_factory=list)
+    #: The hash of each backfilled row's source, by that of its id.
+    sources: dict[int, int] = field(default_factory=dict)
     #: For each consult that the old oracle reported its usage for. None if there is none.
     tokens_per_row: float | None = None
 
@@ -29,6 +31,7 @@ class History:
             history.own_versions[consult.id] = consult.own_version
             if consult.backfill_of:
                 history.times[key_hash(consult.id)] = history.time_of(consult.backfill_of)
+                history.sources[key_hash(consult.id)] = key_hash(consult.backfill_of)
             else:
                 history.times[key_hash(consult.id)] = round(datetime.fromisoformat(consult.ts).timestamp() * 1e6)
                 if consult.legs and (consult.hides_input or (consult.masked and decision.variables)):

@@ -291,6 +291,8 @@ class Migration:
         """How many consults the successor could not be asked about."""
         assert group.join_keys
         scope, answered = self._scopes[inherited.question.id], set(group.join_keys().answered["id"].tolist())
+        # An input may have been erased, or have aged out, since it was asked about.
+        answered = {self._history.sources.get(id, id) for id in answered}
         return sum(scope.covers(id, self._history) and key_hash(id) not in answered for id in self._history.hidden)
 
 
