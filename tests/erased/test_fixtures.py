@@ -81,6 +81,13 @@ def test_rows_keep_their_precondition_and_their_options_by_request(cli, tmp_path
         tags = json.dumps({"plan": ["gold", "free"][number % 2]}).encode()
         asked = {"options": options, "criteria": criteria, "model": PIN, "fingerprint": fingerprint, "tags": tags}
         log.consult("other", options[1], 0.99, truth=options[number % 3 > 0], key=f"key {number}", **asked)
+        log.consult(
+            "other",
+            "other",
+            0.99,
+            truth="other",
+            **asked | {"options": ["other", "x"], "criteria": b'{"other":"","x":""}'},
+        )
     assert cli("record", "--decision", "queue", "--out", "fixture").code == 0
     before = cli("check", "fixture", "--json").json
     done = erase_rows(tmp_path / "fixture", lambda line: b"Ann" in line, PSEUDONYMS, settings)

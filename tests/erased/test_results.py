@@ -81,6 +81,7 @@ def test_later_block_of_a_plan_has_the_order_that_it_would_have_had(shadow, cli,
     assert (len(erased.pool), erased.pool) == (40, PlanStore([str(shadow.log.directory)]).read()[-1].pool)
 
 
+@pytest.mark.slow
 def test_erased_case_does_not_block_a_review_and_counts_against_the_oracle(shadow, cli):
     for _ in range(60):
         shadow.consult("a", "b", 0.9, "b")
@@ -95,6 +96,7 @@ def test_erased_case_does_not_block_a_review_and_counts_against_the_oracle(shado
     assert shown not in {each["consult_id"] for each in read_log(shadow.log.directory, "outcome")}
 
 
+@pytest.mark.slow
 def test_erasing_the_harmful_cases_before_a_review_ships_nothing(shadow, cli):
     shadow.traffic(120, harm=lambda score: 0.7)
     erase(
@@ -106,6 +108,7 @@ def test_erasing_the_harmful_cases_before_a_review_ships_nothing(shadow, cli):
     assert cli("grade", "--json").group["gate"] is None
 
 
+@pytest.mark.slow
 def test_aged_cases_are_passed_over_and_labels_that_counted_still_do(shadow, cli, tmp_path):
     shadow.traffic(200)
     with ReviewService(shadow.request()) as review:

@@ -270,4 +270,25 @@ MUTANTS = [
         "return line",
         ["store/test_aging.py::test_old_records_lose_their_content_and_nothing_else"],
     ),
+    Mutant(
+        "a cursor loses its place in a rewritten segment",
+        "store/following.py",
+        "(erasure.was(line) or (len(line),))[0]",
+        "len(line)",
+        ["erased/test_cursors.py::test_cursor_holds_over_aging_and_two_erasures_of_any_line"],
+    ),
+    Mutant(
+        "erasing tags takes harm out of a segment",
+        "evaluation/evidence/from_log.py",
+        '" if tag else holds',
+        '" if False else holds',
+        ["erased/test_results.py::test_erasing_tags_neither_hides_a_segments_harm_nor_lends_it_anothers_fixes"],
+    ),
+    Mutant(
+        "the watcher's index keeps an erased key in its unused space",
+        "workflows/watch/index.py",
+        'database.execute("VACUUM")',
+        "pass",
+        ["erased/test_index.py::test_forgetting_leaves_no_byte_and_no_index_of_an_earlier_layout"],
+    ),
 ]
