@@ -91,6 +91,25 @@ def questions(rig, given):
     print(f"CPU of three / one (quartiles): {middle:.2f} ({low:.2f} to {high:.2f}); the target is at most 1.5")
 
 
+def budget(rig, given):
+    """A second sidecar with no budget shows the noise. Many short rounds, since the machine's speed drifts."""
+    price = {"call": 0.000075, "input_mtok": 0.04, "output_mtok": 0.2}
+    budgets = {"no budget": None, "no budget again": None, "a budget": {"per_day": 1000}}
+    servers = {name: rig.sidecar("decide", price=price, budget=budget) for name, budget in budgets.items()}
+    cpu = {name: [] for name in servers}
+    for number in range(5 * given.rounds + 1):
+        for name in random.Random(number).sample(list(servers), len(servers)):
+            # The first round only warms up.
+            cpu[name] += [rig.wrk(servers[name], 64, 1)[1]] * bool(number)
+            _wait_for_quiet(servers.values())
+    print("\nA budget in money, with prices for tokens")
+    for name, server in servers.items():
+        assert _reasons(server).keys() == {"applied"}, f"{name} did not do all of the work"
+        ratios = [a / b for a, b in zip(cpu[name], cpu["no budget"], strict=True)]
+        paired = "{1:.2f} ({0:.2f} to {2:.2f})".format(*quantiles(ratios, method="inclusive"))
+        print(f"{name:15} {median(cpu[name]):>5.0f} us of CPU; over no budget (quartiles): {paired}")
+
+
 def _reasons(server):
     with urlopen(f"http://127.0.0.1:{server.port}/metrics") as metrics:
         families = text_string_to_metric_families(metrics.read().decode())
@@ -165,6 +184,7 @@ def main():
         "cost": cost,
         "questions": questions,
         "mirror": mirrored,
+        "budget": budget,
         "overshoot": overshoot,
         "overload": overload,
         "starved": starved,
