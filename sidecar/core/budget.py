@@ -65,13 +65,13 @@ class HighEstimate:
         self._hidden_input = 0.0
         self._most_output: float | None = None
 
-    def of(self, body: bytes, price: Price) -> float:
-        """What its tokens may cost."""
+    def of(self, body: bytes, price: Price, input: float | None = None) -> float:
+        """What its tokens may cost. `input` is their number in the request, if that is known."""
         output = _OUTPUT_UNTIL_SEEN if self._most_output is None else 2 * self._most_output
         ends = body if len(body) <= 2 * _END_BYTES else body[:_END_BYTES] + body[-_END_BYTES:]
         if price.output_mtok and (limits := _OUTPUT_LIMIT.findall(ends)):
             output = max(self._most_output or 0, *map(int, limits))
-        input = len(body) // _FEWEST_BYTES_A_TOKEN + self._hidden_input
+        input = input or len(body) // _FEWEST_BYTES_A_TOKEN + self._hidden_input
         return (input * max(price.input_rates) + output * price.output_mtok) / 1e6
 
     def note(self, body: bytes, usage: Usage) -> None:

@@ -142,6 +142,14 @@ class TestMoney:
         leg, used = sidecar.records()[0]["legs"][0], await sidecar.metric("budget_used")
         assert used == pytest.approx(leg["cost"] + leg["kept_estimate"]) and used > self.OF_AN_ANSWER
 
+    async def test_hedge_that_lost_counts_for_the_input_that_the_winner_reported(self, start, oracle):
+        behaviours = [oracle.answers, hangs]
+        oracle.behave = lambda request: behaviours.pop()(request)
+        sidecar = await start(jev=self.budget(1000, hedge_ms=100))
+        assert (await reasons(sidecar, 1), len(oracle.seen)) == (["applied"], 2)
+        leg, used = sidecar.records()[0]["legs"][0], await sidecar.metric("budget_used")
+        assert used == pytest.approx(2 * self.OF_AN_ANSWER) == leg["cost"] + leg["kept_estimate"]
+
     async def test_one_request_that_is_too_large_pages_nobody(self, start):
         sidecar = await start(jev=self.budget(2))
         assert (await sidecar.decide("x" * 10_000)).reason == "over_budget"

@@ -14,6 +14,7 @@ from sidecar.core.consult import CallKind, Usage
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
 from sidecar.runtime.oracles import faults
+from sidecar.runtime.oracles.budget import Reservation
 from sidecar.runtime.oracles.rationing import KeyLimits
 from sidecar.runtime.oracles.replies import Reading
 from sidecar.runtime.oracles.transport import Call, Reply
@@ -49,8 +50,8 @@ class Attempts:
     calls: dict[CallKind, int] = field(default_factory=dict)
     #: Of each that reported any, since a reply that was of no use is billed too.
     usages: list[Usage] = field(default_factory=list)
-    #: In billionths: what a budget has reserved for the tokens of the others.
-    kept_estimate: int = 0
+    #: What a budget has reserved for the tokens of the others.
+    unsettled: list[Reservation] = field(default_factory=list)
     is_hedged: bool = False
     is_retried: bool = False
     #: The attempts whose reply has come, and is waiting for the sidecar.

@@ -22,7 +22,7 @@ class OverBudget(Exception):
 
 
 class Reservation(Struct, frozen=True):
-    """What a call has taken for its tokens, beyond its own price. It keeps that unless it reports its usage."""
+    """What a call has taken for its tokens, beyond its own price."""
 
     lease: Lease
     day: Day
@@ -70,6 +70,15 @@ class Budget:
         self._estimate.note(body, usage)
         cost = in_billionths(reservation.price.of_tokens(usage))
         reservation.lease.adjust(reservation.day, cost - reservation.amount)
+
+    def keep(self, reservations: list[Reservation], body: bytes, usages: list[Usage]) -> float:
+        """What an exchange's calls with no usage count for. Another call of the same request shows their input."""
+        kept, input = 0, max((usage.input_tokens for usage in usages), default=0)
+        for each in reservations:
+            amount = in_billionths(self._estimate.of(body, each.price, input)) if input else each.amount
+            each.lease.adjust(each.day, amount - each.amount)
+            kept += amount
+        return kept / PER_MONEY
 
     def _for_tokens(self, body: bytes) -> int:
         return in_billionths(self._estimate.of(body, self._price)) if self._counts_tokens else 0

@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 
 from sidecar.config.settings import OracleSettings, Settings
-from sidecar.core.budget import PER_MONEY
 from sidecar.core.consult import Asked, CallKind, Leg
 from sidecar.core.deadline import TimeBudget
 from sidecar.core.reasons import Reason
@@ -189,7 +188,8 @@ class Oracle:
                 reservation = await self.budget.reserve(call.body, is_mirror=is_mirror, patience_s=patience_s)
             except OverBudget as why:
                 return Attempt(None, Reading(Reason.OVER_BUDGET, str(why)))
-            attempts.kept_estimate += reservation.amount if reservation else 0
+            if reservation:
+                attempts.unsettled.append(reservation)
         attempts.calls[kind] = attempts.calls.get(kind, 0) + 1
         self.on_call(self.settings.name, kind)
         self.state.called_at = sent_at = self.clock()
@@ -208,7 +208,7 @@ class Oracle:
             attempts.usages.append(reading.usage)
             if self.budget and reservation:
                 self.budget.settle(reservation, call.body, reading.usage)
-                attempts.kept_estimate -= reservation.amount
+                attempts.unsettled.remove(reservation)
         if call.is_token_count:
             # It has a rate limit of its own.
             return Attempt(reply, reading, is_stale=is_stale(reply))
@@ -257,6 +257,9 @@ class Oracle:
 
         ended, lag_s = self.clock(), self._loop_lag.lost_s - lag_before_s
         leg = self._leg(call, attempt.reading, attempt.reply, attempts, ended - started)
+        if self.budget and attempts.unsettled:
+            kept = self.budget.keep(attempts.unsettled, call.body, attempts.usages)
+            leg = msgspec.structs.replace(leg, kept_estimate=kept)
         had_its_time = bool(attempts.calls) and time_budget.was_given_in_full(ended, lag_s)
         fault = faults.attribute(settings, call, attempt.reading, had_its_time=had_its_time)
         if call.is_question:
@@ -324,7 +327,6 @@ class Oracle:
             elapsed_s=elapsed_s,
             usage=reading.usage,
             cost=price.of(sum(attempts.calls.values()), *attempts.usages) if price and call.is_question else None,
-            kept_estimate=attempts.kept_estimate / PER_MONEY,
         )
 
 
