@@ -291,4 +291,55 @@ MUTANTS = [
         "pass",
         ["erased/test_index.py::test_forgetting_leaves_no_byte_and_no_index_of_an_earlier_layout"],
     ),
+    Mutant(
+        "only an exchange's first call counts towards the budget",
+        "runtime/oracles/oracle.py",
+        "if self.budget and call.is_question:",
+        'if self.budget and kind == "first":',
+        [
+            "serving/test_budget.py::test_retry_counts_and_one_that_is_refused_leaves_the_oracles_own_failure",
+            "serving/test_budget.py::test_mirrors_stop_before_consults_do",
+        ],
+    ),
+    Mutant(
+        "a process spends more than it has leased",
+        "runtime/oracles/lease.py",
+        "min(day.held, share * self.cap - day.others)",
+        "share * self.cap - day.others",
+        [
+            "serving/test_budget_under_load.py::test_with_the_store_down_replies_are_on_time_and_the_count_outlives_it[kill-start]"
+        ],
+    ),
+    Mutant(
+        "each process has the whole cap",
+        "core/budget.py",
+        "sum(self.leases.values()) - self.leases.get(holder, 0)",
+        "0",
+        ["serving/test_budget.py::test_count_outlives_a_restart_and_a_clean_stop_hands_the_lease_back"],
+    ),
+    Mutant(
+        "a clock that steps back renews the budget",
+        "core/budget.py",
+        "newer.day < self.day",
+        "newer.day != self.day",
+        [
+            "serving/test_budget_under_load.py::test_midnight_gives_one_more_cap_and_clocks_that_lag_or_step_back_give_none"
+        ],
+    ),
+    Mutant(
+        "a store that comes back empty forgets what stopped replicas spent",
+        "runtime/oracles/lease.py",
+        ".joined(self._seen)",
+        "",
+        [
+            "serving/test_budget_under_load.py::test_with_the_store_down_replies_are_on_time_and_the_count_outlives_it[kill-start]"
+        ],
+    ),
+    Mutant(
+        "a call reserves nothing for its tokens",
+        "runtime/oracles/budget.py",
+        "self._of_a_call + for_tokens)",
+        "self._of_a_call)",
+        ["serving/test_budget.py::TestMoney::test_call_with_no_usage_keeps_its_estimate_and_the_log_says_so"],
+    ),
 ]
