@@ -10,7 +10,7 @@ TYPESCRIPT := clients/typescript
 IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 VENV_IF_UNUSABLE := $(shell $(BIN)/python $(IS_NEW_ENOUGH) || echo venv)
 
-.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-action simulate-alone simulate-agreement simulate-guard simulate-blindness simulate-review simulate-migration memory soak bench bench-grade bench-watch generate constraints
+.PHONY: venv frameworks demo test test-slow test-lowest test-newest check drill installs image cluster typescript real-models mutants simulate simulate-action simulate-alone simulate-agreement simulate-guard simulate-blindness simulate-review simulate-migration memory soak bench bench-grade bench-watch bench-erase generate constraints
 
 demo: .venv/.demo
 	$(BIN)/sidecar demo
@@ -119,6 +119,9 @@ bench-grade: .venv/.dev
 
 bench-watch: .venv/.dev
 	$(BIN)/python -m tests.bench.watching $(ARGS)
+
+bench-erase: .venv/.dev
+	$(BIN)/python -m tests.bench.erasing $(ARGS)
 
 generate: .venv/.dev
 	$(BIN)/python deploy/generate.py

@@ -25,6 +25,7 @@ COMMANDS = {
         "status": "Say whether everything is fine, and what to do next.",
         "doctor": "Check the configuration and the environment.",
         "log": "Read the log.",
+        "erase": "Remove a person's data from logs, archives and fixtures.",
     },
     "Decide when the oracle may override": {
         "outcomes": "Add a file of right answers to the log.",

@@ -41,16 +41,27 @@ def rewrite(path: Path, change: Change, *, patience_s: float = 0) -> int:
 
     Raises InUse, Damaged, OSError or whatever `change` does, and then the segment is as it was.
     """
-    path = path.resolve()
+    with _held(path.resolve(), patience_s) as held:
+        # The unsealed one goes last, because a sealer is free to take its replacement.
+        return sum(_rewrite(form, file, change) for form, file in reversed(held))
+
+
+def remove_partial(path: Path, patience_s: float = 0) -> None:
+    """What a process left when it died sealing or rewriting this segment, which may have expired since."""
+    with _held(path, patience_s):
+        disk.partial_path(path).unlink(missing_ok=True)
+
+
+@contextmanager
+def _held(path: Path, patience_s: float) -> Iterator[list[tuple[Path, BufferedReader]]]:
     unsealed = path.with_suffix("") if segments.is_sealed_name(path.name) else path
     # It may have been sealed since it was listed, and a crash while sealing leaves it under both names.
     forms = [unsealed, segments.sealed_path(unsealed)] if segments.is_own(unsealed) else [path]
     with ExitStack() as locks:
         held = [(form, file) for form in forms if (file := locks.enter_context(locked(form, patience_s)))]
-        for form in forms if held else ():
-            disk.partial_path(form).unlink(missing_ok=True)
-        # The unsealed one goes last, because a sealer is free to take its replacement.
-        return sum(_rewrite(form, file, change) for form, file in reversed(held))
+        for partial in filter(Path.exists, map(disk.partial_path, forms if held else ())):
+            partial.unlink()
+        yield held
 
 
 def rewrite_stored(store: BucketStore, path: str, change: Change) -> str | None:

@@ -342,4 +342,25 @@ MUTANTS = [
         "self._of_a_call)",
         ["serving/test_budget.py::TestMoney::test_call_with_no_usage_keeps_its_estimate_and_the_log_says_so"],
     ),
+    Mutant(
+        "an erasure rewrites before it has noted anything",
+        "workflows/erase/run.py",
+        "self.journal.save(self.journal_path)",
+        "pass",
+        ["erase/test_interruptions.py::test_an_unfinished_erasure_fails_the_check_and_takes_in_a_late_outcome"],
+    ),
+    Mutant(
+        "an erasure leaves the other consults of a key",
+        "workflows/erase/search.py",
+        "self.keys.update(filter(None, [links.key]))",
+        "pass",
+        ["erase/test_selection.py::test_a_text_in_an_outcome_brings_its_consult"],
+    ),
+    Mutant(
+        "a segment is rewritten under its writer",
+        "store/rewriting.py",
+        "except BlockingIOError:\n        return False",
+        "except BlockingIOError:\n        return True",
+        ["erase/test_interruptions.py::test_a_writer_that_does_not_hand_over_is_named_and_loses_nothing"],
+    ),
 ]

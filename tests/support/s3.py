@@ -32,7 +32,8 @@ def aws_settings(directory):
 UPLOAD_ONLY = {"AWS_ACCESS_KEY_ID": "upload-key", "AWS_SECRET_ACCESS_KEY": "upload-secret"}
 
 
-def start_seaweedfs(weed, processes, aws):
+def start_seaweedfs(weed, processes, aws, more=()):
+    """`more` has further identities, each as its keys and its actions."""
     (data := processes.directory / "seaweed").mkdir()
     identities = [
         {
@@ -40,7 +41,7 @@ def start_seaweedfs(weed, processes, aws):
             "credentials": [{"accessKey": keys["AWS_ACCESS_KEY_ID"], "secretKey": keys["AWS_SECRET_ACCESS_KEY"]}],
             "actions": actions,
         }
-        for keys, actions in ((aws, ["Admin", "Read", "List", "Write"]), (UPLOAD_ONLY, ["Write:logs"]))
+        for keys, actions in ((aws, ["Admin", "Read", "List", "Write"]), (UPLOAD_ONLY, ["Write:logs"]), *more)
     ]
     (config := processes.directory / "identities.json").write_text(json.dumps({"identities": identities}))
     ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]

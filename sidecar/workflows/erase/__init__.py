@@ -1,0 +1,1 @@
+"""`sidecar erase`: finding one person's records, and rewriting whatever holds them."""

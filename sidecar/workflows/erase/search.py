@@ -1,0 +1,293 @@
+"""Which records are the person's: those that the selector names, and all that share an id or a key with one of them.
+
+Only what is found stays in memory. So the sources are read until a whole pass finds nothing new, which is twice as a
+rule, and that last pass also shows which hashes and answers other people's records share.
+"""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from sidecar.core import erasure, jsontext, records
+from sidecar.core.errors import BadInput
+from sidecar.evaluation.evidence.fixture import ERASED, ERASED_AND_EXCLUDED
+from sidecar.workflows.erase.holders import Holder, fault, opened
+from sidecar.workflows.erase.journal import Journal
+from sidecar.workflows.erase.selector import Selector
+
+#: Is told what is being done to how many holders, and gives a function to call after each.
+Progress = Callable[[str, int], Callable[[], None]]
+
+_KINDS = {"consult": "consults", "mirror": "mirrors", "outcome": "outcomes"}
+_CONSULT_ID = re.compile(r"[0-9a-f]{32}")
+_SALVAGED = re.compile(rb'"(id|key|consult_id|mirror_of|backfill_of|input_hash)": ?("(?:[^"\\]|\\.)*")')
+_TAGS = re.compile(rb'"tags": ?(\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\})')
+_MOST_REMEMBERED = 50_000
+
+
+class Links(msgspec.Struct, gc=False):
+    """What ties a record, or a fixture's row, to a person."""
+
+    id: str = ""
+    v: int = 0
+    type: str = ""
+    key: str | None = None
+    consult_id: str | None = None
+    mirror_of: str | None = None
+    backfill_of: str | None = None
+    input: msgspec.Raw = msgspec.Raw()
+    input_hash: str | None = None
+    tags: msgspec.Raw = msgspec.Raw()
+    input_stored: bool = True
+    masked: tuple[str, ...] | None = ()
+    erased: bool = False
+
+    @property
+    def source(self) -> str | None:
+        return self.consult_id or self.mirror_of or self.backfill_of
+
+
+class _Said(msgspec.Struct, gc=False):
+    """The parts of a record that hold answers. Few records differ in them, and `answers_in` is slow."""
+
+    grader: Any = None
+    own_answer: Any = None
+    oracle_answer: Any = None
+    truth: Any = None
+    about: Any = None
+    emitted: Any = None
+    options: Any = None
+    fingerprint: Any = None
+    legs: "tuple[_Said, ...]" = ()
+    questions: "tuple[_Said, ...]" = ()
+
+
+_links, _said = msgspec.json.Decoder(Links).decode, msgspec.json.Decoder(_Said).decode
+_INVALID = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+@dataclass
+class Findings:
+    """Of one pass."""
+
+    #: Those with a line that is the person's, whether or not it is erased yet.
+    holders: list[Holder] = field(default_factory=list)
+    #: Of all live consults and fixtures' rows, and of those the person's. Each copy counts.
+    consults: int = 0
+    selected: int = 0
+    #: Others' consults whose inputs `--containing` could not search.
+    hidden: int = 0
+    #: What others' records have too.
+    kept_hashes: set[str] = field(default_factory=set)
+    shared_answers: set[str] = field(default_factory=set)
+    faults: dict[Holder, str] = field(default_factory=dict)
+    #: Lines that match but that erasing would not help: by field, and in files that are no log.
+    kept_fields: Counter[str] = field(default_factory=Counter)
+    foreign: Counter[Holder] = field(default_factory=Counter)
+
+
+class Search:
+    def __init__(self, selector: Selector, journal: Journal, seeds: Sequence[str], progress: Progress) -> None:
+        self.selector, self.journal, self.seeds, self.progress = selector, journal, seeds, progress
+        self.pseudonyms = erasure.Pseudonyms(journal.secret)
+        self.found = Findings()
+        self.keys, self.ids = set(selector.keys), set(selector.ids)
+        #: The person's input hashes; and of those, the ones whose input holds the text, whoever sent it.
+        self.hashes: set[str] = set()
+        self._hashes_of_text = {jsontext.digest(msgspec.json.encode(text)) for text in selector.texts}
+        self._free_text: set[str] = set()
+        self._is_resumed = bool(journal.keys)
+        self._known_answers: set[bytes] = set()
+
+    def run(self, holders: Sequence[Holder]) -> None:
+        known = None
+        while known != (known := self._extent()):
+            self.found = self.read(holders)
+            self._free_text.update(erasure.free_text_in(self._unsettled()))
+            if not self.found.holders:
+                break
+
+    def read(self, holders: Sequence[Holder]) -> Findings:
+        found, advance = Findings(), self.progress("Searching", len(holders))
+        self._known_answers.clear()
+        for holder, lines in self._each(holders, found):
+            if sum(self._consider(holder, line, found) for line in lines):
+                found.holders.append(holder)
+            advance()
+        return found
+
+    def to_erase(self) -> dict[Holder, dict[str, str]]:
+        """By holder, the `name` of each line that has something left to erase, and what it counts as."""
+        self.journal.keys |= set(map(self.journal.token, self.keys))
+        self.journal.free_text |= set(map(self.journal.token, self._free_text - self.found.shared_answers))
+        left: dict[Holder, dict[str, str]] = {}
+        for holder, line, links in self.theirs():
+            if not links.erased if holder.kind == "fixture" else self.erased(line) != line:
+                kind = _KINDS.get(links.type, "fixture_rows" if holder.kind == "fixture" else "torn_lines")
+                is_backfill = links.type == "consult" and links.backfill_of
+                left.setdefault(holder, {})[self.name(holder, line, links)] = "backfills" if is_backfill else kind
+        return left
+
+    def name(self, holder: Holder, line: bytes, links: Links | None = None) -> str:
+        links = links or _read(holder, line)
+        if holder.kind == "fixture":
+            # A row that came from a file has whatever id the file gave it.
+            return self.journal.token(f"{holder}\n{links.id}")
+        return links.id if links.type in _KINDS else self.journal.token(line)
+
+    def erased(self, line: bytes) -> bytes:
+        return erasure.erased(line, self.pseudonyms, self.found.kept_hashes, self, self.seeds)
+
+    def __contains__(self, answer: object) -> bool:
+        """Whether an answer is the person's own words."""
+        return self.journal.token(str(answer)) in self.journal.free_text
+
+    def _unsettled(self) -> Iterator[bytes]:
+        """An erased record no longer shows whose its options are, so it is looked at again only for a named text."""
+        for _, line, links in self.theirs():
+            if links.erased and any(self.selector.texts):
+                self._free_text.update(filter(self.selector.is_in, erasure.free_text_in([line])))
+            elif not links.erased and links.id not in self.journal.noted:
+                yield line
+
+    def _extent(self) -> list[int]:
+        return list(map(len, (self.keys, self.ids, self.hashes, self._hashes_of_text, self._free_text)))
+
+    def _each(self, holders: Sequence[Holder], found: Findings) -> Iterator[tuple[Holder, Iterable[bytes]]]:
+        """One that cannot be read is named, and does not keep the others from being erased."""
+
+        def lines(holder: Holder, file: Any) -> Iterator[bytes]:
+            try:
+                if isinstance(file, Exception):
+                    raise file
+                with file:
+                    yield from holder.lines(file)
+            except (BadInput, OSError) as error:
+                found.faults[holder] = fault(holder, error)
+
+        return ((holder, lines(holder, file) if file else ()) for holder, file in opened(holders))
+
+    def theirs(self) -> Iterator[tuple[Holder, bytes, Links]]:
+        for holder, lines in self._each(self.found.holders, self.found):
+            for line in lines:
+                if self._is_theirs(line, links := _read(holder, line), Counter()) and links.type != "foreign":
+                    yield holder, line, links
+
+    def _consider(self, holder: Holder, line: bytes, found: Findings) -> bool:
+        """Says whether the line is the person's."""
+        links = _read(holder, line)
+        is_consult = links.type in ("consult", "row")
+        found.consults += is_consult
+        if not self._is_theirs(line, links, found.kept_fields):
+            if is_consult and not links.erased:
+                found.hidden += bool(links.masked or not links.input_stored)
+                if links.input_hash in self.hashes:
+                    found.kept_hashes.update(_hashes_in(line, links))
+            if self._free_text and not links.erased:
+                self._note_answers(line, found)
+            return False
+        if links.type == "foreign":
+            found.foreign[holder] += 1
+            return False
+        found.selected += is_consult and not links.erased
+        # A torn line may run on into someone else's record.
+        if links.type != "torn" and not (links.erased and not self._is_linked(links)):
+            is_own_id = links.type == "row" and not _CONSULT_ID.fullmatch(links.id)
+            if not is_own_id and links.type != "outcome":
+                self.ids.add(links.id)
+            self.ids.update(filter(None, [links.source]))
+            self.keys.update(filter(None, [links.key]))
+        if links.type != "torn" and links.input_hash:
+            self.hashes.update(_hashes_in(line, links))
+        return True
+
+    def _is_linked(self, links: Links) -> bool:
+        return (
+            links.key in self.keys
+            or links.id in self.ids
+            or links.source in self.ids
+            or links.id in self.journal.noted
+            or (self._is_resumed and bool(links.key) and self.journal.token(links.key or "") in self.journal.keys)
+        )
+
+    def _is_theirs(self, line: bytes, links: Links, kept_fields: Counter[str]) -> bool:
+        selector = self.selector
+        if links.type == "other":
+            return False
+        # An earlier erasure may have kept a hash for the sake of a record that is now being erased.
+        if self._is_linked(links) or (links.input_hash in self.hashes and (links.erased or links.type == "torn")):
+            is_theirs = True
+        else:
+            is_theirs = bool(selector.tags and links.tags) and selector.has_tag(bytes(links.tags))
+        if not selector.texts:
+            return is_theirs
+        if selector.is_in(line.decode(errors="replace")):
+            is_theirs |= self._has_erasable_text(line, links, kept_fields)
+        return is_theirs or links.input_hash in self._hashes_of_text
+
+    def _has_erasable_text(self, line: bytes, links: Links, kept_fields: Counter[str]) -> bool:
+        """A text that is only in an option, say, would stay. So it is named, and costs nobody their input."""
+        if links.type in ("torn", "foreign"):
+            return not line.startswith(erasure.TORN)
+        if "" in self.selector.texts:
+            return True
+        fields = self.selector.fields_with_text(line)
+        if "input" in fields and links.input_hash:
+            self._hashes_of_text.add(links.input_hash)
+        if links.type == "row" or not fields:
+            return bool(fields)
+        free_text = erasure.free_text_in([line])
+        left = self.selector.fields_with_text(erasure.erased(line, self.pseudonyms, free_text=free_text))
+        kept_fields.update(set(left))
+        return len(left) < len(fields)
+
+    def _note_answers(self, line: bytes, found: Findings) -> None:
+        said = line
+        with suppress(*_INVALID):
+            said = msgspec.json.encode(_said(line))
+        if said not in self._known_answers:
+            found.shared_answers |= erasure.answers_in(line) & self._free_text
+            if len(self._known_answers) > _MOST_REMEMBERED:
+                self._known_answers.clear()
+            self._known_answers.add(said)
+
+
+def _read(holder: Holder, line: bytes) -> Links:
+    """Its type is a record's, or else `row`, `torn`, `foreign` for a line of some other file, or `other`."""
+    try:
+        links = _links(line.removeprefix(codecs.BOM_UTF8))
+    except _INVALID:
+        return _salvaged(line)
+    if links.v > records.VERSION and links.type:
+        raise BadInput(records.too_new(holder, links.v))
+    if holder.kind == "fixture":
+        links.type, links.erased = "row", bytes(links.input) in (ERASED, ERASED_AND_EXCLUDED)
+    elif not (links.v and links.type and links.id):
+        links.type = "foreign"
+    elif links.type not in _KINDS:
+        links.type = "other"
+    return links
+
+
+def _salvaged(line: bytes) -> Links:
+    links = Links(type="torn" if line.strip() else "other")
+    with suppress(*_INVALID):
+        jsontext.checked(line)
+        links.type = "foreign"
+    for name, text in reversed(_SALVAGED.findall(line)):
+        with suppress(*_INVALID):
+            setattr(links, name.decode(), jsontext.parse(text))
+    if tags := _TAGS.search(line):
+        links.tags = msgspec.Raw(tags[1])
+    return links
+
+
+def _hashes_in(line: bytes, links: Links) -> set[str]:
+    """With those of questions that use variables."""
+    return {links.input_hash or "", *(each.decode() for each in re.findall(rb'input_hash": ?"([\w:]+)"', line))} - {""}
