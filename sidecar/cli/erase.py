@@ -34,13 +34,13 @@ def run(
 
     Args:
         sources: Log directories, s3:// archives and fixtures. Default: the configuration's log.dir and log.archive.
-        key: The consults and outcomes with this key.
-        id: The consult with this id.
+        key: The consults and outcomes with this key. Selectors may be repeated, and any one of them is enough.
+        id: The consult with this id. Any selected consult brings all that share its key.
         tag: NAME=VALUE. The consults with this tag.
         containing: The records that hold this text, in capitals or not, however JSON escaped it.
         config: The configuration file. Default: sidecar.toml, if there is one.
         state: The directory of the watcher's index, if `watch` was given one.
-        dry_run: Only count. It changes nothing, and exits 1 if anything is left to erase.
+        dry_run: Only count. Exits 1 if anything is left to erase, and 3 if --containing met hidden inputs.
         yes: Go ahead although a selector is empty, or selects most of the log.
         json: Print JSON.
     """
@@ -94,7 +94,7 @@ def _show(report: Report, sources: tuple[str, ...]) -> None:
         where = " and ".join(count_of(count, noun) for count, noun in places if count)
         say(f"{'Would erase' if report.dry_run else 'Erased'} {what}, in {where}.", style="bold")
     elif not (report.left or report.indexes):
-        say(f"Nothing is left to erase in {', '.join(sources)}.", style="bold")
+        say(f"Nothing is left to erase (searched: {', '.join(sources)}).", style="bold")
     say(*report.notes)
     say(*(f"{'Would purge' if report.dry_run else 'Purged'} the watcher's index {each}." for each in report.indexes))
     if report.shared_inputs:

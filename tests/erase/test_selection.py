@@ -127,9 +127,10 @@ def test_a_text_that_erasing_would_keep_is_named_and_costs_nobody_their_input(cl
 @pytest.mark.parametrize("selector", [("--key", KEY), ("--containing", EMAIL), ("--tag", f"account={TAG}")])
 def test_torn_lines_go_if_they_are_the_persons(cli, fleet, selector):
     theirs = fleet.consult("a9", key=KEY, input=TEXTS[0]).partition(b'"input_hash"')[0]
-    (fleet.directory / "torn.jsonl").write_bytes((other := fleet.consult()[:-40] + b"\n") + theirs)
+    other, run_on = fleet.consult()[:-40] + b"\n", fleet.consult()[:-40] + fleet.consult("a8", key=KEY, input=TEXTS[0])
+    (fleet.directory / "torn.jsonl").write_bytes(other + run_on + theirs)
 
-    assert cli("erase", "logs", *selector, "--json").json["torn_lines"] == 1
+    assert cli("erase", "logs", *selector, "--json").json["torn_lines"] == 2
 
     assert not found_in(fleet.files())
     assert fleet.files()["torn.jsonl"].startswith(other)

@@ -26,7 +26,7 @@ Progress = Callable[[str, int], Callable[[], None]]
 
 _KINDS = {"consult": "consults", "mirror": "mirrors", "outcome": "outcomes"}
 _CONSULT_ID = re.compile(r"[0-9a-f]{32}")
-_SALVAGED = re.compile(rb'"(id|key|consult_id|mirror_of|backfill_of|input_hash)": ?("(?:[^"\\]|\\.)*")')
+_NAMED = re.compile(rb'"(id|key|consult_id|mirror_of|backfill_of|input_hash)": ?("(?:[^"\\]|\\.)*")')
 _TAGS = re.compile(rb'"tags": ?(\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\})')
 _MOST_REMEMBERED = 50_000
 
@@ -196,14 +196,14 @@ class Search:
             found.foreign[holder] += 1
             return False
         found.selected += is_consult and not links.erased
-        # A torn line may run on into someone else's record.
+        # A torn line brings no others, since it may run on into someone else's record.
         if links.type != "torn" and not (links.erased and not self._is_linked(links)):
             is_own_id = links.type == "row" and not _CONSULT_ID.fullmatch(links.id)
             if not is_own_id and links.type != "outcome":
                 self.ids.add(links.id)
             self.ids.update(filter(None, [links.source]))
             self.keys.update(filter(None, [links.key]))
-        if links.type != "torn" and links.input_hash:
+        if links.input_hash:
             self.hashes.update(_hashes_in(line, links))
         return True
 
@@ -221,8 +221,10 @@ class Search:
         if links.type == "other":
             return False
         # An earlier erasure may have kept a hash for the sake of a record that is now being erased.
-        if self._is_linked(links) or (links.input_hash in self.hashes and (links.erased or links.type == "torn")):
+        if self._is_linked(links) or (links.erased and links.input_hash in self.hashes):
             is_theirs = True
+        elif links.type in ("torn", "foreign"):
+            is_theirs = self._is_named_in(line)
         else:
             is_theirs = bool(selector.tags and links.tags) and selector.has_tag(bytes(links.tags))
         if not selector.texts:
@@ -230,6 +232,15 @@ class Search:
         if selector.is_in(line.decode(errors="replace")):
             is_theirs |= self._has_erasable_text(line, links, kept_fields)
         return is_theirs or links.input_hash in self._hashes_of_text
+
+    def _is_named_in(self, line: bytes) -> bool:
+        """For a line that is no record, and may hold parts of several."""
+        for name, text in _NAMED.findall(line):
+            with suppress(*_INVALID):
+                value = jsontext.parse(text)
+                if value in self.hashes or self._is_linked(Links(key=value) if name == b"key" else Links(id=value)):
+                    return True
+        return any(map(self.selector.has_tag, _TAGS.findall(line)))
 
     def _has_erasable_text(self, line: bytes, links: Links, kept_fields: Counter[str]) -> bool:
         """A text that is only in an option, say, would stay. So it is named, and costs nobody their input."""
@@ -263,7 +274,10 @@ def _read(holder: Holder, line: bytes) -> Links:
     try:
         links = _links(line.removeprefix(codecs.BOM_UTF8))
     except _INVALID:
-        return _salvaged(line)
+        with suppress(*_INVALID):
+            jsontext.checked(line)
+            return Links(type="foreign")
+        return Links(type="torn" if line.strip() else "other")
     if links.v > records.VERSION and links.type:
         raise BadInput(records.too_new(holder, links.v))
     if holder.kind == "fixture":
@@ -272,19 +286,6 @@ def _read(holder: Holder, line: bytes) -> Links:
         links.type = "foreign"
     elif links.type not in _KINDS:
         links.type = "other"
-    return links
-
-
-def _salvaged(line: bytes) -> Links:
-    links = Links(type="torn" if line.strip() else "other")
-    with suppress(*_INVALID):
-        jsontext.checked(line)
-        links.type = "foreign"
-    for name, text in reversed(_SALVAGED.findall(line)):
-        with suppress(*_INVALID):
-            setattr(links, name.decode(), jsontext.parse(text))
-    if tags := _TAGS.search(line):
-        links.tags = msgspec.Raw(tags[1])
     return links
 
 
