@@ -51,8 +51,8 @@ _DRAW_DIGITS = Context(prec=3, rounding=ROUND_DOWN)
 TORN = b"(a torn line was erased) "
 #: Too few to search for the line's content by.
 WAS_DIGITS = 6
-#: Lines without these were not rewritten, or not erased, which is far quicker to see than by parsing them.
-REWRITTEN_MARK, ERASED_MARK = b'"was":"', b'"erased":true'
+#: A line without it was not erased, which is far quicker to see than by parsing it.
+ERASED_MARK = b'"erased":true'
 _WAS = re.compile(rb'"was":"(\d{1,18}):([0-9a-f]{%d})"\}\r?\n?\Z' % WAS_DIGITS)
 
 Fields = dict[str, Any]
@@ -99,6 +99,11 @@ def was(line: bytes) -> Was | None:
     """None unless the line was rewritten."""
     found = _WAS.search(line, max(len(line) - 40, 0))
     return found and Was(int(found[1]), found[2].decode())
+
+
+def may_be_rewritten(lines: bytes) -> bool:
+    """Whether any of them is. On JSON, searching backwards takes a quarter of the time."""
+    return lines.rfind(b'was":') >= 0
 
 
 def as_first_written(line: bytes) -> Was:

@@ -114,7 +114,7 @@ class Follower:
     cursor: Cursor = START
     only: Selection | None = None
     clock: Callable[[], float] = time.time
-    #: Is shown blocks from before the cursor that hold rewritten lines, whenever their file has changed.
+    #: Is shown each block that may hold rewritten lines: new ones, and those before the cursor in a changed file.
     on_rewritten: Callable[[Path, bytes], object] = lambda *_: None
     #: How long to wait before the next look.
     pause_s: float = field(default=_LOOK_EVERY_S, init=False)
@@ -220,10 +220,8 @@ class _Reader:
         self.file.seek(0)
         at, block, blocks = 0, b"", segments.blocks(self.file)
         for block in blocks:
-            size, cut = _measure(block, offset - at)
+            size, cut = self._measure(block, offset - at)
             at += size
-            if erasure.REWRITTEN_MARK in block:
-                self.on_rewritten(block[:cut])
             if at >= offset:
                 return Position.after(at, block[:cut]), chain(filter(None, [block[cut:]]), blocks)
         return Position.after(at, block), blocks
@@ -231,7 +229,7 @@ class _Reader:
     def _moving(self, name: str, position: Position, blocks: Iterator[bytes]) -> Iterator[bytes]:
         for block in blocks:
             yield block
-            later = Position.after(position.offset + _measure(block)[0], block)
+            later = Position.after(position.offset + self._measure(block)[0], block)
             self._move((name, position), (name, later))
             position = later
 
@@ -245,17 +243,17 @@ class _Reader:
         if new[0] != name:
             self.positions[new[0]] = (*self.positions.get(new[0], ()), new[1])
 
-
-def _measure(block: bytes, enough: int = 2**62) -> tuple[int, int]:
-    """The size, as first written and as it is, of as many of its lines as it takes to have had `enough` bytes."""
-    if erasure.REWRITTEN_MARK not in block:
-        return (cut := block.find(b"\n", max(min(enough, len(block)) - 1, 0)) + 1), cut
-    size = cut = 0
-    for line in BytesIO(block):
-        if size >= enough:
-            break
-        size, cut = size + (erasure.was(line) or (len(line),))[0], cut + len(line)
-    return size, cut
+    def _measure(self, block: bytes, enough: int = 2**62) -> tuple[int, int]:
+        """The size, as first written and as it is, of as many of its lines as it takes to have had `enough` bytes."""
+        if not erasure.may_be_rewritten(block):
+            return (cut := block.find(b"\n", max(min(enough, len(block)) - 1, 0)) + 1), cut
+        size = cut = 0
+        for line in BytesIO(block):
+            if size >= enough:
+                break
+            size, cut = size + (erasure.was(line) or (len(line),))[0], cut + len(line)
+        self.on_rewritten(block[:cut])
+        return size, cut
 
 
 def _lasting_name(first: bytes) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -121,9 +122,14 @@ def change(a: Group, b: Group) -> Change:
 
 
 def _change(a: Group, b: Group, pairs: Pairs, of_a: NDArray[Any], of_b: NDArray[Any]) -> Change:
+    @cache
+    def in_words(move: tuple[int, int]) -> tuple[str, str]:
+        return str(a.label(move[0])), str(b.label(move[1]))
+
     old, new, (codes_a, codes_b) = of_a[pairs.a], of_b[pairs.b], _shared_codes(a, b)
     differs = codes_a[old] != codes_b[new]
-    moves = Counter(zip(old[differs].tolist(), new[differs].tolist(), strict=True))
+    # Moves that are equally common come in this order, and not in that of the keys' hashes.
+    moves = Counter(sorted(zip(old[differs].tolist(), new[differs].tolist(), strict=True), key=in_words))
     cases, changed, bar = len(old), moves.total(), 2 * statistics.ONE_IN
     return Change(
         cases,

@@ -112,7 +112,7 @@ class Indexer:
 
     def forget(self, block: bytes, erased_by: float) -> None:
         """What the index holds of any erased record among these lines goes, at the `finish`."""
-        if erasure.REWRITTEN_MARK in block and (erasure.ERASED_MARK in block or erasure.TORN in block):
+        if erasure.may_be_rewritten(block) and (erasure.ERASED_MARK in block or erasure.TORN in block):
             self._forgetter = self._forgetter or Forgetter(self._index)
             for line in block.split(b"\n"):
                 self._forgetter.add(line, erased_by)

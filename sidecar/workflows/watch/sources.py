@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sidecar.core.erasure import ERASED_MARK, REWRITTEN_MARK
+from sidecar.core.erasure import ERASED_MARK
 from sidecar.core.errors import BadInput
 from sidecar.store import disk, segments
 from sidecar.store.following import START, Cursor, Follower
@@ -105,20 +105,15 @@ class DirectoryReader:
         before = msgspec.json.decode(stored, type=Cursor) if stored else START
 
         def forget(path: Path, block: bytes) -> None:
-            if REWRITTEN_MARK in block:
-                indexer.forget(block, (_stamp(str(path)) or (0, math.inf))[1] / 1e9)
-
-        def met_again(path: Path, block: bytes) -> None:
-            forget(path, block)
+            indexer.forget(block, (_stamp(str(path)) or (0, math.inf))[1] / 1e9)
             if ERASED_MARK in block:
                 # The cursor may have held the hash of such a line.
                 index.scrub_later()
 
-        follower = Follower([source], Skipped(), before, on_rewritten=met_again)
+        follower = Follower([source], Skipped(), before, on_rewritten=forget)
         faults: list[BadInput] = []
         try:
             for path, block in follower.new_blocks(faults):
-                forget(path, block)
                 indexer.add(block, path, clock())
         except BadInput as error:
             faults.append(error)
