@@ -9,6 +9,7 @@ from sidecar.core.erasure import without_content
 from sidecar.store import aging, rewriting, segments
 from sidecar.store.aging import Sweeper
 from sidecar.store.object_store import open_store
+from tests.e2e.test_guide import assert_in_order, run_as_written
 from tests.store.test_aging import inputs, segment
 from tests.support.harness import caller, eventually, load, read_log, write_config
 from tests.support.processes import SIDECAR, wait_until
@@ -112,3 +113,9 @@ async def test_watcher_ages_the_archive_and_sidecars_show_when_it_does_not(
     archive.write(path, old.read_bytes())
     sweeper.sweep(log, time.time())
     assert b"secret" not in archived()
+
+
+def test_page_runs_from_a_request_to_a_checked_erasure(processes):
+    output = run_as_written("personal-data.md", processes)
+    steps = ["Would erase 3 consults", "exit 1", "Erased 3 consults", "Nothing is left", '"consults": 3', "\n0\n"]
+    assert_in_order(steps, output)
