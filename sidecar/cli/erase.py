@@ -93,8 +93,11 @@ def _show(report: Report, sources: tuple[str, ...]) -> None:
         places = (len(report.segments), "segment"), (len(report.fixtures), "fixture")
         where = " and ".join(count_of(count, noun) for count, noun in places if count)
         say(f"{'Would erase' if report.dry_run else 'Erased'} {what}, in {where}.", style="bold")
-    elif not (report.left or report.indexes):
-        say(f"Nothing is left to erase (searched: {', '.join(sources)}).", style="bold")
+    elif not (report.left or report.indexes or report.journal):
+        nothing = (
+            "Nothing was found, but some inputs are hidden" if report.hidden_inputs else "Nothing is left to erase"
+        )
+        say(f"{nothing} (searched: {', '.join(sources)}).", style="bold")
     say(*report.notes)
     say(*(f"{'Would purge' if report.dry_run else 'Purged'} the watcher's index {each}." for each in report.indexes))
     if report.shared_inputs:

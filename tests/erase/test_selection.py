@@ -172,7 +172,8 @@ def test_inputs_that_cannot_be_searched_defer_the_verdict(cli, fleet):
 
     assert (ran.code, ran.json["consults"], ran.json["hidden_inputs"]) == (3, 3, 1)
     assert not found_in(fleet.files())
-    assert cli("erase", "logs", "--containing", EMAIL, "--dry-run").code == 3
+    again = cli("erase", "logs", "--containing", EMAIL, "--dry-run")
+    assert (again.code, "Nothing is left" in again.out, "Could not search" in again.out) == (3, False, True)
     assert cli("erase", "logs", "--key", KEY, "--dry-run").code == 0
 
 
