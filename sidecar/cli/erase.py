@@ -67,6 +67,7 @@ def run(
         is_sure=yes,
         state=state,
         log_directory=configured.directory if configured else None,
+        archive=configured.archive if configured else None,
         settings_for=settings_for,
     )
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from sidecar.store import disk, segments
+from sidecar.workflows.erase.holders import Sources
 from tests.support.harness import write_config
 from tests.support.person import EMAIL, KEY, TAG, TEXTS, found_in, traces
 
@@ -240,6 +241,16 @@ def test_copies_that_it_cannot_reach_are_named(cli, fleet, tmp_path):
 
     assert f"other hard links to {fleet.segments[0]}" in said
     assert "the archive's copy of 1 segment" in said
+
+
+def test_a_configured_archive_that_is_left_out_is_named_with_what_that_risks(cli, fleet, tmp_path):
+    write_config(tmp_path, log={"dir": "logs", "archive": "s3://logs/fleet"})
+
+    [note, *_] = cli("erase", "logs/one", "--key", KEY, "--dry-run", "--json").json["not_reached"]
+
+    assert note.startswith("s3://logs/fleet") and "its own pseudonyms" in note
+    named = ("s3://logs/fleet/", "s3://logs", "s3://logs/fle", "s3://logs/fleet/date=2026-01-01")
+    assert [Sources([each]).covers("s3://logs/fleet") for each in named] == [True, True, False, False]
 
 
 def test_the_configurations_log_is_the_default_and_no_extra_is_needed(processes, fleet, tmp_path):

@@ -115,6 +115,9 @@ class Sources:
         named = [each if each.is_dir() else each.parent for each in self._local]
         return list(dict.fromkeys(each.resolve() for each in (*map(Path, filter(is_local, self.logs)), *named)))
 
+    def covers(self, archive: str) -> bool:
+        return any(f"{archive}/".startswith(each.address.rstrip("/") + "/") for each in self.buckets)
+
     def unseen(self) -> list[str]:
         return [why for each in self._local if each.is_dir() for why in segments.unseen_below(each)]
 

@@ -72,6 +72,8 @@ class Request:
     #: With the configuration's log.dir, where an index may be that is not in a source.
     state: Path | None
     log_directory: Path | None
+    #: The configuration's, which need not be among the sources.
+    archive: str | None
     #: The configuration that goes with a fixture, if there is one.
     settings_for: Callable[[Path], Settings | None]
 
@@ -229,6 +231,12 @@ class _Erasure:
         archived = [each for each in holders if not each.bucket and os.path.exists(segments.receipt_path(each.path))]
         if archived and not self.sources.buckets:
             notes.append(f"the archive's copy of {count_of(len(archived), 'segment')}; name the archive as a source")
+        if (archive := self.request.archive) and not self.sources.covers(archive):
+            notes.append(
+                f"{archive}, which is not among the sources. Each run makes its own pseudonyms, so one run for each "
+                "replica's log parts a consult from an outcome that another replica got by key. Erase the archive "
+                "first: docs/personal-data.md#in-a-fleet"
+            )
 
     def _conclude(self) -> None:
         report, found = self.report, self.search.found
