@@ -85,7 +85,7 @@ def test_forgetting_leaves_no_byte_and_no_index_of_an_earlier_layout(enforced):
         database.executescript("PRAGMA secure_delete = OFF; CREATE TABLE t AS SELECT * FROM sightings; DROP TABLE t")
     erase(enforced.log, is_hers)
     erased = lines_in(enforced.log)
-    assert forgetting.forget(index, erased, dry_run=True) and held(folder, wanted)
+    assert held(folder, wanted)
     assert forgetting.forget(index, erased)
     assert (held(folder, wanted), list(folder.iterdir())) == ([], [index])
     assert enforced.report() == before

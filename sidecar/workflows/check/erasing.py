@@ -32,12 +32,7 @@ class ErasedRows(NamedTuple):
 
 
 def erase_rows(
-    directory: Path,
-    selects: Callable[[bytes], bool],
-    pseudonyms: Pseudonyms,
-    settings: Settings | None,
-    *,
-    dry_run: bool = False,
+    directory: Path, selects: Callable[[bytes], bool], pseudonyms: Pseudonyms, settings: Settings | None
 ) -> ErasedRows:
     """`selects` is shown each row as a line, whose `id`, `key`, `tags`, `input`, `variables` and `criteria` are named
     as a consult's are. A row brings all that share its key. Safe to kill, and to repeat with the same pseudonyms.
@@ -54,8 +49,8 @@ def erase_rows(
     # An earlier erasure may have kept a hash for the sake of a row that goes now.
     again = (row for row in fixture.rows if chosen and (row.id in chosen or row.is_erased))
     new = {row.id: each for row in again if (each := _erased(row, fixture, pseudonyms, kept, free, settings)) != row}
-    if dry_run or not new:
-        return ErasedRows(len(new.keys() & chosen.keys()), [])
+    if not new:
+        return ErasedRows(0, [])
 
     before = _results(directory, settings)
     after = Fixture(fixture.about, tuple(new.get(row.id, row) for row in fixture.rows))

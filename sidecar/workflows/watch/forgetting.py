@@ -6,7 +6,7 @@ at once, as soon as one erased record shows it, and no case is ever seen half er
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -44,20 +44,14 @@ def indexes_in(folder: Path) -> list[Path]:
     return sorted({folder / f"index-{indexes.LAYOUT}-{each[2]}.sqlite" for each in found if each})
 
 
-def forget(path: Path, lines: Iterable[bytes], keys: Mapping[str, str] = {}, *, dry_run: bool = False) -> bool:
+def forget(path: Path, lines: Iterable[bytes], keys: Mapping[str, str] = {}) -> bool:
     """Call it once the log is rewritten. It is safe beside a watcher, to repeat, and on another log's index.
 
     `lines` are the erased ones as they are now; any others are passed over. `keys` gives the pseudonym of each key
     that was named, whose segments may be long gone. Says whether anything was removed, and raises BadInput if the
     index cannot be written. Indexes of earlier layouts are deleted, once all that they know is in this one.
     """
-    if dry_run and not path.exists():
-        return True
-    with (
-        suppress(indexes.Damaged),
-        indexes.opened(path, _CACHE_MB, must_scrub=True) as index,
-        index.undone() if dry_run else nullcontext(),
-    ):
+    with suppress(indexes.Damaged), indexes.opened(path, _CACHE_MB, must_scrub=True) as index:
         forgetter, hashes = Forgetter(index), set[str]()
         for line in _noting_hashes(lines, hashes):
             forgetter.add(line, float("inf"))
