@@ -40,7 +40,7 @@ _HAD_CRITERIA = "criteria"
 
 _PSEUDONYM = re.compile(r"erased-[a-pA-P]{32}|(sha256|v1):[0-9a-f]{32}0{32}")
 #: Any other `backfill_of` is a hash of a file's row, with a dash and a number.
-_CONSULT_ID = re.compile(r"[0-9a-z]+")
+_PLAIN_ID = re.compile(r"[0-9a-z]+")
 _WORD = re.compile(r"[^\W\d][\w-]{0,39}")
 _SMALL_NUMBER = re.compile(r"[+-]?\d{1,3}([.,]\d{1,3})?")
 _LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
@@ -138,7 +138,7 @@ def erased(
         if record.get("trace_id"):
             record["trace_id"] = None
         _replace(record, "key", pseudonyms.of_key)
-        _replace(record, "backfill_of", lambda row: row if _CONSULT_ID.fullmatch(row) else pseudonyms.of_key(row))
+        _replace(record, "backfill_of", lambda row: row if _PLAIN_ID.fullmatch(row) else pseudonyms.of_key(row))
         _replace(record, "grader", answer)
         for part in (record, *_questions(record)):
             _replace(part, "input_hash", lambda each: each if each in kept_hashes else pseudonyms.of_hash(each))

@@ -39,7 +39,7 @@ from sidecar.store.object_store import (
 
 logger = logging.getLogger(__name__)
 
-#: The watcher's `Progress`. It is among the withdrawals, which are all that a sidecar may read of an archive.
+#: The watcher's `AgingProgress`. It is among the withdrawals, which are all that a sidecar may read of an archive.
 PROGRESS = "aged.json"
 _VERSION = 1
 #: In a log's directory, or beside the watcher's index: a line for each segment that is done.
@@ -57,7 +57,7 @@ _SIDECAR_SHARE, _WATCHER_SHARE = 0.2, 0.5
 _head = msgspec.json.Decoder(Head).decode
 
 
-class Progress(msgspec.Struct, frozen=True, kw_only=True):
+class AgingProgress(msgspec.Struct, frozen=True, kw_only=True):
     v: int = _VERSION
     #: No segment that was finished before this time holds content.
     before: Annotated[datetime, msgspec.Meta(tz=True)]
@@ -72,9 +72,9 @@ def overdue_before(log: LogSettings, now: float) -> float:
     return now - log.keep_inputs_s - _ROUNDS_OF_GRACE * _every_s(log, _ARCHIVE_EVERY_S)
 
 
-def read_progress(archived_withdrawals: ObjectStore) -> Progress:
+def read_progress(archived_withdrawals: ObjectStore) -> AgingProgress:
     text = archived_withdrawals.read(PROGRESS).decode(errors="replace")
-    return decode_versioned(text, Progress, _VERSION, f"{withdrawals.FOLDER}/{PROGRESS}")
+    return decode_versioned(text, AgingProgress, _VERSION, f"{withdrawals.FOLDER}/{PROGRESS}")
 
 
 def _every_s(log: LogSettings, longest_s: float) -> float:
@@ -95,7 +95,7 @@ class Sweeper:
     """Rounds over one directory or archive. `pause` is called between small pieces of work, and may raise."""
 
     def __init__(self, source: str, state: Path, pause: Callable[[], None] = lambda: None) -> None:
-        self.progress = Progress(before=_time(0))
+        self.progress = AgingProgress(before=_time(0))
         self._source, self._store, self._pause = source, open_store(source), pause
         self._done_path = state / (_DONE if is_local(source) else f"{_DONE}-{_hash(source)}")
         #: Also in memory, for a disk that is too full to note it.
@@ -127,11 +127,11 @@ class Sweeper:
                 with suppress(OSError):
                     fcntl.flock(notes, fcntl.LOCK_EX)
                 if due := self.due(log, before):
-                    self.progress = Progress(before=_time(due[0].finished_at), error=last_error)
+                    self.progress = AgingProgress(before=_time(due[0].finished_at), error=last_error)
                 self._compact(notes.fileno())
                 self.progress = self._age_each(due, before, notes.fileno())
         except (BadInput, OSError) as error:
-            self.progress = Progress(before=self.progress.before, error=str(error))
+            self.progress = AgingProgress(before=self.progress.before, error=str(error))
         if self.progress.error not in (None, last_error):
             logger.error("cannot remove old inputs from %s, and will try again: %s", self._source, self.progress.error)
 
@@ -152,7 +152,7 @@ class Sweeper:
                 os.ftruncate(notes, 0)
                 os.write(notes, marks.encode())
 
-    def _age_each(self, due: list[Due], before: float, notes: int) -> Progress:
+    def _age_each(self, due: list[Due], before: float, notes: int) -> AgingProgress:
         """Those that have failed go last, each in its turn, so that they hold up no other."""
         left, fault, refusals = set(due), None, 0
         for each in sorted(due, key=lambda each: self._failed_at.get(each.segment.path, 0)):
@@ -169,7 +169,7 @@ class Sweeper:
                 self._failed_at[path] = time.time()
                 if (refusals := refusals + isinstance(error, Unreachable | AccessDenied)) == _MOST_REFUSALS:
                     break
-        return Progress(before=_time(min(left).finished_at if left else before), error=fault)
+        return AgingProgress(before=_time(min(left).finished_at if left else before), error=fault)
 
     def _age(self, segment: StoredObject, before: float) -> str | None:
         """Its mark, unless it has records that are still too young."""
@@ -265,7 +265,7 @@ class SidecarAging(_Background):
     def __init__(self, settings: Callable[[], LogSettings], archived_withdrawals: ObjectStore | None) -> None:
         super().__init__(settings, _SIDECAR_SHARE, _DIRECTORY_EVERY_S)
         self._sweeper = Sweeper(str(directory := settings().directory), directory, self._pause)
-        self._archived_withdrawals, self._in_archive = archived_withdrawals, Progress(before=_time(0))
+        self._archived_withdrawals, self._in_archive = archived_withdrawals, AgingProgress(before=_time(0))
 
     @property
     def overdue(self) -> dict[str, bool]:

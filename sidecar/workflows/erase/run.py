@@ -21,7 +21,7 @@ from sidecar.workflows.erase import indexes
 from sidecar.workflows.erase import journal as journals
 from sidecar.workflows.erase.holders import Holder, Sources, fault
 from sidecar.workflows.erase.journal import Counts, Journal
-from sidecar.workflows.erase.search import Progress, Search
+from sidecar.workflows.erase.search import Search, ShowProgress
 from sidecar.workflows.erase.selector import Selector
 from sidecar.workflows.watch.forgetting import index_folders
 
@@ -78,7 +78,7 @@ class Request:
     settings_for: Callable[[Path], Settings | None]
 
 
-def erase(request: Request, progress: Progress) -> Report:
+def erase(request: Request, progress: ShowProgress) -> Report:
     if request.selector.is_empty and not (request.dry_run or request.is_sure):
         raise BadInput("a selector is empty; if that is meant, add --yes")
     sources, state = Sources(request.sources), request.state
@@ -96,7 +96,7 @@ def erase(request: Request, progress: Progress) -> Report:
 
 
 class _Erasure:
-    def __init__(self, request: Request, sources: Sources, homes: Sequence[Path], progress: Progress) -> None:
+    def __init__(self, request: Request, sources: Sources, homes: Sequence[Path], progress: ShowProgress) -> None:
         self.request, self.sources, self.progress = request, sources, progress
         self.report = report = Report(dry_run=request.dry_run)
         self.journal = Journal.new(selector := request.selector)

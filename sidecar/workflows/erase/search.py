@@ -22,7 +22,7 @@ from sidecar.workflows.erase.journal import Journal
 from sidecar.workflows.erase.selector import Selector
 
 #: Is told what is being done to how many holders, and gives a function to call after each.
-Progress = Callable[[str, int], Callable[[], None]]
+ShowProgress = Callable[[str, int], Callable[[], None]]
 
 _KINDS = {"consult": "consults", "mirror": "mirrors", "outcome": "outcomes"}
 _CONSULT_ID = re.compile(r"[0-9a-f]{32}")
@@ -93,7 +93,7 @@ class Findings:
 
 
 class Search:
-    def __init__(self, selector: Selector, journal: Journal, seeds: Sequence[str], progress: Progress) -> None:
+    def __init__(self, selector: Selector, journal: Journal, seeds: Sequence[str], progress: ShowProgress) -> None:
         self.selector, self.journal, self.seeds, self.progress = selector, journal, seeds, progress
         self.pseudonyms = erasure.Pseudonyms(journal.secret)
         self.found = Findings()
