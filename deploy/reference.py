@@ -22,11 +22,12 @@ from sidecar.cli import COMMANDS, WHICH_COMMAND, application
 ROOT = Path(__file__).parents[1]
 PREFIX = "oracle_sidecar_"
 
-# One gate in force, so that every series exists. With no key there are no probes, so the oracle is never called.
+# A budget and a gate in force, so that every series exists. With no key there are no probes, so no call goes out.
 _CONFIGURATION = """
 [oracles.judge]
 url = "http://127.0.0.1:9"
 pin = "judge-1"
+budget = { calls_per_day = 1 }
 
 [decisions.spam]
 oracles = ["judge"]
