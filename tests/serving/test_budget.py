@@ -150,6 +150,12 @@ class TestMoney:
         leg, used = sidecar.records()[0]["legs"][0], await sidecar.metric("budget_used")
         assert used == pytest.approx(2 * self.OF_AN_ANSWER) == leg["cost"] + leg["kept_estimate"]
 
+    @pytest.mark.parametrize("status", [400, 401, 429])
+    async def test_call_that_the_vendor_turns_away_counts_no_tokens(self, status, start, oracle):
+        oracle.behave = replies(status, {})
+        await (sidecar := await start(jev=self.budget(1000))).decide()
+        assert await sidecar.metric("budget_used") == 0.01
+
     async def test_one_request_that_is_too_large_pages_nobody(self, start):
         sidecar = await start(jev=self.budget(2))
         assert (await sidecar.decide("x" * 10_000)).reason == "over_budget"

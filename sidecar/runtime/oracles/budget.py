@@ -66,9 +66,12 @@ class Budget:
                 reservation = Reservation(lease, day, price, for_tokens)
         return reservation
 
-    def settle(self, reservation: Reservation, body: bytes, usage: Usage) -> None:
-        self._estimate.note(body, usage)
-        cost = in_billionths(reservation.price.of_tokens(usage))
+    def settle(self, reservation: Reservation, body: bytes, usage: Usage | None) -> None:
+        """None is for a call that reached no model."""
+        cost = 0
+        if usage:
+            self._estimate.note(body, usage)
+            cost = in_billionths(reservation.price.of_tokens(usage))
         reservation.lease.adjust(reservation.day, cost - reservation.amount)
 
     def keep(self, reservations: list[Reservation], body: bytes, usages: list[Usage]) -> float:

@@ -60,6 +60,11 @@ def asks_for_rest(reason: Reason, status: int) -> bool:
     return reason is Reason.RATE_LIMITED or status == 429
 
 
+def was_turned_away(reason: Reason, status: int) -> bool:
+    """The vendor says that no model ran, so no token is billed. Otherwise one wrong key could use up everyone's day."""
+    return status // 100 == 4 and (reason in KEY_FAULTS or reason in (Reason.PIN_RETIRED, Reason.BAD_REQUEST))
+
+
 def may_be_chance(reason: Reason) -> bool:
     """The same request, sent at the same moment, may well be answered."""
     return reason in ORACLE_FAULTS or reason is Reason.MALFORMED

@@ -206,9 +206,9 @@ class Oracle:
         reply, reading = await by_size(len(reply.body), self._read, call, reply)
         if reading.usage:
             attempts.usages.append(reading.usage)
-            if self.budget and reservation:
-                self.budget.settle(reservation, call.body, reading.usage)
-                attempts.unsettled.remove(reservation)
+        if self.budget and reservation and (reading.usage or faults.was_turned_away(reading.reason, reply.status)):
+            self.budget.settle(reservation, call.body, reading.usage)
+            attempts.unsettled.remove(reservation)
         if call.is_token_count:
             # It has a rate limit of its own.
             return Attempt(reply, reading, is_stale=is_stale(reply))

@@ -77,11 +77,11 @@ def in_words(budget: BudgetReport) -> str:
         return money(amount) if budget.unit == "money" else f"{amount:,.0f}"
 
     of = "calls" if budget.unit == "calls" else "in money"
-    said = f"Oracle {budget.oracle} has used {shown(budget.used)} of today's {shown(budget.cap)} {of}"
+    said = f"Oracle {budget.oracle} has used or leased {shown(budget.used)} of today's {shown(budget.cap)} {of}"
     parts = [f"{shown(amount)} on {name}" for name, amount in budget.spent_on.items()]
     if (rest := budget.used - sum(budget.spent_on.values())) > _UNEXPLAINED_SHARE * budget.cap:
         kept = [f"estimates for {count_of(budget.failed_calls, 'failed call')}"] * (budget.unit == "money")
-        causes = [*kept * bool(budget.failed_calls), "other logs", "audits", "leases of killed processes"]
+        causes = [*kept * bool(budget.failed_calls), "what processes hold ahead", "other logs", "audits"]
         parts.append(f"{shown(rest)} that this log does not show ({', '.join(causes)})")
     said += f": {', '.join(parts)}." if parts else "."
     if budget.busiest_hour:

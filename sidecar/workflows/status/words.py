@@ -11,7 +11,10 @@ FAILURES: dict[str, tuple[str, str]] = {
     Reason.UNCONFIGURED: ("the sidecar has no key for it", "give the sidecar the key in api_key_env or api_key_file"),
     Reason.CIRCUIT_OPEN: ("the sidecar stopped calling it after failures", "find those with a longer --since"),
     Reason.SHED: ("the sidecar had too much to do", "raise max_in_flight, or give the sidecar more CPU or replicas"),
-    Reason.OVER_BUDGET: ("its budget allowed no more calls", "see docs/runbook.md#oraclebudgetexhausted"),
+    Reason.OVER_BUDGET: (
+        "its budget allowed no more calls",
+        "raise the budget, which also counts the estimates of calls in flight: docs/budgets.md",
+    ),
     Reason.TIMEOUT: ("it was too slow", f"{_VENDOR}, or raise deadline_ms"),
     Reason.UNREACHABLE: ("it could not be reached", "check its url, and the DNS, proxy and certificates on the way"),
     Reason.UPSTREAM_ERROR: ("it replied with an error", f"{_VENDOR}; a 404 means a wrong url"),
