@@ -103,7 +103,7 @@ class Trial:
                 if reply.reason == "over_budget":
                     return
 
-        callers = (call(sidecars[each % len(sidecars)], each % 4 == 3) for each in range(CALLERS))
+        callers = (call(sidecars[each % len(sidecars)], each // len(sidecars) % 4 == 3) for each in range(CALLERS))
         if errors := list(filter(None, await asyncio.gather(*callers, return_exceptions=True))):
             raise errors[0]
         return reasons
@@ -179,7 +179,7 @@ async def test_midnight_gives_one_more_cap_and_clocks_that_lag_or_step_back_give
     trial.assert_used()
     now[0] += 20
     pressing = asyncio.create_task(trial.use_up(replicas))
-    await eventually(lambda: len(trial.jev.seen) > 1.3 * CALLS)
+    await eventually(lambda: min(len(trial.jev.seen), len(trial.next.seen)) > 1.1 * CALLS)
     now[0] -= 3600
     await pressing
     replicas += await trial.replicas(1, wall_clock=lambda: now[0])
