@@ -37,7 +37,7 @@ def run(
         key: The consults and outcomes with this key. Selectors may be repeated, and any one of them is enough.
         id: The consult with this id. Any selected consult brings all that share its key.
         tag: NAME=VALUE. The consults with this tag.
-        containing: The records that hold this text, in capitals or not, however JSON escaped it.
+        containing: The records that hold this text, even within a word, in capitals or not, however JSON escaped it.
         config: The configuration file. Default: sidecar.toml, if there is one.
         state: The directory of the watcher's index, if `watch` was given one.
         dry_run: Only count. Exits 1 if anything is left to erase, and 3 if --containing met hidden inputs.
@@ -94,7 +94,11 @@ def _show(report: Report, sources: tuple[str, ...]) -> None:
         places = (len(report.segments), "segment"), (len(report.fixtures), "fixture")
         where = " and ".join(count_of(count, noun) for count, noun in places if count)
         say(f"{'Would erase' if report.dry_run else 'Erased'} {what}, in {where}.", style="bold")
-    elif not (report.left or report.indexes or report.journal):
+        if report.keys:
+            say(f"The consults have {count_of(report.keys, 'distinct key')}.")
+        if report.examples:
+            say(f"Check that these are the person's: {', '.join(report.examples)}", unbroken=True)
+    elif not (report.left or report.fixtures or report.indexes or report.journal):
         nothing = (
             "Nothing was found, but some inputs are hidden" if report.hidden_inputs else "Nothing is left to erase"
         )
@@ -105,6 +109,11 @@ def _show(report: Report, sources: tuple[str, ...]) -> None:
         say(
             f"Other consults have the very same input as {report.shared_inputs:,} of these. They stay as they are, and "
             "so does the hash that they share. --containing erases a text whoever sent it."
+        )
+    if report.shared_answers:
+        say(
+            f"Kept {count_of(report.shared_answers, 'free-text value')}, such as an option by request, that other "
+            "records have too. Each goes when the last of those is erased."
         )
     say(*(f"The record of this erasure is {each}." for each in report.records), unbroken=True)
     if report.hidden_inputs:

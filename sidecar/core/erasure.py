@@ -38,6 +38,9 @@ _EMPTIED = {"input": None, "input_stored": False, "criteria": None, "detail": No
 #: In `masked`, once criteria by request have aged out.
 _HAD_CRITERIA = "criteria"
 
+#: Sets a question's id apart from the answers, in a set of free text.
+_ID = "question\n"
+
 _PSEUDONYM = re.compile(r"erased-[a-pA-P]{32}|(sha256|v1):[0-9a-f]{32}0{32}")
 #: Any other `backfill_of` is a hash of a file's row, with a dash and a number.
 _PLAIN_ID = re.compile(r"[0-9a-z]+")
@@ -149,6 +152,8 @@ def erased(
                 part["distribution"] = {answer(name): share for name, share in shares.items()}
         for part, name in _answers(record):
             part[name] = answer(part[name])
+        for part, name in _question_ids(record):
+            _replace(part, name, lambda id: pseudonyms.of_key(id) if _ID + id in free_text else id)
 
     return _rewritten(line, change, also_kept=("trace_id",))
 
@@ -162,7 +167,8 @@ def free_text_in(lines: Iterable[bytes]) -> set[str]:
     """What in these records is kept as a rule, and yet may be a person's own: no configuration offered it.
 
     That is answers to open questions, options by request, own answers and truths that are no option and more than a
-    word, a grader who is the person, and a drop-in fingerprint, which covers the earlier messages of a chat.
+    word, a grader who is the person, a drop-in question's id of more than a word, and a drop-in fingerprint, which
+    covers the earlier messages of a chat.
     """
     free: set[str] = set()
     configured: set[str] = set()
@@ -180,6 +186,7 @@ def free_text_in(lines: Iterable[bytes]) -> set[str]:
             if is_drop_in and str(fingerprint := question.get("fingerprint")).startswith("v1:"):
                 free.add(str(fingerprint))
         free |= beyond_words(part[name] for part, name in _answers(record))
+        free |= {_ID + id for id in _callers_ids(record) if not _WORD.fullmatch(id)}
         if isinstance(grader := record.get("grader"), str) and ("@" in grader or grader == record.get("key")):
             free |= answer_keys([grader])
     return {each for each in free - configured if not is_pseudonym(each)}
@@ -189,10 +196,36 @@ def answers_in(line: bytes) -> set[str]:
     """Of a record that is not being erased. What others say too is a label, and not one person's words."""
     if (record := _parsed(line)) is None:
         return set()
-    said = [record.get("grader"), *(part[name] for part, name in _answers(record))]
-    questions = list(_questions(record))
-    fingerprints = {str(each.get("fingerprint")) for each in questions}
-    return answer_keys((*said, *(option for each in questions for option in _options(each)))) | fingerprints
+    fingerprints = {str(each.get("fingerprint")) for each in _questions(record)}
+    ids = {f"{_ID}{part[name]}" for part, name in _question_ids(record)}
+    return answer_keys(_said(record)) | fingerprints | ids
+
+
+def named_in(line: bytes, is_named: Callable[[str], bool]) -> set[str]:
+    """As `free_text_in`, for what the user has named: that is free text even if it is one word."""
+    if (record := _parsed(line)) is None:
+        return set()
+    return named_among(_said(record), is_named) | {_ID + id for id in _callers_ids(record) if is_named(id)}
+
+
+def named_among(values: Iterable[Any], is_named: Callable[[str], bool]) -> set[str]:
+    return answer_keys(each for each in values if each is not None and is_named(text_of(each)))
+
+
+def _said(record: Fields) -> list[Any]:
+    options = (option for each in _questions(record) for option in _options(each))
+    return [record.get("grader"), *(part[name] for part, name in _answers(record)), *options]
+
+
+def _question_ids(record: Fields) -> list[tuple[Fields, str]]:
+    places = [(record, "question"), *((each, "id") for each in _questions(record))]
+    return [(part, name) for part, name in places if part.get(name) is not None]
+
+
+def _callers_ids(record: Fields) -> list[str]:
+    """A decision's questions are named by the configuration."""
+    ids = [] if record.get("decision") else [str(each.get("id") or "") for each in _questions(record)]
+    return [id for id in ids if id and not is_pseudonym(id)]
 
 
 def _rewritten(line: bytes, change: Callable[[Fields], None], also_kept: Sequence[str]) -> bytes:

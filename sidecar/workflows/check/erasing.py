@@ -1,8 +1,10 @@
 """Erasing rows of a fixture, and locking it again."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Container, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,9 @@ from sidecar.workflows.check import lock
 from sidecar.workflows.check.lock import Lock
 from sidecar.workflows.check.run import check
 
+#: A line that names graders, in any of a fixture's files.
+_GRADERS = re.compile(r'^([ \t]*"?(?:\w+\.)?(?:grader|source)"?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
+
 
 class ErasedRows(NamedTuple):
     rows: int
@@ -32,7 +37,11 @@ class ErasedRows(NamedTuple):
 
 
 def erase_rows(
-    directory: Path, selects: Callable[[bytes], bool], pseudonyms: Pseudonyms, settings: Settings | None
+    directory: Path,
+    selects: Callable[[bytes], bool],
+    pseudonyms: Pseudonyms,
+    settings: Settings | None,
+    is_named: Callable[[str], bool] = lambda _: False,
 ) -> ErasedRows:
     """`selects` is shown each row as a line, whose `id`, `key`, `tags`, `input`, `variables` and `criteria` are named
     as a consult's are. A row brings all that share its key. Safe to kill, and to repeat with the same pseudonyms.
@@ -40,15 +49,7 @@ def erase_rows(
     With settings, it says if `check` now ends otherwise. Raises BadInput.
     """
     fixture, encode = Fixture.read(directory), msgspec.json.encode
-    selected = {row.id: row.key for row in fixture.rows if selects(encode(row))}
-    keys = set(selected.values()) - {None}
-    chosen = {row.id: row for row in fixture.rows if row.id in selected or row.key in keys}
-    others = [row for row in fixture.rows if row.id not in chosen and not row.is_erased]
-    kept = {each for row in others for each in (row.case.input_hash, row.input_hash)}
-    free = _free_text(fixture, chosen.values(), others)
-    # An earlier erasure may have kept a hash for the sake of a row that goes now.
-    again = (row for row in fixture.rows if chosen and (row.id in chosen or row.is_erased))
-    new = {row.id: each for row in again if (each := _erased(row, fixture, pseudonyms, kept, free, settings)) != row}
+    new = changed_rows(fixture, selects, is_named, pseudonyms, settings)
     if not new:
         return ErasedRows(0, [])
 
@@ -76,7 +77,46 @@ def erase_rows(
         f"{name} was {was}, and is {now.get(name)}" for name, was in before.items() if now.get(name) != was
     ]:
         notes.append(f"`sidecar check {directory}` has changed: {'; '.join(changed)}.")
-    return ErasedRows(len(new.keys() & chosen.keys()), notes)
+    return ErasedRows(len(new.keys() & _chosen(fixture, selects).keys()), notes)
+
+
+def changed_rows(
+    fixture: Fixture,
+    selects: Callable[[bytes], bool],
+    is_named: Callable[[str], bool],
+    pseudonyms: Pseudonyms,
+    settings: Settings | None,
+) -> dict[str, Row]:
+    """By id, as `erase_rows` would write them."""
+    chosen = _chosen(fixture, selects)
+    others = [row for row in fixture.rows if row.id not in chosen and not row.is_erased]
+    kept = {each for row in others for each in (row.case.input_hash, row.input_hash)}
+    free = _free_text(fixture, chosen.values(), others, is_named)
+    # An earlier erasure may have kept a hash or an answer for the sake of a row that goes now.
+    again = (row for row in fixture.rows if chosen and (row.id in chosen or row.is_erased))
+    return {row.id: each for row in again if (each := _erased(row, fixture, pseudonyms, kept, free, settings)) != row}
+
+
+def erase_graders(path: Path, is_named: Callable[[str], bool], *, dry_run: bool) -> tuple[bool, str]:
+    """Whether the file names one, and its text without. With no pseudonym, a second run can finish a killed one."""
+
+    def without(line: re.Match[str]) -> str:
+        with suppress(ValueError):
+            graders = jsontext.parse_text(line[2]).split(", ")
+            if (left := ["[erased]" if is_named(each) else each for each in graders]) != graders:
+                return line[1] + msgspec.json.encode(", ".join(left)).decode()
+        return line[0]
+
+    new = _GRADERS.sub(without, old := read_text(path))
+    if new != old and not dry_run:
+        _write(path, new.encode())
+    return new != old, new
+
+
+def _chosen(fixture: Fixture, selects: Callable[[bytes], bool]) -> dict[str, Row]:
+    selected = {row.id: row.key for row in fixture.rows if selects(msgspec.json.encode(row))}
+    keys = set(selected.values()) - {None}
+    return {row.id: row for row in fixture.rows if row.id in selected or row.key in keys}
 
 
 def _erased(
@@ -138,7 +178,9 @@ def _erased(
     )
 
 
-def _free_text(fixture: Fixture, chosen: Collection[Row], others: Collection[Row]) -> set[str]:
+def _free_text(
+    fixture: Fixture, chosen: Collection[Row], others: Collection[Row], is_named: Callable[[str], bool]
+) -> set[str]:
     """As `erasure.free_text_in`, less what the other rows say."""
 
     def by_request(row: Row) -> Iterator[Any]:
@@ -152,6 +194,8 @@ def _free_text(fixture: Fixture, chosen: Collection[Row], others: Collection[Row
 
     free = erasure.answer_keys(each for row in chosen for each in by_request(row))
     free |= erasure.beyond_words(each for row in chosen for each in said(row))
+    spelled = (*fixture.about.renamed_labels, *fixture.about.renamed_labels.values(), *fixture.about.outside_labels)
+    free |= erasure.named_among((each for row in chosen for each in said(row)), is_named) - erasure.answer_keys(spelled)
     configured = fixture.about.question.get("criteria")
     shared = [each for row in others if free for each in (*by_request(row), *said(row))]
     return free - erasure.answer_keys([*shared, *(configured if isinstance(configured, dict) else ())])

@@ -14,6 +14,7 @@ from sidecar.config.settings import Settings
 from sidecar.core.encodings import pretty
 from sidecar.core.errors import BadInput, Exit
 from sidecar.core.text import count_of
+from sidecar.evaluation.evidence.fixture import ABOUT, LOCK, TARGETS
 from sidecar.store import rewriting, segments
 from sidecar.store.object_store import Changed, Unreachable, absolute, open_stores
 from sidecar.store.plans import PlanStore
@@ -29,6 +30,7 @@ from sidecar.workflows.watch.forgetting import index_folders
 PATIENCE_S = 10.0
 #: Each takes in what was logged or uploaded during the one before.
 _MOST_ROUNDS = 4
+_MOST_EXAMPLES = 5
 
 NEVER_REACHED = (
     "exports, reports and review sheets",
@@ -45,6 +47,11 @@ class Report(Counts, kw_only=True):
     indexes: list[str] = field(default_factory=list)
     #: The person's inputs that someone else sent too.
     shared_inputs: int = 0
+    #: Free text in the person's records that stays, since someone else's have it too.
+    shared_answers: int = 0
+    #: Of the selected consults. In a dry run, the ids of a few with different keys.
+    keys: int = 0
+    examples: list[str] = field(default_factory=list)
     #: Consults whose inputs `--containing` could not search.
     hidden_inputs: int = 0
     #: Why the sources may still hold something.
@@ -115,6 +122,7 @@ class _Erasure:
         #: What this run has erased, or would; and the holders that it could not rewrite.
         self.erased: dict[str, str] = {}
         self.faults: dict[str, str] = {}
+        self.by_hand: list[str] = []
 
     def run(self) -> Report:
         holders = self.sources.holders()
@@ -135,6 +143,8 @@ class _Erasure:
             for partial in (each for each in holders if each.kind == "partial" and segments.is_own(each.name)):
                 with suppress(rewriting.InUse, OSError):
                     rewriting.remove_partial(partial.name)
+        for holder in (each for each in holders if each.kind == "fixture"):
+            self._erase_beside_rows(holder.path.parent)
         self._purge_indexes()
         self._conclude()
         return self.report
@@ -203,9 +213,27 @@ class _Erasure:
                 return self.search.name(holder, line) in names
 
             settings = self.request.settings_for(directory := holder.path.parent)
-            self.report.notes += erase_rows(directory, selects, self.search.pseudonyms, settings).notes
+            self.report.notes += erase_rows(
+                directory, selects, self.search.pseudonyms, settings, self.search.names
+            ).notes
         else:
             rewriting.rewrite(holder.path, change, patience_s=patience_s)
+
+    def _erase_beside_rows(self, fixture: Path) -> None:
+        from sidecar.workflows.check.erasing import erase_graders
+
+        selector, report = self.request.selector, self.report
+        for path in filter(Path.exists, (fixture / name for name in (LOCK, TARGETS, ABOUT))):
+            try:
+                has_changed, text = erase_graders(path, selector.names, dry_run=report.dry_run)
+            except BadInput as error:
+                self.faults[str(path)] = fault(path, error)
+                continue
+            if has_changed:
+                report.notes.append(f"{'Would erase' if report.dry_run else 'Erased'} a grader's name in {path}.")
+                report.fixtures += {str(fixture)}.difference(report.fixtures)
+            if all(selector.texts) and selector.is_in_file(text):
+                self.by_hand.append(f"{path}: it holds the text where erasing keeps it; edit it yourself")
 
     def _count(self, holder: Holder, names: dict[str, str]) -> None:
         self.erased |= names
@@ -243,6 +271,9 @@ class _Erasure:
         for kind, count in Counter(self.erased.values()).items():
             setattr(report, kind, count)
         report.shared_inputs = len(found.kept_hashes & self.search.hashes)
+        report.shared_answers = sum(not each.startswith("v1:") for each in found.shared_answers)
+        report.keys = sum(key is not None for key, _ in self.search.examples)
+        report.examples = list(self.search.examples.values())[:_MOST_EXAMPLES] if report.dry_run else []
         report.hidden_inputs = found.hidden if self.search.selector.texts else 0
         report.not_reached += NEVER_REACHED
         report.left += [*self.faults.values(), *found.faults.values(), *self.sources.unseen()]
@@ -256,8 +287,14 @@ class _Erasure:
         # Running again would not help with these, so they do not keep the secret alive.
         for holder, count in found.foreign.items():
             report.left.append(f"{holder}: it matches in {count_of(count, 'line')}, but is no log; edit it yourself")
-        for name, count in found.kept_fields.items():
-            report.left.append(f"the text is in `{name}` of {count_of(count, 'line')}, which erasing keeps")
+        report.left += self.by_hand
+        for name, count in (kept := found.kept_fields + found.outlasting).items():
+            report.left.append(f"the text or key is in `{name}` of {count_of(count, 'line')}, which erasing keeps")
+        if kept:
+            report.notes.append(
+                "An answer, option, grader or drop-in question's id goes once every record that has it is selected. "
+                "If they are all the person's, add their --key or --id."
+            )
 
     def _finish(self) -> None:
         record, name, refusals = pretty(self.journal.record), self.journal.record_name, []

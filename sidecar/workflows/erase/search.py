@@ -16,10 +16,10 @@ import msgspec
 
 from sidecar.core import erasure, jsontext, records
 from sidecar.core.errors import BadInput
-from sidecar.evaluation.evidence.fixture import ERASED, ERASED_AND_EXCLUDED
+from sidecar.evaluation.evidence.fixture import ERASED, ERASED_AND_EXCLUDED, Fixture
 from sidecar.workflows.erase.holders import Holder, fault, opened
 from sidecar.workflows.erase.journal import Journal
-from sidecar.workflows.erase.selector import Selector
+from sidecar.workflows.erase.selector import Selector, has_key
 
 #: Is told what is being done to how many holders, and gives a function to call after each.
 ShowProgress = Callable[[str, int], Callable[[], None]]
@@ -44,6 +44,7 @@ class Links(msgspec.Struct, gc=False):
     input: msgspec.Raw = msgspec.Raw()
     input_hash: str | None = None
     tags: msgspec.Raw = msgspec.Raw()
+    grader: Any = None
     input_stored: bool = True
     masked: tuple[str, ...] | None = ()
     erased: bool = False
@@ -64,8 +65,13 @@ class _Said(msgspec.Struct, gc=False):
     emitted: Any = None
     options: Any = None
     fingerprint: Any = None
+    question: Any = None
     legs: "tuple[_Said, ...]" = ()
-    questions: "tuple[_Said, ...]" = ()
+    questions: "tuple[_SaidOfQuestion, ...]" = ()
+
+
+class _SaidOfQuestion(_Said, gc=False):
+    id: Any = None
 
 
 _links, _said = msgspec.json.Decoder(Links).decode, msgspec.json.Decoder(_Said).decode
@@ -90,6 +96,8 @@ class Findings:
     #: Lines that match but that erasing would not help: by field, and in files that are no log.
     kept_fields: Counter[str] = field(default_factory=Counter)
     foreign: Counter[Holder] = field(default_factory=Counter)
+    #: As `kept_fields`, in the person's own lines once they are erased.
+    outlasting: Counter[str] = field(default_factory=Counter)
 
 
 class Search:
@@ -104,6 +112,8 @@ class Search:
         self._free_text: set[str] = set()
         self._is_resumed = bool(journal.keys)
         self._known_answers: set[bytes] = set()
+        #: The id of one consult for each key with something to erase, and of each such consult with no key.
+        self.examples: dict[tuple[str | None, str | None], str] = {}
 
     def run(self, holders: Sequence[Holder]) -> None:
         known = None
@@ -127,12 +137,50 @@ class Search:
         self.journal.keys |= set(map(self.journal.token, self.keys))
         self.journal.free_text |= set(map(self.journal.token, self._free_text - self.found.shared_answers))
         left: dict[Holder, dict[str, str]] = {}
+        rows = {each: self._rows_after(each) for each in self.found.holders if each.kind == "fixture"}
+        self.found.outlasting = Counter()
         for holder, line, links in self.theirs():
-            if not links.erased if holder.kind == "fixture" else self.erased(line) != line:
+            after = rows[holder].get(links.id, line) if holder.kind == "fixture" else self.erased(line)
+            self.found.outlasting.update(self._outlasting(after, links))
+            if after != line:
+                if links.type in ("consult", "row") and not (links.erased or links.backfill_of):
+                    self.examples.setdefault((links.key, None if links.key else links.id), links.id)
                 kind = _KINDS.get(links.type, "fixture_rows" if holder.kind == "fixture" else "torn_lines")
                 is_backfill = links.type == "consult" and links.backfill_of
                 left.setdefault(holder, {})[self.name(holder, line, links)] = "backfills" if is_backfill else kind
         return left
+
+    def names(self, text: str) -> bool:
+        """With the keys that the selector led to."""
+        return (self.selector.names(text) or has_key(text, self.keys)) and not erasure.is_pseudonym(text)
+
+    def _rows_after(self, holder: Holder) -> dict[str, bytes]:
+        # It loads the whole pipeline, to replay the fixture.
+        from sidecar.workflows.check.erasing import changed_rows
+
+        def selects(line: bytes) -> bool:
+            return self._is_theirs(line, _read(holder, line))
+
+        try:
+            new = changed_rows(Fixture.read(holder.path.parent), selects, self.names, self.pseudonyms, None)
+        except BadInput as error:
+            self.found.faults[holder] = fault(holder, error)
+            return {}
+        return {id: msgspec.json.encode(row) for id, row in new.items()}
+
+    def _outlasting(self, line: bytes, links: Links) -> set[str]:
+        """The fields of a record or a row that hold a named text or key."""
+        selector, fields = self.selector, set[str]()
+        if links.type in ("torn", "foreign", "other"):
+            return fields
+        if selector.texts and all(selector.texts) and selector.is_in(line.decode(errors="replace")):
+            fields.update(selector.fields_with_text(line))
+        if links.type == "row" and not _CONSULT_ID.fullmatch(links.id) and selector.names(links.id):
+            fields.add("id")
+        was_named = links.grader and has_key(str(links.grader), selector.keys)
+        if was_named and _links(line.removeprefix(codecs.BOM_UTF8)).grader == links.grader:
+            fields.add("grader")
+        return fields
 
     def name(self, holder: Holder, line: bytes, links: Links | None = None) -> str:
         links = links or _read(holder, line)
@@ -149,11 +197,10 @@ class Search:
         return self.journal.token(str(answer)) in self.journal.free_text
 
     def _unsettled(self) -> Iterator[bytes]:
-        """An erased record no longer shows whose its options are, so it is looked at again only for a named text."""
+        """An erased record no longer shows whose its options are, so it is looked at again only for what is named."""
         for _, line, links in self.theirs():
-            if links.erased and any(self.selector.texts):
-                self._free_text.update(filter(self.selector.is_in, erasure.free_text_in([line])))
-            elif not links.erased and links.id not in self.journal.noted:
+            self._free_text.update(erasure.named_in(line, self.names))
+            if not links.erased and links.id not in self.journal.noted:
                 yield line
 
     def _extent(self) -> list[int]:
@@ -176,7 +223,7 @@ class Search:
     def theirs(self) -> Iterator[tuple[Holder, bytes, Links]]:
         for holder, lines in self._each(self.found.holders, self.found):
             for line in lines:
-                if self._is_theirs(line, links := _read(holder, line), Counter()) and links.type != "foreign":
+                if self._is_theirs(line, links := _read(holder, line)) and links.type != "foreign":
                     yield holder, line, links
 
     def _consider(self, holder: Holder, line: bytes, found: Findings) -> bool:
@@ -184,7 +231,8 @@ class Search:
         links = _read(holder, line)
         is_consult = links.type in ("consult", "row")
         found.consults += is_consult
-        if not self._is_theirs(line, links, found.kept_fields):
+        if not self._is_theirs(line, links):
+            found.kept_fields.update(self._outlasting(line, links))
             if is_consult and not links.erased:
                 found.hidden += bool(links.masked or not links.input_stored)
                 if links.input_hash in self.hashes:
@@ -216,12 +264,11 @@ class Search:
             or (self._is_resumed and bool(links.key) and self.journal.token(links.key or "") in self.journal.keys)
         )
 
-    def _is_theirs(self, line: bytes, links: Links, kept_fields: Counter[str]) -> bool:
+    def _is_theirs(self, line: bytes, links: Links) -> bool:
         selector = self.selector
         if links.type == "other":
             return False
-        # An earlier erasure may have kept a hash for the sake of a record that is now being erased.
-        if self._is_linked(links) or (links.erased and links.input_hash in self.hashes):
+        if self._is_linked(links) or (links.erased and self._has_leftover(line, links)):
             is_theirs = True
         elif links.type in ("torn", "foreign"):
             is_theirs = self._is_named_in(line)
@@ -230,8 +277,17 @@ class Search:
         if not selector.texts:
             return is_theirs
         if selector.is_in(line.decode(errors="replace")):
-            is_theirs |= self._has_erasable_text(line, links, kept_fields)
+            is_theirs |= self._has_erasable_text(line, links)
         return is_theirs or links.input_hash in self._hashes_of_text
+
+    def _has_leftover(self, line: bytes, links: Links) -> bool:
+        """An earlier erasure may have kept a word that is now named, or what a record that goes now shares with it."""
+        if links.input_hash in self.hashes or (links.grader and self.selector.names(str(links.grader))):
+            return True
+        if self.selector.is_in(line.decode(errors="replace")) and erasure.named_in(line, self.selector.names):
+            return True
+        said = erasure.answers_in(line) if self._free_text or self.journal.free_text else ()
+        return any(each in self._free_text or each in self for each in said)
 
     def _is_named_in(self, line: bytes) -> bool:
         """For a line that is no record, and may hold parts of several."""
@@ -242,7 +298,7 @@ class Search:
                     return True
         return any(map(self.selector.has_tag, _TAGS.findall(line)))
 
-    def _has_erasable_text(self, line: bytes, links: Links, kept_fields: Counter[str]) -> bool:
+    def _has_erasable_text(self, line: bytes, links: Links) -> bool:
         """A text that is only in an option, say, would stay. So it is named, and costs nobody their input."""
         if links.type in ("torn", "foreign"):
             return not line.startswith(erasure.TORN)
@@ -255,7 +311,6 @@ class Search:
             return bool(fields)
         free_text = erasure.free_text_in([line])
         left = self.selector.fields_with_text(erasure.erased(line, self.pseudonyms, free_text=free_text))
-        kept_fields.update(set(left))
         return len(left) < len(fields)
 
     def _note_answers(self, line: bytes, found: Findings) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from sidecar.core.erasure import is_pseudonym
 from sidecar.core.errors import BadInput
 
 #: Random or counted up, so a text such as 4711 is in them only by chance.
-_GENERATED = frozenset({"id", "ts", "judged", "retires_at", "consult_id", "mirror_of", "backfill_of", "backfill_after"})
+_GENERATED = frozenset({"ts", "judged", "retires_at", "consult_id", "mirror_of", "backfill_of", "backfill_after"})
 _HASHES = frozenset({"input_hash", "question_input_hash", "request_hash", "fingerprint", "places", "gate", "was"})
 #: In these, names and numbers are the caller's too.
 _CALLERS = frozenset({"input", "criteria", "variables", "tags", "own_answer", "answer", "truth", "about"})
@@ -82,10 +82,27 @@ class Selector:
             text = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
         return False
 
+    def names(self, text: str) -> bool:
+        """Whether it holds one of the texts, or one of the keys as a word. An empty one names nothing."""
+        return (all(self.texts) and self.is_in(text)) or has_key(text, self.keys)
+
     def fields_with_text(self, line: bytes) -> list[str]:
         """For JSON: the name of the field, once for each place that holds a text."""
         value = json.loads(line.decode("utf-8-sig", "replace"), parse_int=_Number, parse_float=_Number, strict=False)
+        # Its own id is generated, unlike a question's.
+        value = value | {"id": None} if isinstance(value, dict) else value
         return [field for field, text in _texts_in(value) if self.is_in(text)]
+
+    def is_in_file(self, text: str) -> bool:
+        """In one that stands beside a fixture's rows. The lock's `rows` are ids and hashes."""
+        with suppress(ValueError, TypeError):
+            return any(self.is_in(each) for _, each in _texts_in(json.loads(text) | {"rows": None}))
+        return self.is_in(text)
+
+
+def has_key(text: str, keys: Iterable[str]) -> bool:
+    """As `customer:c-1` has `c-1`, and `c-17` has not."""
+    return any(key and key in text and re.search(rf"(?<![\w-]){re.escape(key)}(?![\w-])", text) for key in keys)
 
 
 class _Number(str):

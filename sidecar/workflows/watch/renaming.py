@@ -1,6 +1,7 @@
 """Putting pseudonyms in place of the keys, input hashes and free text that the index holds of erased records."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from sidecar.core import jsontext
 from sidecar.core.erasure import answer_key, is_pseudonym
-from sidecar.workflows.watch.index import AnswerPair, Index, OutcomeValue, hashed
+from sidecar.workflows.watch.index import AnswerPair, Asking, Index, OutcomeValue, hashed
 
 #: The rows that erased records make, each with a time by which its record was erased.
 _TABLES = {
@@ -77,12 +78,13 @@ class Renaming:
     def finish(self, keys: Mapping[str, str]) -> bool:
         """Says whether anything changed."""
         execute = self._index.execute
+        questions = self._rename_questions()
         for statement in _FIND_KEYS:
             execute(statement)
         named = [(hashed(old), hashed(new), float("inf")) for old, new in keys.items() if old != new]
         self._index.insert("REPLACE INTO renamed", named)
         own_inputs = [(old, os.urandom(len(old)), until) for old, until in execute(_OWN_INPUTS).fetchall()]
-        changes = self._rename("key", ["keyed_outcomes", "sightings", "new_sightings"])
+        changes = questions + self._rename("key", ["keyed_outcomes", "sightings", "new_sightings"])
         changes += execute(_DROP_SIGHTINGS).rowcount
 
         execute(_FIND_INPUTS)
@@ -91,6 +93,35 @@ class Renaming:
         for table in (*(f"erased_{each}" for each in _TABLES), "renamed", "sighted"):
             execute(f"DROP TABLE {table}")
         return changes > 0
+
+    def _rename_questions(self) -> int:
+        """The ids that drop-in callers chose. It comes first, since sightings are matched by what was asked."""
+        index, askings = self._index, self._index.all_of(Asking)
+        erased = {number for number, each in askings.items() if is_pseudonym(each.question or "")}
+        if not erased:
+            return 0
+        now: dict[float, set[int]] = defaultdict(set)
+        before: dict[float, set[int]] = defaultdict(set)
+        for ts, asked in index.execute("SELECT ts, asked FROM erased_sightings").fetchall():
+            now[ts].add(asked)
+        query = "SELECT ts, asked FROM sightings WHERE ts IN (SELECT ts FROM erased_sightings)"
+        for ts, asked in index.execute(query).fetchall():
+            before[ts].add(asked)
+        pairs = [
+            (new, old, ts)
+            for ts, asked in before.items()
+            for old, new in zip(sorted(asked - now[ts] - erased), sorted(now[ts] & erased - asked), strict=False)
+            if askings[old].decision is None
+        ]
+        for pair in pairs:
+            index.execute("UPDATE OR REPLACE sightings SET asked = ? WHERE asked = ? AND ts = ?", pair)
+        for old, new in {old: new for new, old, _ in pairs}.items():
+            for table in ("sightings", "new_sightings"):
+                index.execute(f"UPDATE OR REPLACE {table} SET asked = ? WHERE asked = ?", [new, old])
+            index.execute("UPDATE numbered SET kind = 'Erased', value = number WHERE number = ?", [old])
+        if pairs:
+            index.forget_numbers()
+        return len(pairs)
 
     def _rename(self, column: str, other_tables: Sequence[str]) -> int:
         execute, changes = self._index.execute, 0
@@ -107,6 +138,9 @@ class Renaming:
         index, pseudonyms = self._index, dict[str, str]()
         for kind, query in _CHANGED_VALUES.items():
             for numbers in index.execute(query).fetchall():
+                asked, renamed_to = (getattr(index.value(kind, each), "question", None) for each in numbers)
+                if renamed_to and asked != renamed_to and is_pseudonym(renamed_to):
+                    pseudonyms[f"\n{asked}"] = renamed_to
                 for old, new in zip(*(_texts(index.value(kind, each)) for each in numbers), strict=False):
                     if isinstance(new, str) and is_pseudonym(new) and old != new:
                         pseudonyms |= {answer_key(old): new, f"={old!r}": new}
@@ -148,4 +182,5 @@ def _with(pseudonyms: Mapping[str, str], value: AnswerPair | OutcomeValue) -> An
     if isinstance(value, AnswerPair):
         options = tuple(map(plain, value.options))
         return value._replace(own=in_json(value.own), oracle=plain(value.oracle), options=options)
-    return value._replace(truth=in_json(value.truth), grader=plain(value.grader))
+    question = value.question and pseudonyms.get(f"\n{value.question}", value.question)
+    return value._replace(truth=in_json(value.truth), grader=plain(value.grader), question=question)
