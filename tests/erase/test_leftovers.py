@@ -71,3 +71,10 @@ def test_a_fixture_loses_a_named_grader_and_a_named_word(cli, tmp_path):
         codes = [cli("erase", "example", "--containing", text, *dry).code for dry in (["--dry-run"], [], ["--dry-run"])]
         assert codes == [1, 0, 0]
         assert not found_in(files(example), traces(text))
+
+
+def test_a_key_that_is_someone_elses_answer_fails_the_dry_run(cli, fleet):
+    fleet.segment("one", fleet.outcome("b9", key="someone", truth=KEY))
+
+    assert "`answer` of 1 line" in cli("erase", "logs", "--key", KEY).out
+    assert cli("erase", "logs", "--key", KEY, "--dry-run").code == 1

@@ -154,6 +154,9 @@ class Search:
         """With the keys that the selector led to."""
         return (self.selector.names(text) or has_key(text, self.keys)) and not erasure.is_pseudonym(text)
 
+    def _has_named_key(self, text: str) -> bool:
+        return has_key(text, self.selector.keys)
+
     def _rows_after(self, holder: Holder) -> dict[str, bytes]:
         # It loads the whole pipeline, to replay the fixture.
         from sidecar.workflows.check.erasing import changed_rows
@@ -180,6 +183,8 @@ class Search:
         was_named = links.grader and has_key(str(links.grader), selector.keys)
         if was_named and _links(line.removeprefix(codecs.BOM_UTF8)).grader == links.grader:
             fields.add("grader")
+        elif any(key.encode() in line for key in selector.keys) and erasure.named_in(line, self._has_named_key):
+            fields.add("answer")
         return fields
 
     def name(self, holder: Holder, line: bytes, links: Links | None = None) -> str:
