@@ -89,6 +89,7 @@ async def test_server_that_quotes_the_password_is_not_repeated(start, stack):
         f"http://:{PASSWORD}@{DEAD}",
         f"redis://{DEAD}?password=a&{PASSWORD}=b",
     ],
+    ids=["no port", "unknown option", "placeholder", "not redis", "password in the query"],
 )
 async def test_bad_address_stops_the_start_without_showing_its_password(url, start):
     with pytest.raises(BadInput, match="budget_store") as raised:

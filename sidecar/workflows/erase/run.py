@@ -141,8 +141,12 @@ class _Erasure:
             self._erase_until_done(holders, to_erase)
             # Their ends cannot be decompressed, so they go whatever they seem to hold.
             for partial in (each for each in holders if each.kind == "partial" and segments.is_own(each.name)):
-                with suppress(rewriting.InUse, OSError):
+                try:
                     rewriting.remove_partial(partial.name)
+                except rewriting.InUse:
+                    pass
+                except OSError as error:
+                    self.report.not_reached.append(f"a half-written copy of {partial.name}: {error.strerror}")
         for holder in (each for each in holders if each.kind == "fixture"):
             self._erase_beside_rows(holder.path.parent)
         self._purge_indexes()
