@@ -100,7 +100,7 @@ async def consult_aged(settings, age_s):
     recorded = []
     async with live_transports() as transports:
         told = (
-            await Pipeline(settings, build_oracles(settings, transports), [recorded.append]).consult(request)
+            await Pipeline(settings, build_oracles(settings, transports, None), [recorded.append]).consult(request)
         ).consult
     return told, recorded
 
@@ -153,7 +153,7 @@ async def test_in_an_overload_an_answer_must_leave_time_for_its_record(
 
     async with live_transports() as transports:
         queue = admission.AdmissionQueue(lambda: now)
-        serving = Pipeline(settings, build_oracles(settings, transports), [slow_record], admission=queue)
+        serving = Pipeline(settings, build_oracles(settings, transports, None), [slow_record], admission=queue)
         await serving.consult(read_decide(settings.decisions["queue"], BODY, Arrival(at=now - first_age_s)))
         second = await serving.consult(read_decide(settings.decisions["queue"], BODY, Arrival(at=now + 6)))
     assert (second.consult.reason, second.consult.legs[0].attempts) == (reason, 1)

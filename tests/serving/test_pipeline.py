@@ -19,7 +19,7 @@ async def test_slow_record_of_a_large_consult_costs_a_small_one_no_answer(oracle
         await asyncio.sleep(1.2 if len(consult.input) > 1000 else 0)
 
     async with live_transports() as transports:
-        pipeline = Pipeline(settings, build_oracles(settings, transports), [slow_on_large_ones])
+        pipeline = Pipeline(settings, build_oracles(settings, transports, None), [slow_on_large_ones])
         for input in ("x" * 100_000, "x"):
             body = json.dumps({"input": input, "own_answer": "other"}).encode()
             consulted = await pipeline.consult(read_decide(settings.decisions["queue"], body, Arrival()))

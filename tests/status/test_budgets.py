@@ -34,7 +34,10 @@ async def test_it_says_what_spent_the_money_and_only_once(start, look):
 
 async def test_estimates_of_failed_calls_are_named(start, oracle, look):
     oracle.behave = replies(500, {})
-    sidecar = await start(jev={"price": {"input_mtok": 1000}, "budget": {"per_day": 1}}, queue={"gates": {}})
+    sidecar = await start(
+        jev={"price": {"input_mtok": 1000}, "budget": {"per_day": 1}, "breaker": {"failures": 1000}},
+        queue={"gates": {}},
+    )
     while (await sidecar.decide()).reason != "over_budget":
         pass
     assert any(f"estimates for {len(oracle.seen)} failed calls" in each["what"] for each in (await look())["attention"])
