@@ -15,6 +15,14 @@ from sidecar.core.errors import BadInput, Exit
 if TYPE_CHECKING:
     from cyclopts import App
 
+# pybreaker imports redis-py if it can, for a storage that we do not use. That would cost every process 11 MB.
+if "redis" not in sys.modules:
+    sys.modules["redis"] = None  # type: ignore[assignment]
+    try:
+        import pybreaker  # noqa: F401
+    finally:
+        del sys.modules["redis"]
+
 #: Each command's summary, under what a user is trying to do.
 COMMANDS = {
     "Try it": {

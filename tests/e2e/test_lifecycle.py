@@ -42,7 +42,10 @@ def test_bad_configuration_or_a_taken_port_exits_2(processes, tmp_path):
 def test_serving_loads_no_heavy_extra(processes):
     script = "import sys, sidecar.cli.serve; print(*sys.modules)"
     loaded = set(processes.run("-c", script, command=[sys.executable]).out.split())
-    assert ("aiohttp" in loaded, loaded & {"duckdb", "numpy", "scipy", "boto3", "opentelemetry", "matplotlib"}) == (
+    assert (
+        "aiohttp" in loaded,
+        loaded & {"duckdb", "numpy", "scipy", "boto3", "opentelemetry", "matplotlib", "redis"},
+    ) == (
         True,
         set(),
     )
