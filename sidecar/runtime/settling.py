@@ -120,7 +120,7 @@ class Cascade:
         gate, misfit, why_withdrawn = settings.gates.get(leg.oracle), None, None
         is_sampled = is_reached and gate is not None and self._is_sampled(gate, leg.oracle, decision)
         if isinstance(answer, Reason):
-            return Settlement(question.id, leg.oracle, answer, own, own, gate, is_sampled=is_sampled)
+            return replace(own_answer_stands(question, leg.oracle, answer), is_sampled=is_sampled)
         clears = True if leg.oracle in settings.references else None
         if gate:
             fingerprint, own_version = settings.fingerprints[leg.oracle], self._request.arrival.own_version
