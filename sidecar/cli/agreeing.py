@@ -125,9 +125,7 @@ def _to_enforce(report: AgreementReport, settings: Settings | None, config: Path
     quoted = partial(dumps, ensure_ascii=False)
 
     def pin(name: str, model: str | None) -> list[str]:
-        is_other = (
-            model and name in oracles and not oracles[name].pin_floats and model not in oracles[name].pinned_models
-        )
+        is_other = model and name in oracles and not oracles[name].may_be(model)
         return [f"  pin = {quoted(model)}"] if is_other else []
 
     yield from (

@@ -70,6 +70,11 @@ class Settlement(msgspec.Struct, frozen=True):
     earlier: "Settlement | None" = None
 
     @property
+    def last_view(self) -> "Settlement":
+        """Whose suggestion the caller gets."""
+        return self.earlier or self
+
+    @property
     def source(self) -> Literal["oracle", "own"]:
         return "oracle" if self.reason is Reason.APPLIED else "own"
 

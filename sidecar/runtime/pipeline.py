@@ -342,7 +342,7 @@ def _concluded(
     """`last_word` counts only where there is no question to settle."""
     settlements = tuple([standing[each.question] for each in begun.settlements])
     deciding: Settlement | Leg = settlements[0] if settlements else last_word
-    viewed = (each.earlier or each for each in settlements) if begun.names_questions else ()
+    viewed = (each.last_view for each in settlements) if begun.names_questions else ()
     answered = next((each for each in viewed if each.reason in SETTLED), None)
     return replace(
         begun,

@@ -175,7 +175,7 @@ def _answer(settled: Settlement, **more: str) -> dict[str, object]:
         "reason": settled.reason,
         **more,
     }
-    viewed = settled.earlier or settled
+    viewed = settled.last_view
     if said := viewed.answer:
         suggestion = reply["suggestion"] = {
             "oracle": viewed.oracle,

@@ -174,7 +174,7 @@ def reader(name: Path, file: BufferedIOBase) -> Iterator[BufferedIOBase]:
 
 def _writer(path: Path, file: IO[bytes]) -> AbstractContextManager[BufferedIOBase]:
     if path.suffix == ".zst":
-        return zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1})
+        return segments.compressing(file)
     if path.suffix == ".gz":
         return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file)
     return nullcontext(cast(BufferedIOBase, file))

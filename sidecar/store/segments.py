@@ -18,7 +18,7 @@ from functools import cache
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, NamedTuple
+from typing import IO, Annotated, NamedTuple
 
 import msgspec
 
@@ -192,6 +192,11 @@ def open_segment(path: Path) -> BufferedIOBase:
         raise BadInput(f"{path}: removed while it was being read") from None
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
+
+
+def compressing(file: IO[bytes]) -> BufferedIOBase:
+    """Writes as a sealed segment is written: with a checksum, so that damage shows."""
+    return zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1})
 
 
 def is_damaged(path: Path) -> bool:

@@ -75,7 +75,7 @@ def records_in(sealed: Path) -> int:
 def _compress(source: BinaryIO, target: Path) -> None:
     span = SpanFinder()
     with disk.atomic_write(target, is_locked=True) as file:
-        with zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1}) as compressed:
+        with segments.compressing(file) as compressed:
             while lines := source.read(_PIECE_BYTES) + source.readline():
                 span.add(lines)
                 compressed.write(lines)

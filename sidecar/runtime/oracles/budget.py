@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from msgspec import Struct
 
 from sidecar.config.settings import OracleSettings, Settings
-from sidecar.core.budget import PER_MONEY, SPARE_SHARE, HighEstimate, Unit, in_billionths
+from sidecar.core.budget import PER_MONEY, SPARE_SHARE, HighEstimate, Unit, as_configured, in_billionths
 from sidecar.core.consult import Usage
 from sidecar.core.price import Price
 from sidecar.runtime.oracles.lease import Day, Lease
@@ -109,7 +109,7 @@ def _why_capped(unit: Unit, lease: Lease, amount: int, share: float) -> str:
     if unit == "calls":
         said = f"{lease.used:,} of the {lease.cap:,} calls for {lease.day.date} are used"
     else:
-        used, cap, needed = (f"{each / PER_MONEY:g}" for each in (lease.used, lease.cap, amount))
+        used, cap, needed = (f"{as_configured(unit, each):g}" for each in (lease.used, lease.cap, amount))
         said = f"{used} of the budget of {cap} for {lease.day.date} is used, and this call may cost {needed}"
     return said if share == 1 else f"{said}; mirrors and batch jobs stop at {share:.0%}"
 

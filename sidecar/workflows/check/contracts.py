@@ -31,7 +31,7 @@ def contracts(fixture: Fixture, settings: Settings, replayed: Sequence[Replayed]
     yield _precondition(fixture, settings, replayed)
     yield _parsed(fixture, settings, replayed)
 
-    agreed = sum((each.settlement.earlier or each.settlement).reason is Reason.AGREED for each in replayed)
+    agreed = sum(each.settlement.last_view.reason is Reason.AGREED for each in replayed)
     logged = f"one record was written and read back for each of {len(replayed)} consults, {agreed} agreements included"
     yield judged("logged", log_faults, logged)
 
