@@ -326,13 +326,12 @@ def _kinds_of_failure(log: JoinedLog, id: MeasurementKey, oracle_names: frozense
 
 def _failures(log: JoinedLog, id: MeasurementKey, oracle_names: frozenset[str]) -> Failures:
     """In the order of the join keys."""
-    columns = log.database.execute(_FAILED, [_kinds_of_failure(log, id, oracle_names)]).fetchnumpy()
-    return Failures(**{name: np.asarray(column) for name, column in columns.items()})
+    return Failures(**log.columns(_FAILED, [_kinds_of_failure(log, id, oracle_names)]))
 
 
 def _join_keys(log: JoinedLog, id: MeasurementKey, rows: Ints, oracle_names: frozenset[str]) -> JoinKeys:
     failures = _kinds_of_failure(log, id, oracle_names)
-    names = {name: np.asarray(column) for name, column in log.database.execute(_NAMES).fetchnumpy().items()}
+    names = log.columns(_NAMES)
     chosen = np.searchsorted(names.pop("row"), rows), np.isin(names.pop("failure"), np.array(failures, np.uint64))
     of_answered, of_failed = ({kind: each[among] for kind, each in names.items()} for among in chosen)
     return JoinKeys(of_answered, of_failed)

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import orjson
 from msgspec import inspect
 
@@ -243,6 +244,10 @@ class JoinedLog:
 
     def count(self, query: str, *parameters: object) -> int:
         return int((self.database.execute(f"SELECT count(*) FROM {query}", parameters).fetchone() or (0,))[0])
+
+    def columns(self, query: str, parameters: object = ()) -> dict[str, Any]:
+        """As plain arrays, by name."""
+        return {name: np.asarray(each) for name, each in self.database.execute(query, parameters).fetchnumpy().items()}
 
     def load(self, table: str, columns: dict[str, str], rows: Iterable[object]) -> None:
         """By way of a file, which is far quicker than passing many values."""

@@ -116,15 +116,11 @@ def read_pairs(log: JoinedLog, oracles: Oracles, read_options: ReadOptions) -> I
     database.execute(_TRAFFIC, {"dear": oracles.dear})
     for decision, question, _ in (each for each in asked if each[2] == oracles.cheap):
         of_question = {"decision": decision, "question": question}
-        consults = _fetched(log, _CONSULTS, of_question | names)
+        consults = log.columns(_CONSULTS, of_question | names)
         cheap, dear = (list(_sides(log, of_question | {"oracle": name})) for name in names.values())
         for sides in product(cheap, dear):
             if pairs := _paired(consults, *sides, dear, oracles, read_options):
                 yield pairs
-
-
-def _fetched(log: JoinedLog, query: str, parameters: dict[str, Any]) -> _Columns:
-    return {name: np.asarray(each) for name, each in log.database.execute(query, parameters).fetchnumpy().items()}
 
 
 def _at(columns: _Columns, rows: Ints | Flags) -> _Columns:
@@ -132,7 +128,7 @@ def _at(columns: _Columns, rows: Ints | Flags) -> _Columns:
 
 
 def _sides(log: JoinedLog, asked: dict[str, Any]) -> Iterator[_Side]:
-    rows, found, kinds = _fetched(log, _ROWS, asked), log.database.execute(_KINDS, asked).fetchall(), []
+    rows, found, kinds = log.columns(_ROWS, asked), log.database.execute(_KINDS, asked).fetchall(), []
     for _, model, fingerprint, endpoint, requested_model, host, shares_a_call, answer, options in found:
         key = MeasurementKey(**asked, model=model, fingerprint=fingerprint, endpoint=endpoint)
         kinds.append(_Kind(key, requested_model, host, shares_a_call, raw_row([None, answer, options, *[None] * 3])))

@@ -213,5 +213,4 @@ def _about(place: Place, **more: object) -> dict[str, object]:
 
 
 def _columns(log: JoinedLog, place: Place, query: str, **more: object) -> dict[str, Any]:
-    fetched = log.database.execute(query, _about(place, **more)).fetchnumpy()
-    return {name: np.asarray(column) for name, column in fetched.items()}
+    return log.columns(query, _about(place, **more))
